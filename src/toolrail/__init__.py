@@ -1,0 +1,1 @@
+"""Tool calls that are valid by construction."""

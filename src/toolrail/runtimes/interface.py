@@ -1,0 +1,63 @@
+"""What generation needs from a runtime: tokens in, tokens out."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from toolrail.constraint import Matcher
+
+
+class OverloadedError(RuntimeError):
+    """The runtime's queue is full."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    temperature: float = 1.0
+    top_p: float = 1.0
+    top_k: int | None = None
+    min_p: float = 0.0
+    frequency_penalty: float = 0.0
+    presence_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+    seed: int | None = None
+    top_logprobs: int | None = None
+    """None reports no log-probabilities; 0 reports only the chosen token's."""
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    prompt: Sequence[int]
+    max_tokens: int
+    end_tokens: frozenset[int]
+    sampling: Sampling = field(default_factory=Sampling)
+    matcher: Matcher | None = None
+    """The runtime advances it, so pass a fork. None decodes freely."""
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One generated token. The end token is a step too."""
+
+    token: int
+    cached_tokens: int = 0
+    """How much of the prompt was not computed again."""
+    budget_forced: bool = False
+    """The model's own choice here was valid, but would not have finished within the budget."""
+    logprob: float | None = None
+    top_logprobs: Sequence[tuple[int, float]] = ()
+
+
+class Runtime(Protocol):
+    @property
+    def context_length(self) -> int: ...
+
+    def generate(self, job: Job) -> AsyncGenerator[Step, None]:
+        """Yield up to an end token or `max_tokens`. Closing the generator stops the work."""
+        ...
+
+    def close(self) -> None: ...
