@@ -1,0 +1,240 @@
+"""A Chat Completions request, read into turn requests."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from toolrail.apis.chat_messages import ChatMessage, ToolEntry, read_messages, read_tool
+from toolrail.apis.wire import Json, Options, Wire, read
+from toolrail.chat.conversation import Conversation, Grammar
+from toolrail.chat.errors import RequestError
+from toolrail.chat.request import AnyAnswer, Thinking, ToolChoice, TurnRequest
+from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
+
+# These ask for something that the client would miss, so they are refused and not just reported.
+REFUSED_FIELDS = {
+    "audio": "Only text is supported",
+    "web_search_options": "There are no hosted tools",
+    "moderation": "There is no moderation model",
+    "functions": "Use tools",
+    "function_call": "Use tool_choice",
+    "grammar": "Use structured_outputs.grammar",
+    "json_schema": "Use response_format",
+    **{
+        f"guided_{kind}": f"Use structured_outputs.{kind}"
+        for kind in ("json", "regex", "choice", "grammar")
+    },
+}
+SAMPLING_FIELDS = {
+    "temperature",
+    "top_p",
+    "min_p",
+    "frequency_penalty",
+    "presence_penalty",
+    "repetition_penalty",
+    "seed",
+}
+
+
+class Name(Wire):
+    name: str
+
+
+class NamedTool(Wire):
+    type: Literal["function", "custom"]
+    function: Name | None = None
+    custom: Name | None = None
+
+
+class AllowedTools(Wire):
+    mode: Literal["auto", "required"]
+    tools: list[NamedTool]
+
+
+class JsonSchema(Wire):
+    name: str = Field(min_length=1)
+    schema_: Json = Field(alias="schema")
+    strict: bool | None = None
+
+
+class ResponseFormat(Wire):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+
+class StructuredOutputs(Wire):
+    json_: Json | str | None = Field(None, alias="json")
+    json_object: bool | None = None
+    regex: str | None = None
+    choice: list[str] | None = Field(None, min_length=1)
+    grammar: str | None = None
+
+
+class StreamOptions(Wire):
+    include_usage: bool | None = None
+
+
+class ThinkingSwitch(Wire):
+    type: Literal["enabled", "disabled"]
+    budget_tokens: int | None = Field(None, ge=0)
+
+
+class ChatRequest(Wire):
+    messages: list[ChatMessage] = Field(min_length=1)
+    model: str | None = None
+    tools: list[ToolEntry] | None = None
+    tool_choice: str | Json | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: ResponseFormat | None = None
+    structured_outputs: StructuredOutputs | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    stop: str | Annotated[list[str], Field(max_length=64)] | None = None
+    n: int | None = Field(None, ge=1, le=128)
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = Field(None, ge=-1, lt=2**31)
+    min_p: float | None = Field(None, ge=0, le=1)
+    frequency_penalty: float | None = Field(None, ge=-2, le=2)
+    presence_penalty: float | None = Field(None, ge=-2, le=2)
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
+    logit_bias: dict[str, Annotated[float, Field(ge=-100, le=100)]] | None = None
+    seed: int | None = Field(None, ge=-(2**63), lt=2**64)
+    logprobs: bool | None = None
+    top_logprobs: int | None = Field(None, ge=0, le=20)
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
+        None
+    )
+    thinking: ThinkingSwitch | None = None
+    chat_template_kwargs: Json | None = None
+    modalities: list[Literal["text"]] | None = None
+    toolrail: Options | None = None
+
+    def turn_requests(self) -> list[TurnRequest]:
+        """One request for each of the `n` choices."""
+        first = self._turn_request()
+        if self.seed is None:
+            return [first] * (self.n or 1)
+        seeds = [(self.seed + i) % 2**63 for i in range(self.n or 1)]
+        return [replace(first, sampling={**first.sampling, "seed": seed}) for seed in seeds]
+
+    def _turn_request(self) -> TurnRequest:
+        for name in self.unknown_fields():
+            if name in REFUSED_FIELDS:
+                raise RequestError(f"{name} is not supported. {REFUSED_FIELDS[name]}.", param=name)
+        options = self.toolrail or Options()
+        tools = tuple(read_tool(tool, f"tools.{i}") for i, tool in enumerate(self.tools or ()))
+        stop = [self.stop] if isinstance(self.stop, str) else self.stop or []
+        return TurnRequest(
+            conversation=Conversation(read_messages(self.messages), tools),
+            tool_choice=_tool_choice(self.tool_choice),
+            parallel=self.parallel_tool_calls is not False,
+            answer=self._answer(),
+            max_tokens=self.max_completion_tokens or self.max_tokens,
+            stop=tuple(filter(None, stop)),
+            sampling=self._sampling(),
+            thinking=self._thinking(options),
+            template_options=self.chat_template_kwargs or {},
+            on_budget=options.on_budget,
+            key_order=options.key_order,
+            clean_history=options.clean_history,
+        )
+
+    def _answer(self) -> AnyAnswer | None:
+        answers = [*_format_answer(self.response_format), *_structured(self.structured_outputs)]
+        if len(answers) > 1:
+            message = "Give only one constraint among response_format and structured_outputs."
+            raise RequestError(message, param="structured_outputs")
+        return answers[0] if answers else None
+
+    def _sampling(self) -> Json:
+        sampling = self.model_dump(include=SAMPLING_FIELDS, exclude_none=True)
+        if self.top_k and self.top_k > 0:
+            sampling["top_k"] = self.top_k
+        if self.logit_bias:
+            if not all(key.isdecimal() and len(key) < 10 for key in self.logit_bias):
+                raise RequestError("The keys of logit_bias must be token ids.", param="logit_bias")
+            sampling["logit_bias"] = {int(key): bias for key, bias in self.logit_bias.items()}
+        if self.logprobs:
+            sampling["top_logprobs"] = self.top_logprobs or 0
+        elif self.top_logprobs:
+            raise RequestError("top_logprobs needs logprobs to be true.", param="top_logprobs")
+        return sampling
+
+    def _thinking(self, options: Options) -> Thinking:
+        enabled, budget, effort = options.thinking, options.thinking_budget, self.reasoning_effort
+        if self.thinking:
+            enabled = self.thinking.type == "enabled" if enabled is None else enabled
+            budget = self.thinking.budget_tokens if budget is None else budget
+        if enabled is None and effort:
+            enabled = effort != "none"
+        return Thinking(enabled, None if effort == "none" else effort, budget)
+
+
+def _tool_choice(choice: str | Json | None) -> ToolChoice:
+    match choice:
+        case None | "auto":
+            return ToolChoice()
+        case "none":
+            return ToolChoice("none")
+        case "required":
+            return ToolChoice("required")
+        case {"type": "allowed_tools"}:
+            allowed = read(AllowedTools, choice.get("allowed_tools"), "tool_choice.allowed_tools")
+            return ToolChoice(allowed.mode, tuple(_tool_name(tool) for tool in allowed.tools))
+        case dict():
+            return ToolChoice("required", (_tool_name(read(NamedTool, choice, "tool_choice")),))
+    message = f"tool_choice must be 'auto', 'none', 'required' or an object, not {choice!r}."
+    raise RequestError(message, param="tool_choice")
+
+
+def _tool_name(tool: NamedTool) -> str:
+    named = tool.function if tool.type == "function" else tool.custom
+    if named is None:
+        raise RequestError(f"tool_choice needs {tool.type}.name.", param="tool_choice")
+    return named.name
+
+
+def _format_answer(wanted: ResponseFormat | None) -> list[AnyAnswer]:
+    if wanted is None or wanted.type == "text":
+        return []
+    if wanted.type == "json_object":
+        return [JsonAnswer({"type": "object"})]
+    if wanted.json_schema is None:
+        place = "response_format.json_schema"
+        raise RequestError(f"{place}: Field required.", param=place)
+    return [JsonAnswer(wanted.json_schema.schema_)]
+
+
+def _structured(wanted: StructuredOutputs | None) -> list[AnyAnswer]:
+    if wanted is None:
+        return []
+    answers: list[AnyAnswer] = []
+    if wanted.json_ is not None:
+        answers.append(JsonAnswer(_schema(wanted.json_)))
+    if wanted.json_object:
+        answers.append(JsonAnswer({"type": "object"}))
+    if wanted.regex is not None:
+        answers.append(RegexAnswer(wanted.regex))
+    if wanted.choice is not None:
+        answers.append(ChoiceAnswer(tuple(dict.fromkeys(wanted.choice))))
+    if wanted.grammar is not None:
+        answers.append(Grammar("lark", wanted.grammar))
+    if not answers or any((wanted.model_extra or {}).values()):
+        message = "structured_outputs takes one of json, json_object, regex, choice and grammar."
+        raise RequestError(message, param="structured_outputs")
+    return answers
+
+
+def _schema(schema: Json | str) -> Any:
+    try:
+        return json.loads(schema) if isinstance(schema, str) else schema
+    except (ValueError, RecursionError) as error:
+        place = "structured_outputs.json"
+        raise RequestError(f"{place} is not valid JSON: {error}.", param=place) from None

@@ -1,0 +1,158 @@
+"""Turns, written as a Chat Completions response or stream."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from toolrail.apis.chat_request import ChatRequest
+from toolrail.apis.wire import Json, frame, openai_error, report_json
+from toolrail.chat.conversation import Assistant, ToolCall
+from toolrail.chat.errors import RequestError
+from toolrail.chat.turn import (
+    Arguments,
+    CallOpened,
+    Content,
+    Finished,
+    Logprob,
+    Reasoning,
+    Report,
+    Started,
+    TurnEvent,
+)
+
+DONE = "data: [DONE]\n\n"
+LEAST_LOGPROB = -9999.0  # JSON has no infinity; this is the value that OpenAI documents.
+
+
+class ChatWriter:
+    def __init__(self, request: ChatRequest, model: str) -> None:
+        self._request = request
+        self._head = {
+            "id": f"chatcmpl-{secrets.token_hex(12)}",
+            "created": int(time.time()),
+            "model": model,
+        }
+        self._calls_opened: Counter[int] = Counter()
+        self._open_call: dict[int, CallOpened] = {}
+
+    def whole(self, turns: Sequence[Finished]) -> Json:
+        return {
+            **self._head,
+            "object": "chat.completion",
+            "choices": [self._choice(index, turn, len(turns)) for index, turn in enumerate(turns)],
+            "usage": _usage(turns),
+            **report_json(_overall(turns), self._request.unknown_fields()),
+        }
+
+    def _choice(self, index: int, turn: Finished, choices: int) -> Json:
+        return {
+            "index": index,
+            "message": message_json(turn.message),
+            "logprobs": _logprobs(turn.logprobs) if self._request.logprobs else None,
+            "finish_reason": turn.reason,
+            **(report_json(replace(turn.report, notes=())) if choices > 1 else {}),
+        }
+
+    def frames(self, index: int, event: TurnEvent) -> Iterator[str]:
+        match event:
+            case Started():
+                yield self._chunk(index, {"role": "assistant"})
+            case Reasoning(text):
+                yield self._chunk(index, {"reasoning": text, "reasoning_content": text})
+            case Content(text):
+                yield self._chunk(index, {"content": text})
+            case CallOpened():
+                self._open_call[index] = event
+                self._calls_opened[index] += 1
+                call = ToolCall(event.id, event.name, "", event.custom)
+                yield self._call_chunk(index, _call_json(call))
+            case Arguments(text) if self._open_call[index].custom:
+                yield self._call_chunk(index, {"custom": {"input": text}})
+            case Arguments(text):
+                yield self._call_chunk(index, {"function": {"arguments": text}})
+            case Logprob():
+                yield self._chunk(index, {}, {"logprobs": _logprobs([event])})
+            case Finished():
+                report = report_json(event.report, self._request.unknown_fields())
+                yield self._chunk(index, {}, {"finish_reason": event.reason}, report)
+
+    def last_frames(self, turns: Sequence[Finished]) -> Iterator[str]:
+        options = self._request.stream_options
+        if options and options.include_usage:
+            yield self._frame({"choices": [], "usage": _usage(turns)})
+        yield DONE
+
+    def error_frames(self, error: RequestError) -> Iterator[str]:
+        yield frame(openai_error(error))
+        yield DONE
+
+    def _call_chunk(self, index: int, call: Json) -> str:
+        return self._chunk(
+            index, {"tool_calls": [{"index": self._calls_opened[index] - 1, **call}]}
+        )
+
+    def _chunk(
+        self, index: int, delta: Json, in_choice: Json | None = None, at_top: Json | None = None
+    ) -> str:
+        choice = {"index": index, "delta": delta, "finish_reason": None, **(in_choice or {})}
+        return self._frame({"choices": [choice], **(at_top or {})})
+
+    def _frame(self, fields: Json) -> str:
+        return frame({**self._head, "object": "chat.completion.chunk", **fields})
+
+
+def message_json(message: Assistant) -> Json:
+    """An assistant message. Clients differ on the name of the reasoning field, so it has both."""
+    fields: Json = {"role": "assistant", "content": message.text or (None if message.calls else "")}
+    if message.reasoning:
+        fields["reasoning"] = fields["reasoning_content"] = message.reasoning
+    if message.calls:
+        fields["tool_calls"] = [_call_json(call) for call in message.calls]
+    return fields
+
+
+def _call_json(call: ToolCall) -> Json:
+    kind, field = ("custom", "input") if call.custom else ("function", "arguments")
+    return {"id": call.id, "type": kind, kind: {"name": call.name, field: call.arguments}}
+
+
+def _overall(turns: Sequence[Finished]) -> Report:
+    reports = [turn.report for turn in turns]
+    return replace(
+        reports[0],
+        retries=sum(report.retries for report in reports),
+        budget_forced=any(report.budget_forced for report in reports),
+        budget_forced_calls=tuple(id for report in reports for id in report.budget_forced_calls),
+    )
+
+
+def _usage(turns: Sequence[Finished]) -> Json:
+    """The choices share one prompt, which counts once."""
+    prompt = turns[0].usage
+    completion = sum(turn.usage.completion_tokens for turn in turns)
+    return {
+        "prompt_tokens": prompt.prompt_tokens,
+        "completion_tokens": completion,
+        "total_tokens": prompt.prompt_tokens + completion,
+        "prompt_tokens_details": {"cached_tokens": prompt.cached_tokens},
+        "completion_tokens_details": {
+            "reasoning_tokens": sum(turn.usage.reasoning_tokens for turn in turns)
+        },
+    }
+
+
+def _logprobs(logprobs: Sequence[Logprob]) -> Json:
+    content = [
+        {**_token(entry.token, entry.logprob), "top_logprobs": [_token(*top) for top in entry.top]}
+        for entry in logprobs
+    ]
+    return {"content": content, "refusal": None}
+
+
+def _token(token: bytes, logprob: float) -> Json:
+    text = token.decode(errors="replace")
+    return {"token": text, "logprob": max(logprob, LEAST_LOGPROB), "bytes": list(token)}

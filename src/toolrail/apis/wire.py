@@ -1,0 +1,117 @@
+"""What the APIs share: reading a body, our `toolrail` key, and the writer of a response."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any, Literal, Protocol, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from toolrail.chat.errors import RequestError
+from toolrail.chat.request import OnBudget
+from toolrail.chat.turn import Finished, Report, TurnEvent
+
+Json = dict[str, Any]
+
+
+class Wire(BaseModel):
+    """Part of a request. Fields that it doesn't declare are kept, so that they can be reported."""
+
+    model_config = ConfigDict(extra="allow", strict=True, allow_inf_nan=False)
+
+    def unknown_fields(self) -> list[str]:
+        return [name for name, value in (self.model_extra or {}).items() if value is not None]
+
+
+class Options(Wire):
+    """The `toolrail` key of a request."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    on_budget: OnBudget | None = None
+    key_order: Literal["any", "declared"] = "any"
+    clean_history: bool = False
+    thinking: bool | None = None
+    thinking_budget: int | None = Field(None, ge=0)
+
+
+W = TypeVar("W", bound=Wire)
+
+
+def read(model: type[W], value: object, at: str = "") -> W:
+    """Validate `value`, found at the dotted path `at`, or refuse it naming the field at fault."""
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        # Of a union's alternatives, the one that got furthest is the one the client meant.
+        problem = max(error.errors(include_url=False), key=lambda found: len(found["loc"]))
+        param = ".".join(filter(None, [at, *_field_path(value, problem["loc"], problem["type"])]))
+        message = f"{param or 'The request body'}: {problem['msg']}."
+        raise RequestError(message, param=param or None) from None
+
+
+def _field_path(value: Any, location: Sequence[int | str], problem: str) -> list[str]:
+    """Pydantic's location, less the names that it gives to the branches of unions."""
+    path = []
+    for depth, step in enumerate(location, 1):
+        in_list = isinstance(value, list) and isinstance(step, int)
+        if in_list or (isinstance(value, dict) and step in value):
+            value = value[step]
+            path.append(str(step))
+        elif problem == "missing" and depth == len(location):
+            path.append(str(step))
+    return path
+
+
+def report_json(report: Report, ignored: Sequence[str] = ()) -> Json:
+    """The `toolrail` key of a response, to be merged into it; empty when there is nothing to say."""
+    fields = {**asdict(report), "ignored_fields": list(ignored)}
+    said = {name: value for name, value in fields.items() if value}
+    return {"toolrail": said} if said else {}
+
+
+def openai_error(error: RequestError) -> Json:
+    kinds = {401: "authentication_error", 429: "rate_limit_error"}
+    kind = (
+        "server_error" if error.status >= 500 else kinds.get(error.status, "invalid_request_error")
+    )
+    return {
+        "error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}
+    }
+
+
+def anthropic_error(error: RequestError) -> Json:
+    kinds = {
+        401: "authentication_error",
+        404: "not_found_error",
+        413: "request_too_large",
+        429: "rate_limit_error",
+    }
+    kind = "api_error" if error.status >= 500 else kinds.get(error.status, "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": error.message}}
+
+
+def frame(data: Json, event: str | None = None) -> str:
+    """One server-sent event. ASCII only, since some clients split lines at U+2028."""
+    head = f"event: {event}\n" if event else ""
+    return f"{head}data: {json.dumps(data, separators=(',', ':'))}\n\n"
+
+
+class Writer(Protocol):
+    """Puts one request's turns on the wire. `index` counts turns, for an API that has several."""
+
+    def whole(self, turns: Sequence[Finished]) -> Json:
+        """The unstreamed response."""
+        ...
+
+    def frames(self, index: int, event: TurnEvent) -> Iterable[str]: ...
+
+    def last_frames(self, turns: Sequence[Finished]) -> Iterable[str]:
+        """What follows once every turn has finished."""
+        ...
+
+    def error_frames(self, error: RequestError) -> Iterable[str]:
+        """What ends a stream that fails after it began."""
+        ...

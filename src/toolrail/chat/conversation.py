@@ -1,0 +1,120 @@
+"""A conversation, as all three APIs can express it."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from toolrail.chat.errors import RequestError
+from toolrail.schema import Tool
+
+INPUT_KEY = "input"
+
+
+@dataclass(frozen=True, slots=True)
+class Grammar:
+    """`lark` covers GBNF too: the two are told apart by their text."""
+
+    syntax: Literal["lark", "regex"]
+    definition: str
+
+
+@dataclass(frozen=True, slots=True)
+class CustomTool:
+    """A tool whose input is free text, or text in a grammar, instead of a JSON object."""
+
+    name: str
+    description: str | None = None
+    grammar: Grammar | None = None
+
+
+AnyTool = Tool | CustomTool
+
+
+def as_function(tool: AnyTool) -> Tool:
+    """Models know only functions, so a custom tool is shown as a function of one string."""
+    if isinstance(tool, Tool):
+        return tool
+    text = {"type": "string"}
+    if tool.grammar:
+        text["description"] = (
+            f"Text in this {tool.grammar.syntax} grammar:\n{tool.grammar.definition}"
+        )
+    parameters = {"type": "object", "properties": {INPUT_KEY: text}, "required": [INPUT_KEY]}
+    return Tool(name=tool.name, description=tool.description, parameters=parameters, strict=False)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """JSON text, which in history may be broken; or a custom tool's input."""
+    custom: bool = False
+
+
+def new_call_id() -> str:
+    return f"call_{secrets.token_hex(12)}"
+
+
+@dataclass(frozen=True, slots=True)
+class System:
+    """Instructions, at any position. The `developer` role is one too."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class User:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Assistant:
+    text: str = ""
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    call_id: str
+    text: str
+    is_error: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ToolChange:
+    """Tools that come or go from this position on, leaving the prompt before it as it was."""
+
+    added: tuple[AnyTool, ...] = ()
+    removed: tuple[str, ...] = ()
+
+
+Message = System | User | Assistant | ToolResult | ToolChange
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    messages: tuple[Message, ...]
+    tools: tuple[AnyTool, ...] = ()
+    """The tools offered from the start."""
+
+    def offered_tools(self) -> dict[str, AnyTool]:
+        """The tools on offer after the last message, by name."""
+        offered: dict[str, AnyTool] = {}
+        for change in self._tool_changes():
+            for name in change.removed:
+                if offered.pop(name, None) is None:
+                    raise RequestError(f"Tool {name!r} is removed but not offered.", param="tools")
+            for tool in change.added:
+                if tool.name in offered:
+                    raise RequestError(f"Tool {tool.name!r} is declared twice.", param="tools")
+                offered[tool.name] = tool
+        return offered
+
+    def _tool_changes(self) -> Iterator[ToolChange]:
+        yield ToolChange(added=self.tools)
+        yield from (message for message in self.messages if isinstance(message, ToolChange))

@@ -1,0 +1,65 @@
+"""What a client asks of one turn."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from toolrail.chat.conversation import AnyTool, Conversation, Grammar
+from toolrail.chat.errors import RequestError
+from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
+
+AnyAnswer = JsonAnswer | RegexAnswer | ChoiceAnswer | Grammar
+OnBudget = Literal["length", "close"]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolChoice:
+    """A named tool is `required` with one name; `names=None` allows every offered tool."""
+
+    mode: Literal["auto", "required", "none"] = "auto"
+    names: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Thinking:
+    """None leaves each setting to the model's template."""
+
+    enabled: bool | None = None
+    effort: str | None = None
+    budget: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TurnRequest:
+    conversation: Conversation
+    tool_choice: ToolChoice = ToolChoice()
+    parallel: bool = True
+    answer: AnyAnswer | None = None
+    """What the visible text must be, if the turn makes no call."""
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of `runtimes.interface.Sampling` that the client set."""
+    thinking: Thinking = Thinking()
+    template_options: Mapping[str, Any] = field(default_factory=dict)
+    on_budget: OnBudget | None = None
+    """None takes the server's default."""
+    key_order: Literal["any", "declared"] = "any"
+    clean_history: bool = False
+
+    def callable_tools(self) -> list[AnyTool]:
+        """The offered tools that `tool_choice` allows; refuses a choice that can't be met."""
+        offered = self.conversation.offered_tools()
+        names = offered if self.tool_choice.names is None else self.tool_choice.names
+        for name in names:
+            if name not in offered:
+                message = f"tool_choice names {name!r}, which is not among the tools."
+                raise RequestError(message, param="tool_choice")
+        if self.tool_choice.mode == "required" and not names:
+            message = "tool_choice requires a call, but there are no tools to call."
+            raise RequestError(message, param="tool_choice")
+        if self.tool_choice.mode == "none":
+            return []
+        return [offered[name] for name in dict.fromkeys(names)]

@@ -1,0 +1,90 @@
+"""A turn as it is generated: `Started`, then its pieces in order, then `Finished`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from toolrail.chat.conversation import Assistant
+from toolrail.constraint.events import Arguments, CallEnd, Content, Reasoning
+from toolrail.schema.notes import Note
+
+__all__ = [
+    "Arguments",
+    "CallEnd",
+    "CallOpened",
+    "Content",
+    "Finished",
+    "Logprob",
+    "Reasoning",
+    "Report",
+    "Started",
+    "TurnEvent",
+    "Usage",
+]
+
+FinishReason = Literal["stop", "tool_calls", "length"]
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """The request is accepted: a refusal comes before this, while HTTP can still say so."""
+
+    prompt_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class CallOpened:
+    """`Arguments` follow (a custom tool's are its raw input), then `CallEnd` unless it is cut."""
+
+    id: str
+    name: str
+    custom: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Logprob:
+    token: bytes
+    logprob: float
+    top: tuple[tuple[bytes, float], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cached_tokens: int = 0
+    """Part of `prompt_tokens`."""
+    reasoning_tokens: int = 0
+    """Part of `completion_tokens`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """What Toolrail did to the turn; responses carry it under the `toolrail` key."""
+
+    notes: tuple[Note, ...] = ()
+    retries: int = 0
+    budget_forced: bool = False
+    budget_forced_calls: tuple[str, ...] = ()
+    """Ids of the calls in which the budget overruled the model."""
+    probabilities: Mapping[str, float] = field(default_factory=dict)
+    """Of each option, when the answer is a choice."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """The whole turn. `message` equals the pieces joined, less a call that was cut."""
+
+    message: Assistant
+    reason: FinishReason
+    usage: Usage = Usage()
+    report: Report = field(default_factory=Report)
+    stop_string: str | None = None
+    logprobs: tuple[Logprob, ...] = ()
+    compile_seconds: float = 0.0
+    mask_seconds: float = 0.0
+
+
+TurnEvent = Started | Reasoning | Content | CallOpened | Arguments | CallEnd | Logprob | Finished

@@ -1,0 +1,1 @@
+"""A conversation in, a valid turn out."""

@@ -1,0 +1,116 @@
+"""Running a request's turns for as long as its client listens, streamed or not."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from contextlib import aclosing
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from toolrail.apis.wire import Writer
+from toolrail.chat.request import TurnRequest
+from toolrail.chat.turn import Finished, TurnEvent
+from toolrail.server.body import CLIENT_GONE
+from toolrail.server.errors import as_request_error, error_json
+from toolrail.server.service import service_of
+
+KEEP_ALIVE_SECONDS = 15
+STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+class TurnResponse(Response):
+    """A response that generates as it is sent. Its status waits until the request is accepted."""
+
+    def __init__(
+        self, http: Request, requests: Sequence[TurnRequest], writer: Writer, *, stream: bool
+    ) -> None:
+        super().__init__()
+        self._http = http
+        self._service = service_of(http)
+        self._requests = requests
+        self._writer = writer
+        self._stream = stream
+        self._streaming = False
+        self._events: asyncio.Queue[tuple[int, TurnEvent | Exception]] = asyncio.Queue(64)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._http.state.outcome = (CLIENT_GONE, None)  # Unless an answer replaces it.
+        with self._service.admit(self._requests):
+            answer = asyncio.create_task(self._answer(scope, receive, send))
+            hang_up = asyncio.create_task(_until_disconnect(receive))
+            turns = [asyncio.create_task(self._run(*turn)) for turn in enumerate(self._requests)]
+            try:
+                await asyncio.wait([answer, hang_up], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for task in (answer, hang_up, *turns):
+                    task.cancel()
+                await asyncio.wait([answer, hang_up, *turns])
+        if not answer.cancelled():
+            answer.result()
+
+    async def _run(self, index: int, request: TurnRequest) -> None:
+        try:
+            async with aclosing(self._service.generator.generate(request)) as events:
+                async for event in events:
+                    await self._events.put((index, event))
+        except Exception as error:
+            await self._events.put((index, error))
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            turns = await self._collect(send)
+        except Exception as error:
+            if not self._streaming:
+                raise
+            failure = as_request_error(self._http, error)
+            self._http.state.outcome = (failure.status, error_json(self._http, failure))
+            await self._send(send, self._writer.error_frames(failure), last=True)
+            return
+        whole = self._writer.whole(turns)
+        self._http.state.outcome = (200, whole)
+        if self._stream:
+            await self._send(send, self._writer.last_frames(turns), last=True)
+        else:
+            await JSONResponse(whole)(scope, receive, send)
+
+    async def _collect(self, send: Send) -> list[Finished]:
+        finished: dict[int, Finished] = {}
+        while len(finished) < len(self._requests):
+            index, event = await self._next_event(send)
+            if isinstance(event, Exception):
+                raise event
+            if isinstance(event, Finished):
+                finished[index] = event
+                self._service.metrics.observe_turn(event)
+            if self._stream:
+                await self._send(send, self._writer.frames(index, event))
+        return [finished[index] for index in sorted(finished)]
+
+    async def _next_event(self, send: Send) -> tuple[int, TurnEvent | Exception]:
+        while True:
+            try:
+                async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                    return await self._events.get()
+            except TimeoutError:
+                if self._streaming:  # A long prefill or a held call must not look like a dead line.
+                    await self._send(send, [": keep-alive\n\n"])
+
+    async def _send(self, send: Send, frames: Iterable[str], *, last: bool = False) -> None:
+        body = "".join(frames).encode()
+        if not self._streaming:
+            self._streaming = True
+            await send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
+        if body or last:
+            await send({"type": "http.response.body", "body": body, "more_body": not last})
+
+
+async def _until_disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

@@ -1,0 +1,50 @@
+"""The Prometheus metrics."""
+
+from __future__ import annotations
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from toolrail.chat.turn import Finished
+
+SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self._requests = self._counter("requests", "HTTP requests.", "route", "status")
+        self._request_seconds = self._histogram("request_seconds", "Time to answer.", "route")
+        self._turns = self._counter("turns", "Finished turns.", "finish_reason")
+        self._tokens = self._counter("tokens", "Prompt, cached and completion tokens.", "kind")
+        self._calls = self._counter("calls", "Calls delivered.")
+        self._retries = self._counter("retries", "Regenerations after failed validation.")
+        self._closes = self._counter("budget_closes", "Turns that the budget forced to a close.")
+        self._compile_seconds = self._histogram("compile_seconds", "Time to compile a turn.")
+        self._mask_seconds = self._counter("mask_seconds", "Time spent on masks.")
+        self.turns_in_progress = Gauge(
+            "toolrail_turns_in_progress", "Turns running or queued.", registry=self.registry
+        )
+
+    def observe_request(self, route: str, status: int, seconds: float) -> None:
+        self._requests.labels(route, status).inc()
+        self._request_seconds.labels(route).observe(seconds)
+
+    def observe_turn(self, turn: Finished) -> None:
+        self._turns.labels(turn.reason).inc()
+        self._tokens.labels("prompt").inc(turn.usage.prompt_tokens)
+        self._tokens.labels("cached").inc(turn.usage.cached_tokens)
+        self._tokens.labels("completion").inc(turn.usage.completion_tokens)
+        self._calls.inc(len(turn.message.calls))
+        self._retries.inc(turn.report.retries)
+        self._closes.inc(turn.report.budget_forced)
+        self._compile_seconds.observe(turn.compile_seconds)
+        self._mask_seconds.inc(turn.mask_seconds)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"toolrail_{name}", meaning, labels, registry=self.registry)
+
+    def _histogram(self, name: str, meaning: str, *labels: str) -> Histogram:
+        return Histogram(
+            f"toolrail_{name}", meaning, labels, registry=self.registry, buckets=SECONDS
+        )
