@@ -36,7 +36,10 @@ class Job:
     end_tokens: frozenset[int]
     sampling: Sampling = field(default_factory=Sampling)
     matcher: Matcher | None = None
-    """The runtime advances it, so pass a fork. None decodes freely."""
+    """The runtime advances it, so pass a fork. None decodes freely.
+
+    Any object with `fill_mask`, `accept` and `finished` will do, but gets no drafts.
+    """
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +52,10 @@ class Step:
     budget_forced: bool = False
     """The model's own choice here was valid, but would not have finished within the budget."""
     logprob: float | None = None
+    """Under the model's own distribution: before penalties, the mask and temperature."""
     top_logprobs: Sequence[tuple[int, float]] = ()
+    mask_seconds: float = 0.0
+    """The time spent filling masks for this step."""
 
 
 class Runtime(Protocol):

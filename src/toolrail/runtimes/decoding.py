@@ -1,0 +1,84 @@
+"""One job's progress: what to feed the model next, and what to make of its logits."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from toolrail.runtimes.backend import Cache, Logits
+from toolrail.runtimes.interface import Job, Step
+from toolrail.runtimes.sampler import Mask, Sampler, log_probabilities
+
+
+class Decoding:
+    def __init__(self, job: Job, cache: Cache, vocabulary_size: int, context_length: int) -> None:
+        self.job = job
+        self.cache = cache
+        self.tokens = list(job.prompt)
+        self.cached_tokens = 0
+        self._limit = min(len(job.prompt) + job.max_tokens, context_length)
+        self._ended = False
+        self._sampler = Sampler(job.sampling, job.prompt)
+        self._vocabulary_size = vocabulary_size
+        self._mask = np.zeros((vocabulary_size + 31) // 32, dtype=np.int32)
+        self._mask_seconds = 0.0
+
+    @property
+    def takes_drafts(self) -> bool:
+        return self.job.matcher is None or hasattr(self.job.matcher, "_forced")
+
+    @property
+    def room(self) -> int:
+        """How many more tokens may be generated."""
+        return 0 if self._ended else self._limit - len(self.tokens)
+
+    @property
+    def prompt_left(self) -> int:
+        return max(len(self.job.prompt) - len(self.cache.tokens), 0)
+
+    def verify(self, rows: Logits, draft: Sequence[int]) -> Iterator[Step]:
+        """Sample a token from each row for as long as the samples agree with the draft.
+
+        The draft only decides which rows exist. It never takes part in a choice.
+        """
+        for row, guess in zip(rows, [*draft, None], strict=True):
+            # Models pad their output layer with ids that the tokenizer lacks.
+            step = self._step(row[: self._vocabulary_size])
+            yield step
+            if step.token != guess or not self.room:
+                break
+        self.cache.crop(len(self.tokens) - 1)
+
+    def _step(self, logits: Logits) -> Step:
+        self._mask_seconds = 0.0
+        token, budget_forced = self._choose(logits)
+        self.tokens.append(token)
+        self._sampler.advance(token)
+        matcher = self.job.matcher
+        self._ended = token in self.job.end_tokens or (matcher is not None and matcher.finished)
+        top = self.job.sampling.top_logprobs
+        logprob, likeliest = (None, ()) if top is None else log_probabilities(logits, token, top)
+        return Step(
+            token, self.cached_tokens, budget_forced, logprob, likeliest, self._mask_seconds
+        )
+
+    def _choose(self, logits: Logits) -> tuple[int, bool]:
+        """The next token, and whether the budget overruled the model's first choice."""
+        matcher = self.job.matcher
+        if matcher is None:
+            return self._sampler.draw(logits), False
+        token = self._draw(logits, getattr(matcher, "_fill_unbudgeted", matcher.fill_mask))
+        if matcher.accept(token):
+            return token, False
+        token = self._draw(logits, matcher.fill_mask)
+        if not matcher.accept(token):
+            raise RuntimeError(f"the matcher refused token {token}, which its mask allows")
+        return token, True
+
+    def _draw(self, logits: Logits, fill: Callable[[Mask], None]) -> int:
+        start = time.perf_counter()
+        fill(self._mask)
+        self._mask_seconds += time.perf_counter() - start
+        return self._sampler.draw(logits, self._mask)

@@ -1,0 +1,216 @@
+"""Continuous batching: a worker thread gives every running job a share of each forward pass."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from toolrail.runtimes.backend import Backend, Feed, Logits
+from toolrail.runtimes.decoding import Decoding
+from toolrail.runtimes.drafts import Drafter, Guess, History
+from toolrail.runtimes.interface import Job, OverloadedError, Step
+from toolrail.runtimes.prefixes import PrefixCache
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    context_length: int
+    vocabulary_size: int
+    max_batch: int
+    max_queue: int
+    prefill_chunk: int
+    prefix_cache_bytes: int
+
+
+class _Task:
+    """A job, and the way back from the worker thread to its caller's event loop."""
+
+    def __init__(self, decoding: Decoding) -> None:
+        self.decoding = decoding
+        self.history: History | None = None
+        self.draft: list[Guess] = []
+        self.stopped = False
+        self.failed = False
+        self.outbox: asyncio.Queue[Step | Exception | None] = asyncio.Queue()
+        self._loop = asyncio.get_running_loop()
+
+    def send(self, item: Step | Exception | None) -> None:
+        try:
+            self._loop.call_soon_threadsafe(self.outbox.put_nowait, item)
+        except RuntimeError:  # The caller's loop has closed.
+            self.stopped = True
+
+    def fail(self, error: Exception) -> None:
+        self.stopped = self.failed = True
+        self.send(error)
+
+    @contextmanager
+    def isolated(self) -> Iterator[None]:
+        """Whatever goes wrong inside ends this job and no other."""
+        try:
+            yield
+        except Exception as error:
+            self.fail(error)
+
+
+class Scheduler:
+    """A runtime over any in-process backend."""
+
+    def __init__(self, backend: Backend[Any], limits: Limits, drafter: Drafter | None) -> None:
+        self._backend = backend
+        self._limits = limits
+        self._drafter = drafter
+        self._prefixes = PrefixCache(limits.prefix_cache_bytes)
+        self._changed = threading.Condition()  # Guards changes to the next three.
+        self._waiting: deque[_Task] = deque()
+        self._running: list[_Task] = []
+        self._closed = False
+        self._oldest_first = False
+        self._worker = threading.Thread(target=self._work, name="toolrail-runtime", daemon=True)
+        self._worker.start()
+
+    @property
+    def context_length(self) -> int:
+        return self._limits.context_length
+
+    async def generate(self, job: Job) -> AsyncGenerator[Step, None]:
+        _check(job, self._limits)
+        if job.max_tokens <= 0:
+            return
+        task = self._submit(job)
+        try:
+            while (item := await task.outbox.get()) is not None:
+                if isinstance(item, Exception):
+                    raise item
+                yield item
+        finally:
+            with self._changed:
+                task.stopped = True
+                if task in self._waiting:
+                    self._waiting.remove(task)
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._worker.join()
+
+    def _submit(self, job: Job) -> _Task:
+        limits = self._limits
+        cache = self._backend.new_cache()
+        task = _Task(Decoding(job, cache, limits.vocabulary_size, limits.context_length))
+        with self._changed:
+            if self._closed:
+                raise RuntimeError("the runtime is closed")
+            jobs = len(self._waiting) + sum(not other.stopped for other in self._running)
+            if jobs >= limits.max_batch + limits.max_queue:
+                raise OverloadedError(f"the runtime is full: {jobs} jobs are running or queued")
+            self._waiting.append(task)
+            self._changed.notify()
+        return task
+
+    def _work(self) -> None:
+        try:
+            while self._admit():
+                self._advance()
+        finally:
+            with self._changed:
+                self._closed = True
+                for task in [*self._running, *self._waiting]:
+                    task.fail(RuntimeError("the runtime is closed"))
+
+    def _admit(self) -> bool:
+        """Retire stopped jobs, wait for work and fill the batch. False once closed."""
+        with self._changed:
+            for task in [task for task in self._running if task.stopped]:
+                self._running.remove(task)
+                if not task.failed:
+                    self._prefixes.store(task.decoding.cache)
+            self._changed.wait_for(lambda: self._closed or self._running or self._waiting)
+            while self._waiting and len(self._running) < self._limits.max_batch:
+                self._running.append(self._waiting.popleft())
+            return not self._closed
+
+    def _advance(self) -> None:
+        """Give every decoding job one step, and one job a chunk of its prompt."""
+        decoding = [task for task in self._running if not task.decoding.prompt_left]
+        batch = []
+        for task in decoding:
+            with task.isolated():
+                batch.append((task, self._decode_feed(task, len(decoding))))
+        if prefilling := self._next_to_prefill():
+            with prefilling.isolated():
+                batch.append((prefilling, self._prefill_feed(prefilling.decoding)))
+        for task, rows in self._forward(batch):
+            if len(rows):
+                with task.isolated():
+                    self._deliver(task, rows)
+
+    def _next_to_prefill(self) -> _Task | None:
+        """The oldest and the shortest take turns, so neither starves nor blocks the other."""
+        tasks = [task for task in self._running if task.decoding.prompt_left]
+        if not tasks:
+            return None
+        self._oldest_first = not self._oldest_first
+        return tasks[0] if self._oldest_first else min(tasks, key=lambda t: t.decoding.prompt_left)
+
+    def _prefill_feed(self, decoding: Decoding) -> Feed[Any]:
+        if not decoding.cache.tokens:
+            # The last token is always computed, for its logits.
+            running = (task.decoding.cache for task in self._running if not task.failed)
+            decoding.cache = self._prefixes.find(decoding.tokens[:-1], running) or decoding.cache
+            decoding.cached_tokens = len(decoding.cache.tokens)
+        start = len(decoding.cache.tokens)
+        chunk = decoding.tokens[start : start + self._limits.prefill_chunk]
+        return Feed(decoding.cache, chunk, wanted=int(len(chunk) == decoding.prompt_left))
+
+    def _decode_feed(self, task: _Task, batch_size: int) -> Feed[Any]:
+        decoding = task.decoding
+        if self._drafter is not None and decoding.takes_drafts:
+            history = task.history = task.history or self._drafter.new_history()
+            history.extend(decoding.tokens[len(history) :])
+            matcher = decoding.job.matcher
+            task.draft = self._drafter.draft(history, matcher, decoding.room - 1, batch_size)
+        tokens = [decoding.tokens[-1], *(guess.token for guess in task.draft)]
+        return Feed(decoding.cache, tokens, wanted=len(tokens))
+
+    def _forward(self, batch: Sequence[tuple[_Task, Feed[Any]]]) -> Iterator[tuple[_Task, Logits]]:
+        if len(batch) > 1 and self._backend.batches:
+            try:
+                results = self._backend.forward([feed for _, feed in batch])
+            except Exception:
+                pass  # Run them one by one, so that only the job at fault fails.
+            else:
+                yield from zip((task for task, _ in batch), results, strict=True)
+                return
+        for task, feed in batch:
+            if not task.stopped:
+                with task.isolated():
+                    yield task, self._backend.forward([feed])[0]
+
+    def _deliver(self, task: _Task, rows: Logits) -> None:
+        decoding = task.decoding
+        start = len(decoding.tokens)
+        for step in decoding.verify(rows, [guess.token for guess in task.draft]):
+            task.send(step)
+        if self._drafter is not None:
+            self._drafter.learn(task.draft, decoding.tokens[start:])
+        if not decoding.room:
+            task.stopped = True
+            task.send(None)
+
+
+def _check(job: Job, limits: Limits) -> None:
+    if not 0 < len(job.prompt) < limits.context_length:
+        raise ValueError(
+            f"the prompt has {len(job.prompt)} tokens; "
+            f"it must have between 1 and {limits.context_length - 1}"
+        )
+    for name, tokens in (("the prompt", job.prompt), ("logit_bias", job.sampling.logit_bias)):
+        if tokens and not 0 <= min(tokens) <= max(tokens) < limits.vocabulary_size:
+            raise ValueError(f"{name} has a token id outside 0 to {limits.vocabulary_size - 1}")

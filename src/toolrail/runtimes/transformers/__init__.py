@@ -1,0 +1,112 @@
+"""The embedded runtime: any causal language model that transformers can load."""
+
+from __future__ import annotations
+
+import copy
+import logging
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from transformers import DynamicCache, DynamicLayer, PreTrainedModel
+
+from toolrail.runtimes.backend import Backend, Feed, Logits
+from toolrail.runtimes.drafts import Drafter
+from toolrail.runtimes.scheduler import Limits, Scheduler
+from toolrail.runtimes.transformers.linear import pack_linear_layers, release_unpacked_weights
+from toolrail.runtimes.transformers.loading import load_model
+from toolrail.runtimes.transformers.options import read_options
+from toolrail.runtimes.transformers.packed import PackedBackend
+from toolrail.runtimes.transformers.plain import PlainBackend, rope_switch
+
+if TYPE_CHECKING:
+    from toolrail.vocabulary import Vocabulary
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_CONTEXT_LENGTH = 32_768  # For models that state none, such as recurrent ones.
+
+
+def load(source: str, tokenizer: Any, vocabulary: Vocabulary, flags: Sequence[str]) -> Scheduler:
+    options = read_options(flags)
+    if options.threads:
+        torch.set_num_threads(options.threads)
+    model = load_model(source, options)
+    on_cpu = model.device.type == "cpu"
+    limits = Limits(
+        context_length=_context_length(model, options.context_length),
+        vocabulary_size=len(vocabulary),
+        max_batch=options.max_batch,
+        max_queue=options.max_queue,
+        prefill_chunk=options.prefill_chunk or (128 if on_cpu else 2048),
+        prefix_cache_bytes=options.prefix_cache_mb << 20,
+    )
+    if on_cpu:
+        pack_linear_layers(model)
+    backend = _packed_backend(model) or PlainBackend(model)
+    drafter = None
+    if backend.batches and options.draft_tokens:
+        # A copy, because a tokenizer's settings are not safe to share between threads.
+        encode = partial(
+            copy.deepcopy(tokenizer).encode, add_special_tokens=False, split_special_tokens=False
+        )
+        drafter = Drafter(vocabulary, encode, options.draft_tokens, _pass_cost(backend))
+    return Scheduler(backend, limits, drafter)
+
+
+def _context_length(model: PreTrainedModel, asked: int | None) -> int:
+    stated = getattr(model.config.get_text_config(), "max_position_embeddings", None)
+    if asked and stated and asked > stated:
+        raise ValueError(f"--context-length {asked} is more than the model's {stated}")
+    return asked or stated or DEFAULT_CONTEXT_LENGTH
+
+
+def _packed_backend(model: PreTrainedModel) -> Backend[Any] | None:
+    """The packed backend, if it is seen to give this model's own logits."""
+    if not _attends_fully(model):
+        logger.info("This model's cache can't be batched or cropped: one job a pass, no drafts.")
+        return None
+    expected = _probe(PlainBackend(model))
+    original = model.config._attn_implementation
+    try:
+        backend = PackedBackend(model)
+        tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
+        if np.linalg.norm(_probe(backend) - expected) <= tolerance * np.linalg.norm(expected):
+            release_unpacked_weights(model, trial=lambda: _probe(backend))
+            return backend
+        reason = "the logits differ"
+    except Exception as error:  # A model's code can object in any way.
+        reason = str(error)
+    logger.info("This model can't be batched (%s): one job a pass, no drafts.", reason)
+    model.set_attn_implementation(original)
+    return None
+
+
+def _attends_fully(model: PreTrainedModel) -> bool:
+    """Rule out what a short probe wouldn't show: windows, and length-dependent positions."""
+    if not model.is_backend_compatible() or rope_switch(model):
+        return False
+    return all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
+
+
+def _probe(backend: Backend[Any]) -> Logits:
+    """Logits of two sequences of different lengths, over two passes."""
+    one, other = backend.new_cache(), backend.new_cache()
+    first = backend.forward([Feed(one, [1, 2, 3, 4, 5], 1), Feed(other, [6, 7], 1)])
+    second = backend.forward([Feed(one, [8], 1), Feed(other, [9, 1, 2], 1)])
+    return np.concatenate(first + second)
+
+
+def _pass_cost(backend: Backend[Any]) -> float:
+    """The fixed cost of a forward pass here, in units of one more token in it."""
+
+    def seconds(tokens: int) -> float:
+        start = time.perf_counter()
+        backend.forward([Feed(backend.new_cache(), [0] * tokens, tokens)])
+        return time.perf_counter() - start
+
+    short, long = np.min([(seconds(1), seconds(17)) for _ in range(3)], axis=0)
+    return float(np.clip(short / max((long - short) / 16, 1e-9), 8, 64))

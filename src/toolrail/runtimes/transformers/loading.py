@@ -1,0 +1,72 @@
+"""From a hub id or folder to a model on a suitable device."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+
+from toolrail.runtimes.transformers.options import Options
+
+# On a CPU, smaller models run in float32, where rounding hardly ever changes a token.
+LARGE_MODEL = 2_000_000_000
+
+
+def load_model(source: str, options: Options) -> PreTrainedModel:
+    """Download with a progress bar if need be. Never runs the repository's code or a pickle."""
+    device = _device(options.device)
+    try:
+        config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+        model: PreTrainedModel
+        model, report = AutoModelForCausalLM.from_pretrained(
+            source,
+            dtype=_dtype(options.dtype, device, config),
+            device_map=None if device.type == "cpu" else device,
+            trust_remote_code=False,
+            use_safetensors=True,
+            output_loading_info=True,
+        )
+    except (OSError, ValueError) as error:
+        raise ValueError(
+            f"cannot load {source!r} as a causal language model with safetensors weights "
+            f"and no code of its own: {error}"
+        ) from error
+    if missing := sorted(report["missing_keys"]):
+        raise ValueError(f"{source!r} lacks {len(missing)} of its weights, such as {missing[0]}")
+    return model.requires_grad_(False)
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        if torch.cuda.is_available():
+            return torch.device("cuda")
+        return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(f"cannot use --device {name}: {str(error).splitlines()[0]}") from error
+
+
+def _dtype(name: str, device: torch.device, config: Any) -> torch.dtype:
+    if name != "auto":
+        dtype: torch.dtype = getattr(torch, name)
+        return dtype
+    if device.type == "cpu":
+        narrow = _cpu_has_bfloat16() and _parameters(config) > LARGE_MODEL
+        return torch.bfloat16 if narrow else torch.float32
+    if device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.float16
+    return torch.bfloat16
+
+
+def _cpu_has_bfloat16() -> bool:
+    """Without the instructions, bfloat16 is emulated and several times slower than float32."""
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+def _parameters(config: Any) -> int:
+    with torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+    return int(model.num_parameters())
