@@ -21,6 +21,7 @@ from toolrail.runtimes.prefixes import PrefixCache
 class Limits:
     context_length: int
     vocabulary_size: int
+    embedding_size: int  # May be more or less than the vocabulary.
     max_batch: int
     max_queue: int
     prefill_chunk: int
@@ -211,6 +212,7 @@ def _check(job: Job, limits: Limits) -> None:
             f"the prompt has {len(job.prompt)} tokens; "
             f"it must have between 1 and {limits.context_length - 1}"
         )
+    size = min(limits.vocabulary_size, limits.embedding_size)
     for name, tokens in (("the prompt", job.prompt), ("logit_bias", job.sampling.logit_bias)):
-        if tokens and not 0 <= min(tokens) <= max(tokens) < limits.vocabulary_size:
-            raise ValueError(f"{name} has a token id outside 0 to {limits.vocabulary_size - 1}")
+        if tokens and not 0 <= min(tokens) <= max(tokens) < size:
+            raise ValueError(f"{name} has a token id outside 0 to {size - 1}")

@@ -39,6 +39,7 @@ def load(source: str, tokenizer: Any, vocabulary: Vocabulary, flags: Sequence[st
     limits = Limits(
         context_length=_context_length(model, options.context_length),
         vocabulary_size=len(vocabulary),
+        embedding_size=model.config.get_text_config().vocab_size,
         max_batch=options.max_batch,
         max_queue=options.max_queue,
         prefill_chunk=options.prefill_chunk or (128 if on_cpu else 2048),
@@ -87,7 +88,7 @@ def _packed_backend(model: PreTrainedModel) -> Backend[Any] | None:
 
 def _attends_fully(model: PreTrainedModel) -> bool:
     """Rule out what a short probe wouldn't show: windows, and length-dependent positions."""
-    if not model.is_backend_compatible() or rope_switch(model):
+    if not model._supports_attention_backend or rope_switch(model):
         return False
     return all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import torch
+from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
 from toolrail.runtimes.transformers.options import Options
@@ -18,8 +19,7 @@ def load_model(source: str, options: Options) -> PreTrainedModel:
     device = _device(options.device)
     try:
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
-        model: PreTrainedModel
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             source,
             dtype=_dtype(options.dtype, device, config),
             device_map=None if device.type == "cpu" else device,
@@ -27,12 +27,13 @@ def load_model(source: str, options: Options) -> PreTrainedModel:
             use_safetensors=True,
             output_loading_info=True,
         )
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, SafetensorError) as error:
         raise ValueError(
             f"cannot load {source!r} as a causal language model with safetensors weights "
             f"and no code of its own: {error}"
         ) from error
-    if missing := sorted(report["missing_keys"]):
+    model: PreTrainedModel = loaded[0]
+    if missing := sorted(loaded[1]["missing_keys"]):
         raise ValueError(f"{source!r} lacks {len(missing)} of its weights, such as {missing[0]}")
     return model.requires_grad_(False)
 
@@ -62,11 +63,11 @@ def _dtype(name: str, device: torch.device, config: Any) -> torch.dtype:
 
 def _cpu_has_bfloat16() -> bool:
     """Without the instructions, bfloat16 is emulated and several times slower than float32."""
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    capabilities: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
 def _parameters(config: Any) -> int:
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)
+        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)  # type: ignore[no-untyped-call]
     return int(model.num_parameters())

@@ -38,7 +38,7 @@ class PackedCache:
         del self.tokens[length:]
 
     def copy(self, length: int) -> PackedCache:
-        other = PackedCache()
+        other = type(self)()
         for name, buffer in self._buffers.items():
             other._buffers[name] = _resized(buffer[:, :, :length], length)
         other.tokens = self.tokens[:length]

@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import PreTrainedModel
 
@@ -49,15 +50,34 @@ class PlainBackend:
         self._cache_name = next((name for name in _CACHE_NAMES if name in parameters), "cache")
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in parameters else {}
         self._rope_switch = rope_switch(model)
+        self._one_by_one = not self._resumes_in_chunks()
 
     def new_cache(self) -> PlainCache:
         return PlainCache()
 
     def forward(self, feeds: Sequence[Feed[PlainCache]]) -> list[Logits]:
-        return [self._forward(*feed) for feed in feeds]
+        results = []
+        for cache, tokens, wanted in feeds:
+            size = 1 if self._one_by_one and cache.state is not None else len(tokens)
+            for start in range(0, len(tokens), size):
+                row = self._extend(cache, tokens[start : start + size])
+            results.append(row[:wanted])
+        return results
+
+    def _resumes_in_chunks(self) -> bool:
+        """Some recurrent layers, such as Mamba 1's, ignore their state if given several tokens."""
+        cache = PlainCache()
+        self._extend(cache, range(1, 17))
+        if not any(getattr(cache.state, "is_linear", [True])):
+            return True  # Attention only.
+        chunked = self._extend(cache.copy(16), [1, 2])
+        self._extend(cache, [1])
+        stepped = self._extend(cache, [2])
+        tolerance = 2e-5 if self._model.dtype == torch.float32 else 0.03
+        return bool(np.linalg.norm(chunked - stepped) <= tolerance * np.linalg.norm(stepped))
 
     @torch.inference_mode()
-    def _forward(self, cache: PlainCache, tokens: Sequence[int], wanted: int) -> Logits:
+    def _extend(self, cache: PlainCache, tokens: Sequence[int]) -> Logits:
         if len(cache.tokens) <= self._rope_switch < len(cache.tokens) + len(tokens):
             cache.state = None
         # A model that returns no cache is given the whole text each time.
@@ -70,8 +90,8 @@ class PlainBackend:
         )
         cache.state = output.get(self._cache_name)
         cache.tokens += tokens
-        rows: Logits = output.logits[0, -1:].float().cpu().numpy()
-        return rows[:wanted]
+        row: Logits = output.logits[0, -1:].float().cpu().numpy()
+        return row
 
 
 def rope_switch(model: PreTrainedModel) -> int:
