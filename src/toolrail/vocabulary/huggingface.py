@@ -31,18 +31,18 @@ def read_tokenizer_json(description: dict[str, Any]) -> TokenTable:
         table.add_control(unknown, pieces[unknown])
     for added in description.get("added_tokens") or ():
         token, spelling = added["id"], added["content"]
-        if to_bytes is sentencepiece_bytes and _BYTE_PIECE.fullmatch(spelling):
+        if to_bytes is _sentencepiece_bytes and _BYTE_PIECE.fullmatch(spelling):
             table.tokens[token] = to_bytes(spelling)
         elif added.get("special") or is_markup(spelling):
             table.add_control(token, spelling)
-        elif to_bytes is sentencepiece_bytes:
+        elif to_bytes is _sentencepiece_bytes:
             table.tokens[token] = to_bytes(spelling)
         elif pieces.get(token) != spelling:  # Added text is matched as is, before bytes are hidden.
             table.tokens[token] = spelling.encode()
     return table
 
 
-def sentencepiece_bytes(piece: str) -> bytes:
+def _sentencepiece_bytes(piece: str) -> bytes:
     if byte := _BYTE_PIECE.fullmatch(piece):
         return bytes.fromhex(byte[1])
     return piece.replace("▁", " ").encode()
@@ -65,7 +65,7 @@ def _piece_reader(description: dict[str, Any]) -> Callable[[str], bytes]:
         elif "ByteLevel" in steps:
             return _byte_level_bytes
         elif model.get("byte_fallback") or steps & {"ByteFallback", "Metaspace"}:
-            return sentencepiece_bytes
+            return _sentencepiece_bytes
         else:
             kind = f"{kind} without a byte-level or SentencePiece decoder"
     raise ValueError(

@@ -30,8 +30,10 @@ class Vocabulary:
     def from_tokenizer(
         cls, source: object, *, end_tokens: Iterable[int] | None = None
     ) -> Vocabulary:
-        """Read a Hugging Face tokenizer object, a hub id or a folder.
+        """Read a tokenizer object, a Hugging Face hub id, a folder or a file.
 
+        Objects may come from transformers, tokenizers, tiktoken or sentencepiece. Files may be
+        tokenizer.json, tiktoken ranks, Tekken or SentencePiece, and need none of those packages.
         `end_tokens` replaces those that the tokenizer and its model's configuration name.
         """
         from toolrail.vocabulary.sources import read_source
