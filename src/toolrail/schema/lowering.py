@@ -1,0 +1,21 @@
+"""What lowering a container's rule to a draft of its shape can call on."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from toolrail.schema.algebra import SoundAlgebra
+from toolrail.schema.nodes import Node, Place
+from toolrail.schema.patterns import Dfa
+from toolrail.schema.report import Report
+from toolrail.schema.shapes import Shape
+
+
+class Site(NamedTuple):
+    """One container in the graph that is being built."""
+
+    algebra: SoundAlgebra
+    report: Report
+    place: Place | None
+    key_spelling: Dfa | None
+    shape_of: Callable[[Node], Shape]
+    """The shape of a value inside. Its scalars are final; its containers come later."""

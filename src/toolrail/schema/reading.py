@@ -1,0 +1,155 @@
+"""Reads a schema of any draft, however sloppy, as a graph of nodes."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from toolrail.schema import values
+from toolrail.schema.drafts import FOREIGN, declared_draft, ignores_ref_siblings
+from toolrail.schema.keywords import READERS, NodeReader
+from toolrail.schema.limits import MAX_DEPTH, MAX_SUBSCHEMAS, STEPS_PER_SUBSCHEMA
+from toolrail.schema.nodes import ANYTHING, NOTHING, NULL, Node, Place, resolved
+from toolrail.schema.references import References, Scope
+from toolrail.schema.report import Report
+
+
+class _NeedsDynamicScopes(Exception):
+    """Few schemas have dynamic references, so the first reading doesn't prepare for them."""
+
+
+def read_schema(schema: object, report: Report) -> Document:
+    try:
+        return Document(schema, report, dynamic=False)
+    except _NeedsDynamicScopes:
+        return Document(schema, report, dynamic=True)
+
+
+class Document:
+    """Every subschema that the root can reach. Definitions that nothing uses are never read."""
+
+    def __init__(self, schema: object, report: Report, *, dynamic: bool) -> None:
+        if not isinstance(schema, bool | Mapping):
+            raise report.error(None, None, str(values.expected("an object as schema", schema)))
+        self.report = report
+        self.draft = declared_draft(schema)
+        self.nodes: list[Node] = []
+        self._dynamic = dynamic
+        self._known: dict[tuple[int, Scope], Node] = {}
+        self._unread: deque[tuple[Node, Place, Mapping[str, Any], Scope]] = deque()
+        place = Place(schema)
+        self._references = References(place, self.draft, report)
+        self.root = self._node(place, self._references.outermost(dynamic=dynamic))
+        while self._unread:
+            self._read(*self._unread.popleft())
+        report.steps_left += STEPS_PER_SUBSCHEMA * len(self.nodes)
+        self._refuse_loops()
+
+    def subschema(self, place: Place, scope: Scope) -> Node:
+        """The node for a value in a schema's position. Its keywords are read later."""
+        if isinstance(place.value, dict) and ("$id" in place.value or "id" in place.value):
+            scope = self._references.enter(place.value, scope)
+        return self._node(place, scope)
+
+    def referent(self, keyword: str, ref: str, place: Place, scope: Scope) -> Node:
+        if keyword != "$ref" and not self._dynamic:
+            raise _NeedsDynamicScopes
+        return self._node(*self._references.resolve(keyword, ref, place, scope))
+
+    def _node(self, place: Place, scope: Scope) -> Node:
+        schema = place.value
+        if not isinstance(schema, dict):
+            schema = self._spelled_out(place)
+            if isinstance(schema, bool):
+                return ANYTHING if schema else NOTHING
+        node = self._known.get((id(place.value), scope))
+        if node is None:
+            if place.depth > MAX_DEPTH:
+                raise self.report.error(None, None, f"nesting passes the limit of {MAX_DEPTH:,}")
+            if len(self.nodes) >= MAX_SUBSCHEMAS:
+                reason = f"there are more subschemas than the limit of {MAX_SUBSCHEMAS:,}"
+                raise self.report.error(None, None, reason)
+            node = self._known[id(place.value), scope] = self._new(place)
+            self._unread.append((node, place, schema, scope))
+        return node
+
+    def _new(self, place: Place) -> Node:
+        self.nodes.append(Node({}, place))
+        return self.nodes[-1]
+
+    def _spelled_out(self, place: Place) -> bool | Mapping[str, Any]:
+        """What something other than a dict means where a schema belongs."""
+        value = place.value
+        if isinstance(value, bool | Mapping):
+            return value
+        meaning: bool | dict[str, Any]
+        if value is None or (isinstance(value, list) and not value):
+            meaning, words = True, "any value"
+        elif isinstance(value, str) and value.lower() in ("true", "false"):
+            meaning, words = value.lower() == "true", "a boolean schema"
+        elif name := values.type_name(value):
+            meaning, words = {"type": name}, f"the type {name!r}"
+        else:
+            raise values.expected(f"a schema at #{place.pointer}", value)
+        self.report.interpreted(place, "type", f"{value!r} is no schema, and is read as {words}")
+        return meaning
+
+    def _read(self, node: Node, place: Place, schema: Mapping[str, Any], scope: Scope) -> None:
+        if "nullable" in schema and self._is_nullable(schema["nullable"], place):
+            inner = self._new(place)
+            node.keywords["anyOf"] = [Node({}, place, NULL), inner]
+            node = inner
+        if disputed := self._disputed(place, schema):
+            node.disputed = (self._new(place),)
+            part = {keyword: schema[keyword] for keyword in disputed}
+            NodeReader(self, node.disputed[0], place, part, scope).read()
+            keep = {"contains"} - FOREIGN[self.draft] if "$ref" not in schema else set()
+            schema = {k: v for k, v in schema.items() if k not in part or k in keep}
+        NodeReader(self, node, place, schema, scope).read()
+
+    def _is_nullable(self, flag: object, place: Place) -> bool:
+        if flag not in (True, "true"):
+            return False
+        in_tool = self.report.tool is not None
+        how = "null is allowed too" if in_tool else "is honoured in tool parameters only"
+        self.report.interpreted(place, "nullable", how)
+        return in_tool
+
+    def _disputed(self, place: Place, schema: Mapping[str, Any]) -> list[str]:
+        """The keywords that the declared draft ignores. They are enforced all the same."""
+        foreign = FOREIGN[self.draft]
+        if "$ref" in schema and ignores_ref_siblings(self.draft):
+            found = [keyword for keyword in schema if keyword in READERS and keyword != "$ref"]
+            how = f"is enforced, though draft {self.draft} ignores keywords beside $ref"
+        elif foreign.isdisjoint(schema):
+            return []
+        else:
+            found = [keyword for keyword in schema if keyword in foreign]
+            how = "is enforced, though it belongs to another draft"
+        for keyword in found:
+            self.report.interpreted(place, keyword, how)
+        if "contains" in schema and not {"minContains", "maxContains"}.isdisjoint(found):
+            found.append("contains")
+        return found
+
+    def _refuse_loops(self) -> None:
+        """A node that applies to a value by way of itself has no meaning: validators never end."""
+        finished: dict[Node, bool] = {}
+        for start in self.nodes:
+            if start.plain or start in finished:
+                continue
+            finished[start] = False
+            path = [(start, start.in_place())]
+            while path:
+                node, children = path[-1]
+                child = next(children, None)
+                if child is None:
+                    node.all_of = tuple(map(resolved, node.all_of))
+                    finished[path.pop()[0]] = True
+                elif child not in finished:
+                    finished[child] = False
+                    path.append((child, child.in_place()))
+                elif not finished[child]:
+                    reason = "the reference leads back to itself without entering a value"
+                    raise self.report.error(node.place, "$ref", reason)

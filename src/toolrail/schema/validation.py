@@ -1,0 +1,169 @@
+"""Checks a finished value with `jsonschema`, for the keywords that masks can't enforce."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from decimal import Decimal, DecimalException
+from typing import Any
+
+from jsonschema import Draft202012Validator, ValidationError, validators
+from jsonschema.exceptions import best_match
+from referencing import Registry
+
+from toolrail.schema.limits import MAX_EXPONENT
+from toolrail.schema.nodes import ALL_KINDS, FALSE, NUMBER, TRUE, Node
+from toolrail.schema.numbers import divides
+from toolrail.schema.patterns import UnsupportedPattern, format_matches, pattern_matches
+from toolrail.schema.reading import read_schema
+from toolrail.schema.report import Report
+from toolrail.schema.values import TYPES
+
+_SCHEMA_MAPS = ("properties", "patternProperties")
+_SCHEMA_LISTS = ("anyOf", "oneOf", "prefixItems")
+_MAX_MESSAGE = 300
+
+
+class Validator:
+    """Reads a schema just as `build_shape` does, and holds values to its standard meaning."""
+
+    def __init__(self, schema: object, *, tool: str | None = None) -> None:
+        report = Report(tool)
+        try:
+            root = read_schema(schema, report).root
+        except RecursionError:
+            raise report.error(None, None, "listed values are nested too deeply") from None
+        self._definitions = _definitions(root)
+        self._root = {"$ref": "#/$defs/0", **({} if tool is None else {"type": "object"})}
+
+    def error(self, json_text: str) -> str | None:
+        """Why the text is not a valid value, or None if it is."""
+        keys: set[str] = set()
+
+        def without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+            value = dict(pairs)
+            if len(value) < len(pairs):
+                raise ValueError("an object has the same key twice")
+            keys.update(value)
+            return value
+
+        try:
+            value = json.loads(
+                json_text,
+                parse_float=_number,
+                parse_constant=_number,
+                object_pairs_hook=without_duplicates,
+            )
+        except (ValueError, DecimalException, RecursionError) as fault:
+            return f"not valid JSON: {fault}"
+        try:
+            definitions = {name: _for_keys(each, keys) for name, each in self._definitions.items()}
+            checker = _Checker({**self._root, "$defs": definitions}, registry=Registry())
+            found = best_match(checker.iter_errors(value))
+        except (UnsupportedPattern, RecursionError) as fault:
+            return f"the value is too complex to check: {fault}"
+        return None if found is None else f"{found.json_path}: {_shortened(found.message)}"
+
+
+def _definitions(root: Node) -> dict[str, Any]:
+    """Each node as a 2020-12 schema that refers to the others by number. The root is "0"."""
+    nodes, numbers = [root], {root: 0}
+
+    def refer(node: Node) -> Any:
+        if not node.kinds:
+            return False
+        if node not in numbers:
+            numbers[node] = len(nodes)
+            nodes.append(node)
+        return {"$ref": f"#/$defs/{numbers[node]}"}
+
+    definitions = {}
+    for node in nodes:  # It grows meanwhile.
+        schema = _type_keywords(node)
+        for keyword, value in node.keywords.items():
+            if keyword in _SCHEMA_MAPS:
+                schema[keyword] = {key: refer(child) for key, child in value.items()}
+            elif keyword in _SCHEMA_LISTS:
+                schema[keyword] = [refer(child) for child in value]
+            else:
+                schema[keyword] = refer(value) if isinstance(value, Node) else value
+        if parts := node.all_of + node.disputed:
+            schema["allOf"] = [refer(part) for part in parts]
+        definitions[str(numbers[node])] = schema
+    return definitions
+
+
+def _type_keywords(node: Node) -> dict[str, Any]:
+    if node.kinds == ALL_KINDS and "integer" not in node.keywords:
+        return {}
+    # Only `enum` can tell true from false, and it stays among the keywords.
+    kinds = node.kinds | (TRUE | FALSE if node.kinds & (TRUE | FALSE) else 0)
+    names = [name for name, bits in TYPES.items() if bits & kinds == bits and bits != NUMBER]
+    if kinds & NUMBER:
+        names.append("integer" if "integer" in node.keywords else "number")
+    return {"type": [name for name in names if name != "any"]}
+
+
+def _for_keys(schema: dict[str, Any], keys: set[str]) -> dict[str, Any]:
+    """`jsonschema` matches keys with `re`, so each pattern becomes a list of the keys it matches."""
+    if not schema.get("patternProperties"):
+        return schema
+    listed = {}
+    for index, (pattern, value) in enumerate(schema["patternProperties"].items()):
+        matching = [rf"\A{re.escape(key)}\Z" for key in keys if pattern_matches(pattern, key)]
+        listed["|".join([f"(?!){index}", *matching])] = value  # The index keeps them distinct.
+    return {**schema, "patternProperties": listed}
+
+
+def _number(text: str) -> Decimal:
+    number = Decimal(text)
+    if not number.is_finite() or max(len(text), abs(number.adjusted())) > MAX_EXPONENT:
+        raise ValueError(f"{text:.40} is not a number within limits")
+    return number
+
+
+def _shortened(message: str) -> str:
+    half = _MAX_MESSAGE // 2
+    return message if len(message) <= _MAX_MESSAGE else f"{message[:half]} ... {message[-half:]}"
+
+
+def _pattern(_: object, pattern: str, value: object, schema: object) -> Iterator[ValidationError]:
+    if isinstance(value, str) and not pattern_matches(pattern, value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _format(_: object, name: str, value: object, schema: object) -> Iterator[ValidationError]:
+    if isinstance(value, str) and not format_matches(name, value):
+        yield ValidationError(f"{value!r} is not a valid {name}")
+
+
+def _multiple(_: object, step: Decimal, value: object, schema: object) -> Iterator[ValidationError]:
+    if isinstance(value, int | Decimal) and not isinstance(value, bool):
+        if not divides(step, Decimal(value)):
+            yield ValidationError(f"{value} is not a multiple of {step}")
+
+
+def _unique(_: object, wanted: bool, value: object, schema: object) -> Iterator[ValidationError]:
+    """`jsonschema` compares sorted neighbours, and `[1]` and `[true]` sort as equals."""
+    if wanted and isinstance(value, list) and len(set(map(_identity, value))) < len(value):
+        yield ValidationError("the items are not unique")
+
+
+def _identity(value: object) -> object:
+    if isinstance(value, list):
+        return tuple(map(_identity, value))
+    if isinstance(value, dict):
+        return frozenset((key, _identity(item)) for key, item in value.items())
+    return (bool, value) if isinstance(value, bool) else value
+
+
+def _is_integer(_: object, value: object) -> bool:
+    return type(value) is int or (isinstance(value, Decimal) and value == value.to_integral_value())
+
+
+_Checker = validators.extend(  # type: ignore[no-untyped-call]
+    Draft202012Validator,
+    {"pattern": _pattern, "format": _format, "multipleOf": _multiple, "uniqueItems": _unique},
+    type_checker=Draft202012Validator.TYPE_CHECKER.redefine("integer", _is_integer),
+)
