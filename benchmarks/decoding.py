@@ -125,12 +125,11 @@ def report_calls(free: list[Run], masked: list[Run], drafted: list[Run]) -> None
     for name, runs in [("free", free), ("constraint", masked), ("constraint + drafts", drafted)]:
         print(
             f"  {name:20} {seconds(runs) / len(runs):5.2f} s a turn  {rate(runs):6.1f} tokens/s"
-            f"  {seconds(free) / seconds(runs):.2f}x by turn  {rate(runs) / rate(free):.2f}x by token"
+            f"  {seconds(free) / seconds(runs):.2f}x by turn"
+            f"  {rate(runs) / rate(free):.2f}x by token"
         )
     ratios = [a.decode_seconds / b.decode_seconds for a, b in zip(free, drafted, strict=True)]
-    print(
-        f"  by request: min {min(ratios):.2f}x  median {median(ratios):.2f}x  max {max(ratios):.2f}x"
-    )
+    print(f"  by request: {min(ratios):.2f}x to {max(ratios):.2f}x, median {median(ratios):.2f}x")
 
 
 async def report_follow_up(runtime: Runtime, request: Request, run: Run, tokenizer: Any) -> None:
@@ -175,10 +174,9 @@ async def compare(plain: Runtime, fast: Runtime, requests: list[Request], tokeni
 
     print(f"\n{CLIENTS} clients against one, constrained, prompts cached")
     for name, runtime, alone in [("no drafts", plain, masked), ("drafts", fast, drafted)]:
+        one = rate(alone)
         together = await concurrent_rate(runtime, requests)
-        print(
-            f"  {name:10} {rate(alone):6.1f} -> {together:6.1f} tokens/s  {together / rate(alone):.2f}x"
-        )
+        print(f"  {name:10} {one:6.1f} -> {together:6.1f} tokens/s  {together / one:.2f}x")
     await report_follow_up(fast, requests[called[-1]], drafted[called[-1]], tokenizer)
 
 

@@ -42,7 +42,7 @@ def load(source: str, tokenizer: Any, vocabulary: Vocabulary, flags: Sequence[st
         embedding_size=model.config.get_text_config().vocab_size,
         max_batch=options.max_batch,
         max_queue=options.max_queue,
-        prefill_chunk=options.prefill_chunk or (128 if on_cpu else 2048),
+        prefill_chunk=options.prefill_chunk or (128 if on_cpu else 512),
         prefix_cache_bytes=options.prefix_cache_mb << 20,
     )
     if on_cpu:

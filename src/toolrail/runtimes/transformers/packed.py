@@ -8,7 +8,7 @@ feed against its own cache.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -48,11 +48,12 @@ class PackedCache:
         """Put `rows` after those of the cached tokens, and return them all."""
         start = len(self.tokens)
         end = start + rows.shape[2]
-        buffer = self._buffers.get(name, rows[:, :, :0])
-        if buffer.shape[2] < end:
-            buffer = self._buffers[name] = _resized(buffer[:, :, :start], end)
-        buffer[:, :, start:end] = rows
-        return buffer[:, :, :end]
+        buffer = self._buffers.get(name)
+        if buffer is None or buffer.shape[2] < end:
+            past = (rows if buffer is None else buffer)[:, :, :start]
+            buffer = self._buffers[name] = _resized(past, end)
+        buffer.narrow(2, start, end - start).copy_(rows)
+        return buffer.narrow(2, 0, end)
 
 
 def _resized(rows: Tensor, length: int) -> Tensor:
@@ -60,6 +61,14 @@ def _resized(rows: Tensor, length: int) -> Tensor:
     buffer = rows.new_empty(1, rows.shape[1], length + length // 4 + 64, rows.shape[3])
     buffer[:, :, : rows.shape[2]] = rows
     return buffer
+
+
+class _Segment(NamedTuple):
+    """One feed's stretch of the joined row."""
+
+    cache: PackedCache
+    length: int
+    mask: Tensor | None
 
 
 class PackedBackend:
@@ -81,12 +90,12 @@ class PackedBackend:
         wanted: list[int] = []
         segments = []
         for feed in feeds:
-            start, past = len(tokens), len(feed.cache.tokens)
+            past = len(feed.cache.tokens)
             tokens += feed.tokens
             positions += range(past, past + len(feed.tokens))
             wanted += range(len(tokens) - feed.wanted, len(tokens))
             mask = self._causal_mask(past, len(feed.tokens))
-            segments.append((feed.cache, slice(start, len(tokens)), mask))
+            segments.append(_Segment(feed.cache, len(feed.tokens), mask))
         output = self._model(
             input_ids=self._indices(tokens)[None],
             position_ids=self._indices(positions)[None],
@@ -116,26 +125,31 @@ def _attention(
     value: Tensor,
     attention_mask: Tensor | None,
     *,
-    toolrail_segments: Sequence[tuple[PackedCache, slice, Tensor | None]],
+    toolrail_segments: Sequence[_Segment],
     scaling: float | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     if attention_mask is not None or any(options.get(name) is not None for name in _UNSUPPORTED):
         raise NotImplementedError("this model's attention is not plain causal attention")
+    # This loop runs for every job in every layer, so it keeps to the cheapest tensor operations.
+    lengths = [segment.length for segment in toolrail_segments]
+    parts = (states.split_with_sizes(lengths, 2) for states in (query, key, value))
     outputs = []
-    for cache, span, mask in toolrail_segments:
-        keys = cache.write((id(module), "keys"), key[:, :, span])
-        values = cache.write((id(module), "values"), value[:, :, span])
-        outputs.append(_attend(query[:, :, span], keys, values, mask, scaling))
+    for (cache, _, mask), queries, keys, values in zip(toolrail_segments, *parts, strict=True):
+        keys = cache.write((id(module), "keys"), keys)
+        values = cache.write((id(module), "values"), values)
+        outputs.append(_attend(queries, keys, values, mask, scaling))
     return torch.cat(outputs, dim=2).transpose(1, 2).contiguous(), None
 
 
 def _attend(
     query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float | None
 ) -> Tensor:
-    attend = nn.functional.scaled_dot_product_attention
+    # Heads that share keys become further rows of one head, so the keys are read once.
+    _, heads, length, width = query.shape
+    shared_heads = keys.shape[1]
+    rows = query.reshape(1, shared_heads, -1, width)
     if mask is not None:
-        return attend(query, keys, values, mask, scale=scale, enable_gqa=True)
-    # For a single token, the heads that share keys become rows, so the keys are read once.
-    grouped = query.reshape(1, keys.shape[1], -1, query.shape[3])
-    return attend(grouped, keys, values, scale=scale).reshape(1, query.shape[1], 1, -1)
+        mask = mask.repeat(heads // shared_heads, 1)
+    output = nn.functional.scaled_dot_product_attention(rows, keys, values, mask, scale=scale)
+    return output.reshape(1, heads, length, -1)
