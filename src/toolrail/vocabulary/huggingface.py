@@ -27,7 +27,7 @@ def read_tokenizer_json(description: dict[str, Any]) -> TokenTable:
     table.leading_space = _adds_leading_space(description)
 
     unknown = vocab.get(model.get("unk_token")) if isinstance(vocab, dict) else model.get("unk_id")
-    if unknown in pieces:
+    if isinstance(unknown, int) and unknown in pieces:
         table.add_control(unknown, pieces[unknown])
     for added in description.get("added_tokens") or ():
         token, spelling = added["id"], added["content"]

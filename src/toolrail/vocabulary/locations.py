@@ -27,7 +27,7 @@ def on_hub(repository: str, *, prefer_cache: bool = False) -> Finder:
         from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
     except ImportError:
         raise ImportError(
-            f"{repository!r} isn't a folder, and reading a hub id needs: pip install huggingface_hub"
+            f"{repository!r} isn't a folder, and a hub id needs: pip install huggingface_hub"
         ) from None
 
     def find(name: str) -> Path | None:

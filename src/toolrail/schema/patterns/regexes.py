@@ -143,7 +143,7 @@ def _counts_as_lengths(tree: Node) -> tuple[Node, int, int | None]:
     while first < last and (items[last - 1] is DOLLAR or items[last - 1] is Anchor.END):
         last -= 1
     body = items[first:last]
-    widths = [fixed_width(item) for item in body]
+    widths = [0 if isinstance(item, Look) else fixed_width(item) for item in body]
     varying = [index for index, width in enumerate(widths) if width is None or len(body) == 1]
     if first == 0 or last == len(items) or len(varying) != 1:
         return tree, 0, None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -41,21 +42,23 @@ _HEXTET = f"{_HEX}{{1,4}}"
 
 def _ipv6() -> str:
     """RFC 4291: eight groups, of which `::` stands for one or more and IPv4 for the last two."""
-    # Nested from the right, so that all forms share their ends and the automaton starts small.
-    form = f"(({_HEXTET}:){{6}}|::({_HEXTET}:){{5}}"
-    for before in range(1, 6):
-        form += f"|({_HEXTET}:){{1,{before}}}:({_HEXTET}:){{{5 - before}}}|::({_HEXTET}:){{{5 - before}}}"
+    groups = f"({_HEXTET}:)"
+    # What may precede the last two groups, which all these forms then share.
+    heads = [f"{groups}{{6}}", f"::{groups}{{0,5}}"]
+    heads += (f"{groups}{{{before}}}:{groups}{{0,{5 - before}}}" for before in range(1, 6))
     return (
-        f"({form})({_HEXTET}:{_HEXTET}|{_IPV4})"
-        f"|(({_HEXTET}:){{1,6}}|:):{_HEXTET}|(({_HEXTET}:){{1,7}}|:):)"
+        f"(({'|'.join(heads)})({_HEXTET}:{_HEXTET}|{_IPV4})"
+        f"|({groups}{{1,6}}|:):{_HEXTET}|({groups}{{1,7}}|:):)"
     )
 
 
 _IPV6 = _ipv6()
 
-# RFC 1123. Hyphens in a label's third and fourth places mean Punycode, which isn't regular.
-_LABEL = "(?![^.]{2}--)[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
-_HOSTNAME = rf"({_LABEL}\.)*{_LABEL}"
+# RFC 1123. In a host name, hyphens in a label's third and fourth places call for valid Punycode,
+# which isn't regular. RFC 5321 asks no such thing of an address's domain.
+_LABEL = "[A-Za-z0-9]([A-Za-z0-9-]{0,61}[A-Za-z0-9])?"
+_DOMAIN = rf"({_LABEL}\.)*{_LABEL}"
+_HOSTNAME = rf"(?!(.*\.)?[^.]{{2}}--){_DOMAIN}"
 
 # Lower-case letters that IDNA 2008 allows in any context, in labels too short to overflow Punycode.
 _LATIN = "a-z0-9ß-öø-ÿ"
@@ -96,10 +99,12 @@ def _uri(letters: str, *, relative: bool) -> str:
 # RFC 6570, without the operators that it reserves.
 _VARIABLE = rf"[A-Za-z0-9_](\.?([A-Za-z0-9_]|%{_HEX}{_HEX}))*(:[1-9][0-9]{{0,2}}|\*)?"
 _URI_TEMPLATE = (
-    rf"([!#$&(-;=?-\[\]_a-z~{_UCS}]|%{_HEX}{_HEX}|\{{[+#./;?&]?{_VARIABLE}(,{_VARIABLE})*\}})*"
+    rf"([!#$&-;=?-\[\]_a-z~{_UCS}]|%{_HEX}{_HEX}|\{{[+#./;?&]?{_VARIABLE}(,{_VARIABLE})*\}})*"
 )
 
 _POINTER = "(/([^~/]|~[01])*)*"
+# Python's jsonschema refuses a digit after any zero, so 100 levels up is left out.
+_RELATIVE_POINTER = f"(0|[1-9]+0?)(#|{_POINTER})"
 
 
 def _regex(depth: int) -> str:
@@ -124,6 +129,8 @@ class _Format(NamedTuple):
 
 
 _LOOSE_URI = rf"[A-Za-z][A-Za-z0-9+.-]*:{_ANYTHING}"
+_LOOSE_HOSTNAME = r"[A-Za-z0-9._\x80-\u{10ffff}-]+"
+_NO_PUNYCODE = "Punycode (xn--) labels are left out"
 _NO_RARE_LETTERS = "private-use and direction-changing characters are left out"
 _SAFE_LABELS = "labels beyond ASCII are short, lower-case, and Latin-1, Cyrillic or CJK"
 
@@ -132,12 +139,12 @@ _FORMATS = {
     "time": _Format(_TIME, _LOOSE_TIME),
     "date-time": _Format(f"{_DATE}[Tt]{_TIME}", rf"{_LOOSE_DATE}[Tt\s]{_LOOSE_TIME}"),
     "duration": _Format(_DURATION, "[+-]?P[0-9A-Za-z.,:+-]+"),
-    "email": _Format(_email("", _HOSTNAME), f"{_ANYTHING}@{_ANYTHING}", 254),
+    "email": _Format(_email("", _DOMAIN), f"{_ANYTHING}@{_ANYTHING}", 254),
     "idn-email": _Format(
         _email(_UCS, _IDN_HOSTNAME), f"{_ANYTHING}@{_ANYTHING}", 254, _SAFE_LABELS
     ),
-    "hostname": _Format(_HOSTNAME, r"[A-Za-z0-9._\x80-\u{10ffff}-]+", 253),
-    "idn-hostname": _Format(_IDN_HOSTNAME, r"[A-Za-z0-9._\x80-\u{10ffff}-]+", 253, _SAFE_LABELS),
+    "hostname": _Format(_HOSTNAME, _LOOSE_HOSTNAME, 253, _NO_PUNYCODE),
+    "idn-hostname": _Format(_IDN_HOSTNAME, _LOOSE_HOSTNAME, 253, _SAFE_LABELS),
     "ipv4": _Format(_IPV4, r"[0-9]{1,3}(\.[0-9]{1,3}){3}"),
     "ipv6": _Format(_IPV6, f"{_HEX}*:{_HEX}*:[0-9A-Fa-f:.]*(%{_ANYTHING})?"),
     "uri": _Format(_uri("", relative=False), _LOOSE_URI),
@@ -147,16 +154,18 @@ _FORMATS = {
     "uri-template": _Format(_URI_TEMPLATE, _ANYTHING),
     "uuid": _Format(
         f"{_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
-        f"(urn:uuid:)?[^]{{8}}(-[^]{{4}}){{3}}-[^]{{12,}}",
+        "(urn:uuid:)?[^]{8}(-[^]{4}){3}-[^]{12,}",
     ),
     "json-pointer": _Format(_POINTER, _POINTER),
     "relative-json-pointer": _Format(
-        f"(0|[1-9][0-9]*)(#|{_POINTER})", rf"[0-9\x80-\u{{10ffff}}]+([+-][0-9]+)?(#|{_POINTER})"
+        _RELATIVE_POINTER, rf"[0-9\x80-\u{{10ffff}}]+([+-][0-9]+)?(#|{_POINTER})"
     ),
     "regex": _Format(
         _regex(3), _ANYTHING, how="only common syntax is generated, with groups up to three deep"
     ),
 }
+
+_PYTHON_ONLY = re.compile(r"\\[aAzZNU]|(?<!\\)\(\?[^:=!<]")
 
 
 def format_language(name: str) -> Language | None:
@@ -188,4 +197,4 @@ def _is_regex(text: str) -> bool:
         parse(text)
     except PatternError:
         return False
-    return compiles_in_python(text)
+    return compiles_in_python(text) and not _PYTHON_ONLY.search(text.replace("\\\\", ""))

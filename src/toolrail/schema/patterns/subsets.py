@@ -1,8 +1,8 @@
 """The subset construction, extended to look-arounds.
 
 A *thread* is an instruction that waits for a character, with the *conditions* that look-aheads
-have put on the rest of the text. A *state* is a set of threads. A condition is itself a state, which
-must come to accept, or (written `~state`) must not; it advances in step with its thread until it
+have put on the rest of the text. A *state* is a set of threads. A condition is itself a state,
+which must come to accept, or (written `~state`) must not; it advances with its thread until it
 is settled. A *context* is what look-behinds know: the instructions that each has reached.
 """
 

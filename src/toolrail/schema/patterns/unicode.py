@@ -49,7 +49,7 @@ def shorthand(letter: str, dialect: Dialect, ascii_only: bool) -> CharSet:
 @lru_cache(maxsize=256)
 def unicode_property(name: str) -> CharSet:
     r"""The characters of `\p{name}`: a general category, a script or a binary property."""
-    import regex
+    import regex  # type: ignore[import-untyped,unused-ignore]
 
     try:
         runs = regex.compile(rf"\p{{{name}}}+")
