@@ -66,7 +66,7 @@ def _field_path(value: Any, location: Sequence[int | str], problem: str) -> list
 
 
 def report_json(report: Report, ignored: Sequence[str] = ()) -> Json:
-    """The `toolrail` key of a response, to be merged into it; empty when there is nothing to say."""
+    """The `toolrail` key of a response, to be merged into it; empty if there is no news."""
     fields = {**asdict(report), "ignored_fields": list(ignored)}
     said = {name: value for name, value in fields.items() if value}
     return {"toolrail": said} if said else {}

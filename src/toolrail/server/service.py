@@ -24,6 +24,13 @@ class Settings:
     max_queue: int = 256
     record: Path | None = None
 
+    def check(self) -> None:
+        """Raise now what would otherwise go wrong once the model has loaded."""
+        if not all(key.strip() for key in self.api_keys):
+            raise ValueError("an API key can't be empty")
+        if self.record:
+            Recorder(self.record).close()
+
 
 class Service:
     def __init__(self, generator: Generator, settings: Settings) -> None:

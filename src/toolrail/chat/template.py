@@ -1,0 +1,165 @@
+"""A model's chat template, and what it can render, found by trying."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+Json = dict[str, Any]
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+@dataclass(frozen=True, slots=True)
+class Abilities:
+    """What a template renders by itself. By default, only user and assistant in turn."""
+
+    system: bool = False
+    late_system: bool = False
+    repeated_roles: bool = False
+    tools: bool = False
+    added_tools: bool = False
+    """A system message can carry `tools`."""
+    arguments: Literal["object", "text"] | None = None
+    """The form in which it takes a call's arguments; None if it drops calls or their results."""
+    no_text: Literal[""] | None = ""
+    """The content that it wants in a message that has only calls."""
+    text_with_calls: bool = False
+    reasoning_with_text_and_calls: bool = False
+    parallel_calls: bool = False
+
+
+class TemplateError(ValueError):
+    """The template refused the conversation, or broke on it."""
+
+
+class Template:
+    def __init__(self, tokenizer: Any) -> None:
+        if not tokenizer.chat_template:
+            raise ValueError("its tokenizer has no chat template")
+        self._tokenizer = tokenizer
+        self.source: str = tokenizer.get_chat_template(tools=[PROBE_TOOL])
+        self.abilities = self._find_abilities()
+        self.efforts = [e for e in EFFORTS if self._try([ASK], options={"reasoning_effort": e})]
+
+    def render(
+        self,
+        messages: Sequence[Json],
+        tools: Sequence[Json] = (),
+        options: Mapping[str, Any] | None = None,
+    ) -> str:
+        try:
+            text = self._tokenizer.apply_chat_template(
+                list(messages),
+                tools=list(tools) or None,
+                tokenize=False,
+                add_generation_prompt=True,
+                **(options or {}),
+            )
+        except Exception as error:  # A template is a program, and can fail in any way.
+            raise TemplateError(str(error) or type(error).__name__) from error
+        return str(text)
+
+    def probe_calls(self) -> str:
+        """A conversation with tools and a call, rendered: evidence of the model's format."""
+        return self._try(_exchange(self.abilities), [PROBE_TOOL])
+
+    def _try(
+        self, messages: Sequence[Json], tools: Sequence[Json] = (), options: Json | None = None
+    ) -> str:
+        try:
+            return self.render(messages, tools, options)
+        except TemplateError:
+            return ""
+
+    def _shows(self, messages: Sequence[Json], *texts: str) -> bool:
+        """Whether the rendered messages hold all the texts, in order."""
+        rest = self._try(messages, [PROBE_TOOL]) or self._try(messages)
+        for text in texts:
+            _, found, rest = rest.partition(text)
+            if not found:
+                return False
+        return True
+
+    def _find_abilities(self) -> Abilities:
+        rule = {"role": "system", "content": "probe_rule"}
+        added = {"role": "system", "content": "", "tools": [PROBE_TOOL]}
+        calls = self._find_call_abilities()
+        # Some templates take a late system message after a reply, but not after a result.
+        before_rule = [[ASK], [ASK, REPLY], *([_exchange(calls)] if calls.arguments else [])]
+        return replace(
+            calls,
+            system=self._shows([rule, ASK], "probe_rule"),
+            late_system=all(
+                self._shows([*before, rule, ASK], "probe_ask", "probe_rule", "probe_ask")
+                for before in before_rule
+            ),
+            repeated_roles=self._shows([ASK, ASK, REPLY, REPLY, ASK], *["probe_reply"] * 2),
+            tools="probe_purpose" in self._try([ASK], [PROBE_TOOL]),
+            added_tools="probe_purpose"
+            in self._try([ASK, REPLY, added, ASK]).partition("probe_reply")[2],
+        )
+
+    def _find_call_abilities(self) -> Abilities:
+        for form in CALL_FORMS:
+            rendered = self._try(_exchange(form), [PROBE_TOOL])
+            # Given the wrong form, a template may print Python's notation or quote the JSON again.
+            garbled = "{'probe_key'" in rendered or '\\"probe_key' in rendered
+            if garbled or "probe_value0" not in rendered or "probe_result0" not in rendered:
+                continue
+            text: Json = {"content": "probe_text"}
+            reasoned = text | reasoning_fields("probe_thought")
+            return replace(
+                form,
+                text_with_calls=self._shows(_exchange(form, text), "probe_value0"),
+                reasoning_with_text_and_calls=self._shows(
+                    _exchange(form, reasoned), "probe_value0"
+                ),
+                parallel_calls=self._shows(
+                    _exchange(form, calls=2), "probe_value0", "probe_value1"
+                ),
+            )
+        return Abilities()
+
+
+def reasoning_fields(reasoning: str) -> Json:
+    """Templates know an old turn's reasoning by one of three names."""
+    return dict.fromkeys(("reasoning_content", "reasoning", "thinking"), reasoning)
+
+
+ASK: Json = {"role": "user", "content": "probe_ask"}
+REPLY: Json = {"role": "assistant", "content": "probe_reply"}
+PROBE_TOOL: Json = {
+    "type": "function",
+    "function": {
+        "name": "probe_tool",
+        "description": "probe_purpose",
+        "parameters": {
+            "type": "object",
+            "properties": {"probe_key": {"type": "string", "description": "A key."}},
+            "required": ["probe_key"],
+        },
+    },
+}
+CALL_FORMS = (
+    Abilities(arguments="object"),
+    Abilities(arguments="text"),
+    Abilities(arguments="object", no_text=None),
+    Abilities(arguments="text", no_text=None),
+)
+
+
+def _exchange(form: Abilities, extra: Json | None = None, calls: int = 1) -> list[Json]:
+    """A question, calls and their results."""
+    made, results = [], []
+    for i in range(calls):
+        arguments = {"probe_key": f"probe_value{i}"}
+        given = json.dumps(arguments) if form.arguments == "text" else arguments
+        function = {"name": "probe_tool", "arguments": given}
+        made.append({"id": f"call0000{i}", "type": "function", "function": function})
+        result = {"role": "tool", "name": "probe_tool", "content": f"probe_result{i}"}
+        results.append({**result, "tool_call_id": f"call0000{i}"})
+    turn = {"role": "assistant", "content": form.no_text, "tool_calls": made, **(extra or {})}
+    return [ASK, turn, *results]

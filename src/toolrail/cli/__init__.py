@@ -1,0 +1,19 @@
+"""The `toolrail` command. Each subcommand imports what it needs only when it runs."""
+
+import typer
+
+from toolrail.cli.check import check
+from toolrail.cli.serve import ServeCommand, serve
+
+app = typer.Typer(
+    help="Tool calls that are valid by construction, in the model's own format.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command(cls=ServeCommand, options_metavar="[OPTIONS] [-- ENGINE FLAGS]")(serve)
+app.command()(check)
+
+
+def main() -> None:
+    app(prog_name="toolrail")

@@ -1,0 +1,115 @@
+"""The probability of each option of a choice.
+
+Decoding under masks picks an option by its first tokens, and so favours one that merely starts
+well. Here the model scores every option whole, its end included, and the answer is drawn from that.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from toolrail.constraint import Matcher
+from toolrail.generation.draft import Draft
+from toolrail.generation.plan import Plan
+from toolrail.runtimes.interface import Job, Runtime, Sampling, Step
+from toolrail.vocabulary import Vocabulary
+
+MAX_OPTIONS = 256
+OPTIONS_AT_ONCE = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    steps: list[Step]
+    logprob: float
+
+
+async def settle_choice(
+    runtime: Runtime,
+    vocabulary: Vocabulary,
+    plan: Plan,
+    draft: Draft,
+    options: Mapping[str, Sequence[int]],
+) -> dict[str, float]:
+    """Rewrite the draft's answer as an option drawn by score, and return each one's probability."""
+    if (start := _answer_start(plan, draft, options)) is None:
+        return {}
+    prompt = [*plan.prompt, *draft.tokens[:start]]
+    ending = _ending(draft, vocabulary)
+    slots = asyncio.Semaphore(OPTIONS_AT_ONCE)
+
+    async def score(tokens: Sequence[int]) -> Scored:
+        sampling = Sampling(temperature=0, top_logprobs=plan.sampling.top_logprobs or 0)
+        script = [*tokens, *ending]
+        job = Job(prompt, len(script), plan.end_tokens, sampling, cast("Matcher", _Script(script)))
+        async with slots, aclosing(runtime.generate(job)) as generated:
+            steps = [step async for step in generated]
+        return Scored(steps, sum(step.logprob or 0.0 for step in steps))
+
+    tasks = [asyncio.create_task(score(tokens)) for tokens in options.values()]
+    try:
+        scored = await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+    logprobs = np.maximum([option.logprob for option in scored], -1e9)
+    chosen = scored[_draw(logprobs, plan.sampling)].steps
+    if start + len(chosen) <= plan.max_tokens and chosen[-1].token in plan.end_tokens:
+        draft.rewrite(start, chosen)
+    return dict(zip(options, _softmax(logprobs).tolist(), strict=True))
+
+
+def _answer_start(plan: Plan, draft: Draft, options: Mapping[str, Sequence[int]]) -> int | None:
+    """The last place from which every option can still be written."""
+    reader, found = plan.new_reader(), None
+    for position, token in enumerate(draft.tokens[: (draft.held_from or 0) + 1]):
+        if position >= draft.released and not reader.in_reasoning:
+            matcher = reader.job_matcher()
+            if all(all(map(matcher.fork().accept, tokens)) for tokens in options.values()):
+                found = position
+        reader.feed(token)
+    return found
+
+
+def _ending(draft: Draft, vocabulary: Vocabulary) -> list[int]:
+    """The markup with which the model ended its own answer."""
+    tokens = draft.tokens
+    after_start = range(draft.held_from or 0, len(tokens))
+    return tokens[next((i for i in after_start if tokens[i] in vocabulary._controls), -1) :]
+
+
+def _draw(logprobs: NDArray[np.float64], sampling: Sampling) -> int:
+    if sampling.temperature < 1e-6 or sampling.top_k == 1:
+        return int(np.argmax(logprobs))
+    weights = _softmax(logprobs / sampling.temperature)
+    return int(np.random.default_rng(sampling.seed).choice(len(weights), p=weights))
+
+
+def _softmax(scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    weights: NDArray[np.float64] = np.exp(scores - scores.max())
+    return weights / float(weights.sum())
+
+
+class _Script:
+    """A matcher that allows only the given tokens."""
+
+    def __init__(self, tokens: Sequence[int]) -> None:
+        self._left = list(reversed(tokens))
+
+    @property
+    def finished(self) -> bool:
+        return not self._left
+
+    def fill_mask(self, mask: NDArray[np.int32]) -> None:
+        mask[:] = 0
+        mask.view(np.uint32)[self._left[-1] >> 5] = 1 << (self._left[-1] & 31)
+
+    def accept(self, token: int) -> bool:
+        return self._left.pop() == token

@@ -1,0 +1,117 @@
+"""Running a plan: one job as a rule, and another after each retry or forced end of reasoning."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+
+from toolrail.chat.errors import RequestError
+from toolrail.generation.choices import settle_choice
+from toolrail.generation.draft import Draft, Piece, Unchecked
+from toolrail.generation.plan import Plan
+from toolrail.runtimes.interface import Job, Runtime, Sampling, Step
+from toolrail.vocabulary import Vocabulary
+
+# The least temperature of each retry. It rises, so that even a greedy request can differ.
+RETRY_TEMPERATURES = (0.7, 0.9, 1.1, 1.3, 1.5)
+
+
+class Decoder:
+    def __init__(
+        self,
+        runtime: Runtime,
+        vocabulary: Vocabulary,
+        plan: Plan,
+        options: Mapping[str, Sequence[int]],
+    ) -> None:
+        """`options` are the tokens of each option, if the answer is a choice to be scored."""
+        self._runtime = runtime
+        self._vocabulary = vocabulary
+        self._plan = plan
+        self._options = options
+        self._failures = 0  # Of the call now being written.
+        self.draft = Draft(plan, {*plan.checks, *([None] if options else [])})
+        self.retries = 0
+        self.cached_tokens: int | None = None
+        self.mask_seconds = 0.0
+        self.probabilities: dict[str, float] = {}
+
+    async def pieces(self) -> AsyncGenerator[list[Piece], None]:
+        """Yield the draft's pieces as they become final, until it ends or has no room."""
+        draft = self.draft
+        while draft.room and not draft.ended:
+            if closer := self._due_closer():
+                for token in closer[: draft.room]:
+                    draft.add(Step(token))
+                yield draft.release()
+                continue
+            async with aclosing(self._runtime.generate(self._job())) as steps:
+                async for step in steps:
+                    goes_on = await self._take(step)
+                    yield draft.release()
+                    if not goes_on or self._due_closer():
+                        break
+                else:
+                    return
+
+    def _due_closer(self) -> list[int] | None:
+        budget, reader = self._plan.thinking_budget, self.draft.reader
+        if budget is None or not reader.in_reasoning or self.draft.reasoning_tokens < budget:
+            return None
+        return reader.reasoning_closer()
+
+    def _job(self) -> Job:
+        plan, draft = self._plan, self.draft
+        prompt = [*plan.prompt, *draft.tokens]
+        return Job(
+            prompt, draft.room, plan.end_tokens, self._sampling(), draft.reader.job_matcher()
+        )
+
+    def _sampling(self) -> Sampling:
+        sampling = self._plan.sampling
+        if not (self.retries or self.draft.pieces):
+            return sampling
+        # A request that is repeatable stays so, but each job gets its own random numbers.
+        if sampling.seed is not None or sampling.temperature == 0:
+            place = f"{sampling.seed} {self.retries} {len(self.draft.pieces)}"
+            sampling = replace(sampling, seed=random.Random(place).getrandbits(63))
+        if not self._failures:
+            return sampling
+        temperature = max(sampling.temperature, RETRY_TEMPERATURES[self._failures - 1])
+        return replace(sampling, temperature=temperature, top_p=1.0, top_k=None, min_p=0.0)
+
+    async def _take(self, step: Step) -> bool:
+        """Add a step to the draft, and say whether its job may go on."""
+        if self.cached_tokens is None:
+            self.cached_tokens = min(step.cached_tokens, len(self._plan.prompt))
+        self.mask_seconds += step.mask_seconds
+        completed = self.draft.add(step)
+        for unchecked in completed:
+            if unchecked.tool is None and self._options:
+                self.probabilities = await settle_choice(
+                    self._runtime, self._vocabulary, self._plan, self.draft, self._options
+                )
+            elif problem := await asyncio.to_thread(
+                self._plan.checks[unchecked.tool], unchecked.text
+            ):
+                self._retry(unchecked, problem)
+                return False
+        if completed and self._failures:
+            self._failures = 0  # The rest of the turn is sampled as the client asked.
+            return False
+        return True
+
+    def _retry(self, unchecked: Unchecked, problem: str) -> None:
+        if self._failures == len(RETRY_TEMPERATURES):
+            what = f"call to {unchecked.tool!r}" if unchecked.tool else "answer"
+            message = (
+                f"The model wrote no valid {what} in {self._failures + 1} attempts. Masks can't "
+                f"enforce all of its schema, and the last attempt failed validation: {problem}"
+            )
+            raise RequestError(message, code="regeneration_exhausted", status=422)
+        self._failures += 1
+        self.retries += 1
+        self.draft.rewrite(self.draft.held_from or 0)

@@ -1,0 +1,243 @@
+"""What is settled before a turn's first token: the prompt, the constraint, the checks."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from toolrail.chat.conversation import (
+    AnyTool,
+    Conversation,
+    CustomTool,
+    Grammar,
+    ToolChange,
+    as_function,
+)
+from toolrail.chat.errors import RequestError
+from toolrail.chat.history import without_failed_calls
+from toolrail.chat.prompt import Prompt, Prompter
+from toolrail.chat.request import OnBudget, TurnRequest
+from toolrail.constraint import ChoiceAnswer, Constraint, JsonAnswer, TurnReader, compile_turn
+from toolrail.errors import SchemaError
+from toolrail.generation.holes import PLACEHOLDER, HoleReader, Holes, placeholder_tool
+from toolrail.generation.readers import FreeReader, MaskedReader, Reader
+from toolrail.runtimes.interface import Sampling
+from toolrail.schema import Tool
+from toolrail.schema.notes import Note
+from toolrail.schema.validation import Validator
+from toolrail.vocabulary import Vocabulary
+
+StrictLevel = Literal["off", "auto", "function", "parameter"]
+Check = Callable[[str], str | None]
+"""From a call's arguments or an answer to what is wrong with it, if anything."""
+
+ANY_OBJECT = {"type": "object", "additionalProperties": True}
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    prompt: Sequence[int]
+    max_tokens: int
+    end_tokens: frozenset[int]
+    sampling: Sampling
+    new_reader: Callable[[], Reader]
+    checks: Mapping[str | None, Check]
+    """For the tools, and for the answer under None, that masks alone don't make valid."""
+    thinking_budget: int | None
+    notes: tuple[Note, ...]
+    compile_seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Planner:
+    """Plans turns for one model. Its methods block, so they belong on a thread."""
+
+    prompter: Prompter
+    vocabulary: Vocabulary
+    context_length: int
+    on_budget: OnBudget = "length"
+    strict_level: StrictLevel = "parameter"
+
+    def prompt(self, request: TurnRequest, hidden: frozenset[str] = frozenset()) -> Prompt:
+        conversation = request.conversation
+        if request.clean_history:
+            conversation = without_failed_calls(conversation)
+        if request.tool_choice.mode == "none":
+            conversation = _with_tools(conversation, lambda name: False)
+        elif hidden:
+            conversation = _with_tools(conversation, lambda name: name not in hidden)
+        try:
+            return self.prompter.prompt(conversation, request.thinking, request.template_options)
+        except RecursionError:
+            raise RequestError("A schema or an old call's arguments nest too deeply.") from None
+
+    def plan(self, request: TurnRequest) -> Plan:
+        tools = request.callable_tools()
+        sampling = self._sampling(request)
+        prompt = self.prompt(request)
+        self._room(prompt)  # An overlong request is refused before its tools are compiled.
+        started = time.perf_counter()
+        masked = self._is_masked(request, tools)
+        constraint = self._compile(request, tools, prompt) if masked else self._plain(prompt)
+        holes = self._holes(request, tools) if masked else None
+        checks = _checks(request, tools, constraint.notes)
+        compile_seconds = time.perf_counter() - started
+        # A model that is shown a tool it can't call would be steered into calling another.
+        if hidden := frozenset(
+            n.tool for n in constraint.notes if n.kind == "uncallable" and n.tool
+        ):
+            prompt = self.prompt(request, hidden)
+        max_tokens = min(self._room(prompt), request.max_tokens or self.context_length)
+        closes = (request.on_budget or self.on_budget) == "close"
+        budget = _budget(constraint, max_tokens) if closes and masked and not holes else None
+        end_tokens = frozenset(constraint.end_tokens)
+
+        def new_reader() -> Reader:
+            if holes:
+                return HoleReader(TurnReader(constraint), holes)
+            if masked:
+                return MaskedReader(constraint, budget)
+            functions, format = [as_function(tool) for tool in tools], self.prompter.format
+            plain = TurnReader(constraint)
+            return FreeReader(plain, functions, format, self.vocabulary, prompt.tail, end_tokens)
+
+        notes = (*constraint.notes, *_request_notes(request, masked, closes and budget is None))
+        thinking = 0 if request.thinking.enabled is False else request.thinking.budget
+        return Plan(
+            prompt=prompt.tokens,
+            max_tokens=max_tokens,
+            end_tokens=end_tokens,
+            sampling=sampling,
+            new_reader=new_reader,
+            checks=checks,
+            thinking_budget=thinking,
+            notes=notes,
+            compile_seconds=compile_seconds,
+        )
+
+    def _sampling(self, request: TurnRequest) -> Sampling:
+        sampling = Sampling(**request.sampling)
+        if (token := max(sampling.logit_bias, default=0)) >= len(self.vocabulary):
+            message = f"logit_bias names token {token}, but the model has {len(self.vocabulary)}."
+            raise RequestError(message, param="logit_bias")
+        return sampling
+
+    def _room(self, prompt: Prompt) -> int:
+        if len(prompt.tokens) >= self.context_length:
+            message = (
+                f"The prompt is too long: {len(prompt.tokens)} tokens, "
+                f"and the model's maximum context length is {self.context_length} tokens."
+            )
+            raise RequestError(message, param="messages", code="context_length_exceeded")
+        return self.context_length - len(prompt.tokens)
+
+    def _is_masked(self, request: TurnRequest, tools: Sequence[AnyTool]) -> bool:
+        if request.answer or self.strict_level in ("function", "parameter"):
+            return True
+        if self.strict_level == "off":
+            return False
+        return request.tool_choice.mode != "auto" or any(map(_is_strict, tools))
+
+    def _compile(
+        self, request: TurnRequest, tools: Sequence[AnyTool], prompt: Prompt
+    ) -> Constraint:
+        answer = request.answer
+        try:
+            return compile_turn(
+                [self._as_enforced(tool) for tool in tools],
+                self.vocabulary,
+                self.prompter.format,
+                choice=request.tool_choice.mode if tools else "none",
+                parallel=request.parallel,
+                prompt=prompt.tail,
+                answer=ChoiceAnswer((PLACEHOLDER,)) if isinstance(answer, Grammar) else answer,
+                key_order=request.key_order,
+                relax=True,
+            )
+        except SchemaError as error:
+            if error.tool is None and answer:
+                message = f"The answer's format can't be used: {error}"
+                raise RequestError(
+                    message, param="response_format", code="invalid_schema"
+                ) from None
+            raise
+
+    def _plain(self, prompt: Prompt) -> Constraint:
+        format = self.prompter.format
+        return compile_turn([], self.vocabulary, format, choice="none", prompt=prompt.tail)
+
+    def _as_enforced(self, tool: AnyTool) -> Tool:
+        if isinstance(tool, CustomTool):
+            return placeholder_tool(tool) if tool.grammar else as_function(tool)
+        if tool.strict or self.strict_level == "parameter":
+            return tool
+        return replace(tool, parameters=ANY_OBJECT)
+
+    def _holes(self, request: TurnRequest, tools: Sequence[AnyTool]) -> Holes | None:
+        grammars: dict[str | None, Grammar] = {
+            tool.name: tool.grammar
+            for tool in tools
+            if isinstance(tool, CustomTool) and tool.grammar
+        }
+        if isinstance(request.answer, Grammar):
+            grammars[None] = request.answer
+        return Holes.compile(grammars, self.vocabulary, self.prompter.format) if grammars else None
+
+
+def _is_strict(tool: AnyTool) -> bool:
+    return tool.strict if isinstance(tool, Tool) else tool.grammar is not None
+
+
+def _with_tools(conversation: Conversation, keep: Callable[[str], bool]) -> Conversation:
+    def kept(tools: Sequence[AnyTool]) -> tuple[AnyTool, ...]:
+        return tuple(tool for tool in tools if keep(tool.name))
+
+    messages = tuple(
+        ToolChange(kept(m.added), tuple(filter(keep, m.removed)))
+        if isinstance(m, ToolChange)
+        else m
+        for m in conversation.messages
+    )
+    return Conversation(messages, kept(conversation.tools))
+
+
+def _checks(
+    request: TurnRequest, tools: Sequence[AnyTool], notes: Sequence[Note]
+) -> dict[str | None, Check]:
+    unenforced = {note.tool for note in notes if note.kind == "unenforced"}
+    checks: dict[str | None, Check] = {
+        tool.name: Validator(tool.parameters, tool=tool.name).error
+        for tool in tools
+        if isinstance(tool, Tool) and tool.name in unenforced
+    }
+    if isinstance(request.answer, JsonAnswer) and None in unenforced:
+        checks[None] = Validator(request.answer.schema).error
+    return checks
+
+
+def _budget(constraint: Constraint, max_tokens: int) -> int:
+    if max_tokens < constraint.min_tokens:
+        message = (
+            f"max_tokens leaves {max_tokens} tokens, but on_budget is 'close' and the shortest "
+            f"valid turn needs {constraint.min_tokens}."
+        )
+        raise RequestError(message, param="max_tokens", code="budget_too_small")
+    return max_tokens
+
+
+def _request_notes(request: TurnRequest, masked: bool, cannot_close: bool) -> list[Note]:
+    """Where the request's own fields have less effect than they say."""
+    notes = []
+    if request.stop and request.answer:
+        how = "stop strings don't cut a constrained answer"
+        notes.append(Note(None, "", "stop", how, "interpreted"))
+    if cannot_close:
+        how = "a turn under a grammar, or without masks, is cut at the limit and not closed"
+        notes.append(Note(None, "", "on_budget", how, "unenforced"))
+    choice = request.tool_choice
+    if not masked and (choice.mode == "required" or choice.names or not request.parallel):
+        how = "this server's tool strict level leaves the turn unconstrained"
+        notes.append(Note(None, "", "tool_choice", how, "unenforced"))
+    return notes

@@ -1,0 +1,51 @@
+"""Listening on a port until told to stop."""
+
+from __future__ import annotations
+
+import ipaddress
+import logging
+import os
+import socket
+
+import uvicorn
+
+from toolrail.generation.interface import Generator
+from toolrail.server.app import create_app
+from toolrail.server.service import Settings
+
+log = logging.getLogger("toolrail")
+
+GRACE_SECONDS = 30
+
+
+def claim_port(host: str, port: int) -> socket.socket:
+    """Bind without listening, to learn of a busy port before a model takes minutes to load."""
+    family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+    listener = socket.socket(family, kind, protocol)
+    try:
+        if os.name == "posix":  # Elsewhere this would let us take a port that is in use.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except OSError:
+        listener.close()
+        raise
+    return listener
+
+
+def serve(generator: Generator, listener: socket.socket, settings: Settings) -> None:
+    """Serve until SIGINT or SIGTERM, then give running requests `GRACE_SECONDS` to finish."""
+    host, port = listener.getsockname()[:2]
+    if not settings.api_keys and not ipaddress.ip_address(host).is_loopback:
+        log.warning("Anyone who can reach %s can use this server: it has no --api-key.", host)
+    config = uvicorn.Config(
+        create_app(generator, settings),
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=GRACE_SECONDS,
+        # Longer than clients keep an idle connection, so none is closed just as it is reused.
+        timeout_keep_alive=120,
+    )
+    listener.listen(config.backlog)
+    address = f"[{host}]" if ":" in host else host
+    log.info("Serving %s at http://%s:%d/v1", generator.model, address, port)
+    uvicorn.Server(config).run([listener])

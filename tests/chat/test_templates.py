@@ -1,0 +1,143 @@
+"""Prompts from the real templates that TRL ships."""
+
+import functools
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from tests.server.harness import TEMPLATE, make_tokenizer
+from toolrail.chat.conversation import (
+    Assistant,
+    Conversation,
+    System,
+    ToolCall,
+    ToolChange,
+    ToolResult,
+    User,
+)
+from toolrail.chat.prompt import Prompter
+from toolrail.chat.request import Thinking
+from toolrail.constraint import parse
+from toolrail.schema import Tool
+from toolrail.vocabulary import Vocabulary
+
+FAMILIES = [
+    *("qwen2_5", "qwen3", "qwen3_coder", "qwen3_5_think", "qwen3_8", "smollm2", "gptoss"),
+    *("deepseekv3", "deepseekv3_v4", "deepseekv3_v5", "deepseekv4_1_flash_1017", "glm4moe"),
+    *("glm4_7", "glm5_3", "llama3_1", "llama3_2", "lfm2_v2", "lfm2_2_5_v4", "gemma4_v5"),
+    *("gemma4_v10", "mistral_medium_3_5_v2", "nemotron_3_nano"),
+]
+WITHOUT_TOOLS = ["gemma", "gemma3", "mistral", "phi3", "llama3"]
+SCHEMA = {"type": "object", "properties": {"city": {"type": "string", "description": "Where."}}}
+WEATHER = Tool("weather", "the_purpose", SCHEMA, False)
+CALL = ToolCall("toolu_01-x", "weather", '{"city": "Oslo"}')
+
+
+@functools.cache
+def model(name):
+    if (trl := find_spec("trl")) is None:
+        pytest.skip("the real templates come from trl, which is not installed")
+    source = (Path(trl.origin).parent / "chat_templates" / f"{name}.jinja").read_text()
+    markers = set(re.findall(r"<[|｜/]?[\w▁]+[|｜]?>|\[/?[A-Z_]{4,}\]", source))
+    tokenizer = make_tokenizer(source, sorted(markers))
+    tokenizer.name_or_path = f"{name}-instruct"
+    format = "hermes" if name in WITHOUT_TOOLS else None
+    return tokenizer, Prompter(tokenizer, Vocabulary.from_tokenizer(tokenizer), format=format)
+
+
+def render(name, *messages, tools=(WEATHER,), **options):
+    tokenizer, prompter = model(name)
+    return tokenizer.decode(prompter.prompt(Conversation(messages, tools), **options).tokens)
+
+
+@pytest.mark.parametrize("name", FAMILIES + WITHOUT_TOOLS)
+def test_a_plain_conversation_has_the_tokenizers_own_ids(name):
+    tokenizer, prompter = model(name)
+    texts = [("user", "Is 1 < 2 ["), ("assistant", "Yes."), ("user", "think")]
+    expected = tokenizer.apply_chat_template(
+        [{"role": role, "content": text} for role, text in texts], add_generation_prompt=True
+    )
+    messages = tuple((User if role == "user" else Assistant)(text) for role, text in texts)
+    assert prompter.prompt(Conversation(messages)).tokens == expected["input_ids"]
+
+
+@pytest.mark.parametrize("name", FAMILIES + WITHOUT_TOOLS)
+def test_nothing_in_an_awkward_history_is_lost(name):
+    calls = (CALL, ToolCall(CALL.id, "weather", '{"city": "Rom'))
+    odd = Tool("odd_tool", None, {"type": "object", "properties": {"anything": True}}, False)
+    text = render(
+        name,
+        *(System("rule_one"), System("rule_two"), Assistant("greeting_text"), User("ask_one")),
+        *(User("ask_two"), Assistant("On it.", "Hm.", calls), ToolResult(CALL.id, "result_one")),
+        *(System("rule_three"), ToolResult(CALL.id, "result_two"), ToolResult("x", "stray_result")),
+        *(Assistant(), ToolChange((Tool("late_tool", None, SCHEMA, False),)), User("ask_three")),
+        tools=(WEATHER, odd),
+    )
+    for part in ("the_purpose", "odd_tool", "rule_one", "rule_two", "greeting_text", "Rom"):
+        assert part in text
+    order = "ask_one ask_two Oslo result_one result_two rule_three stray_result late_tool ask_three"
+    assert re.search(order.replace(" ", ".*"), text, re.DOTALL)
+
+
+@pytest.mark.parametrize("name", FAMILIES + WITHOUT_TOOLS)
+def test_an_old_call_is_written_in_the_models_format(name):
+    text = render(
+        name, User("the_ask"), Assistant(calls=(CALL,)), ToolResult(CALL.id, "the_result")
+    )
+    turn = text[text.index("the_ask") : text.index("the_result")]
+    format = model(name)[1].format
+    written = format.render_calls([("weather", {"city": "Oslo"}, "call00000")]).strip()
+    assert written in turn or parse(turn, [WEATHER], format).calls
+
+
+@pytest.mark.parametrize("name", FAMILIES + WITHOUT_TOOLS)
+def test_adding_a_tool_leaves_the_earlier_prompt_alone(name):
+    start = (User("ask_one"), Assistant("reply_one"))
+    before = render(name, *start, User("ask_two"))
+    after = render(name, *start, ToolChange((Tool("late", None, SCHEMA, False),)), User("ask_two"))
+    assert after.startswith(before[: before.index("reply_one")])
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "qwen3",
+        "qwen3_8",
+        "deepseekv3_v5",
+        "deepseekv4_1_flash_1017",
+        "glm4_7",
+        "gemma4_v10",
+        "mistral_medium_3_5_v2",
+    ],
+)
+def test_the_thinking_switch_reaches_the_template(name):
+    on, off = (render(name, User("Hi."), thinking=Thinking(enabled)) for enabled in (True, False))
+    assert on != off
+    assert render(name, User("Hi."), thinking=Thinking(True, "minimal")) != off
+
+
+@pytest.mark.parametrize(
+    ("format", "ids"),
+    [
+        ("kimi_k2", ["functions.weather:0", "functions.weather:1", "functions.weather:2"]),
+        ("mistral_v11", ["call00000", "call00001", "call00002"]),
+    ],
+)
+def test_foreign_ids_become_the_familys_own(format, ids):
+    shows_ids = "{{ '(' + message.tool_call_id + ')' if message.tool_call_id else '' }}"
+    shows_ids += "{% for call in message.tool_calls or [] %}({{ call.id }}){% endfor %}"
+    tokenizer = make_tokenizer(TEMPLATE.replace("{{- '<|im_end|>", shows_ids + "{{- '<|im_end|>"))
+    prompter = Prompter(tokenizer, Vocabulary.from_tokenizer(tokenizer), format=format)
+    result = ToolResult(CALL.id, "ok")
+    messages = (
+        User("Go."),
+        Assistant(calls=(CALL, CALL)),
+        result,
+        result,
+        Assistant(calls=(CALL,)),
+        result,
+    )
+    text = tokenizer.decode(prompter.prompt(Conversation(messages, (WEATHER,))).tokens)
+    assert re.findall(r"\((.*?)\)", text) == [*ids[:2], *ids[:2], ids[2], ids[2]]
