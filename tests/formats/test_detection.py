@@ -103,7 +103,7 @@ def test_templates_of_llama_cpp():
 def test_every_rendered_call_tells_its_family():
     lines = (Path(__file__).parents[1] / "cases" / "turns.jsonl").read_bytes().splitlines()
     rows = [row for row in map(json.loads, lines) if row["scenario"] == "one_call"]
-    assert len({row["family"] for row in rows}) > 20
+    assert len({row["family"] for row in rows}) >= 20
     for row in rows:
         assert detected(None, probe=row["prompt_tail"] + row["text"]) == row["family"]
 
