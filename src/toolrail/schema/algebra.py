@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import Any
 
-from toolrail.schema.limits import MAX_ALTERNATIVES, MAX_DIFFERENCE
+from toolrail.schema.limits import MAX_ALTERNATIVES, MAX_DIFFERENCE, MAX_STEPS
 from toolrail.schema.nodes import ANYTHING, BRANCHING, CONTAINERS, Node, conjuncts, resolved
 from toolrail.schema.proofs import Prover
 from toolrail.schema.report import Report
@@ -138,7 +138,8 @@ class Algebra:
         self, rules: list[Rule], nodes: Sequence[Node], kind: int, origin: Node, keyword: str
     ) -> list[Rule]:
         """What is left of the rules outside every one of the nodes."""
-        limit = len(rules) + MAX_DIFFERENCE
+        # Once work runs short, a rougher difference is better than a refusal.
+        limit = len(rules) + (MAX_DIFFERENCE if self.report.steps_left > MAX_STEPS // 2 else 0)
         for node in nodes:
             left = []
             for rule in rules:
@@ -240,7 +241,7 @@ class SoundAlgebra(Algebra):
     def _shortened(self, rules: list[Rule], limit: int, origin: Node, keyword: str) -> list[Rule]:
         if self.report.relax:
             raise TooManyAlternatives
-        how = f"only the first {MAX_DIFFERENCE} ways to differ from a branch are kept"
+        how = "of the many ways to differ from a branch, only the likeliest are kept"
         self.report.narrowed(origin.place, keyword, how)
         return rules[:limit]
 

@@ -126,8 +126,8 @@ class _Builder:
 
     def build(self, root: Node) -> Shape:
         if self._report.tool is not None and root.kinds != OBJECT:
-            if not self._algebra.prover.has(root, OBJECT) and not self._algebra.prover.is_empty(
-                root
+            if any(
+                part.kinds and not part.kinds & OBJECT for part in conjuncts(root, disputed=True)
             ):
                 raise self._report.error(None, "type", "a tool's parameters must be an object")
             root = meet(root, _OBJECTS)
@@ -215,7 +215,7 @@ class _Builder:
     def _review(self) -> None:
         """Refuse what is too long ever to write, and note what a user would want to know."""
         ambiguous = False
-        for (node, _), shape in self._shapes.items():
+        for (node, _), shape in reversed(self._shapes.items()):  # Innermost first.
             if shape.cost == EMPTY:
                 if node.plain and node.keywords:
                     how = "no value satisfies this subschema, so it is never written"

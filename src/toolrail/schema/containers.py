@@ -162,11 +162,12 @@ class ObjectRule(NamedTuple):
         """The likeliest first, since a difference that grows too large keeps its first ones."""
         for key in sorted(self.required):  # Absent or wrong: one rule says both.
             yield ObjectRule({key: negate(self.properties.get(key, ANYTHING))})
+        optional = [item for item in self.properties.items() if item[0] not in self.required]
+        for key, node in sorted(optional, key=lambda item: "enum" not in item[1].keywords):
+            if node is not ANYTHING:
+                yield ObjectRule({key: negate(node)}, frozenset({key}))
         for clause in self.clauses:
             yield ObjectRule(broken=(clause,))
-        for key, node in self.properties.items():
-            if node is not ANYTHING and key not in self.required:
-                yield ObjectRule({key: negate(node)}, frozenset({key}))
         for key, needed in sorted(self.implies):
             if key != needed:
                 yield ObjectRule({needed: NOTHING}, frozenset({key}))

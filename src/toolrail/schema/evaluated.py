@@ -9,10 +9,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from toolrail.schema.drafts import ignores_ref_siblings
 from toolrail.schema.nodes import ANYTHING, Node, either, negate, resolved
 from toolrail.schema.reading import Document
-from toolrail.schema.report import Report
 
 _MAX_COMBINED = 4  # Branches of an `anyOf` that are tried in every combination.
 _MAX_CASES = 256
@@ -35,27 +33,32 @@ class _TooManyCases(Exception):
 
 def rewrite_unevaluated(document: Document) -> None:
     rewritten = [
-        (node, *_Rewriter(node, keyword, document.report).rewrite())
+        (node, *_Rewriter(node, keyword, document).rewrite())
         for node in document.nodes
         for keyword in _MARKS
         if keyword in node.keywords
     ]
     for node, meaning, exact in rewritten:
-        if exact and not ignores_ref_siblings(document.draft):
+        if exact:
             node.all_of += (meaning,)
         else:  # Too strict, or unknown to its draft: either way, not to be negated.
             node.disputed += (meaning,)
 
 
 class _Rewriter:
-    def __init__(self, node: Node, keyword: str, report: Report) -> None:
+    def __init__(self, node: Node, keyword: str, document: Document) -> None:
         self._node = node
         self._keyword = keyword
-        self._report = report
-        self._exact = True
+        self._report = document.report
+        self._draft = document.draft
+        self._foreign = self._draft is not None and self._draft < 2019
+        self._exact = not self._foreign
 
     def rewrite(self) -> tuple[Node, bool]:
         place = self._node.place
+        if self._foreign:
+            how = "is enforced, though it belongs to another draft"
+            self._report.interpreted(place, self._keyword, how)
         try:
             cases = self._cases(self._node)
         except _TooManyCases:
@@ -75,7 +78,8 @@ class _Rewriter:
         place, value = self._node.place, resolved(self._node.keywords[self._keyword])
         if self._keyword == "unevaluatedItems":
             length = max(len(each.get(named, ())) for each in schemas)
-            value = either([value, *(each[matched] for each in schemas if matched in each)], place)
+            contained = [each[matched] for each in schemas if matched in each]
+            value = value if self._draft == 2019 else either([value, *contained], place)
             return Node({named: [ANYTHING] * length, rest: value}, place)
         names = {key: ANYTHING for each in schemas for key in each.get(named, ())}
         patterns = {key: ANYTHING for each in schemas for key in each.get(matched, ())}
@@ -85,7 +89,8 @@ class _Rewriter:
         keywords = node.keywords
         marks = not keywords.keys().isdisjoint((self._keyword, *_MARKS[self._keyword]))
         cases = [_Case((), (node,) if marks else ())]
-        for part in node.all_of + node.disputed:
+        # A validator that knows this keyword ignores the disputed ones, which evaluate nothing.
+        for part in node.all_of + node.disputed if self._foreign else node.all_of:
             cases = self._both(cases, self._cases(part))
         if node.disputed:
             self._exact = False

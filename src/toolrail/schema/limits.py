@@ -14,7 +14,7 @@ MAX_COUNT = 2**31 - 1
 
 MAX_ALTERNATIVES = 256
 """Alternatives that multiplying unions may make. A union that is written out may be longer."""
-MAX_DIFFERENCE = 48
+MAX_DIFFERENCE = 24
 """Alternatives that taking one schema from another may leave."""
 MAX_STACKS = 1_024
 """Readings of one text that the matcher follows at once."""

@@ -9,7 +9,7 @@ from toolrail.schema.containers import Clause, ObjectRule, key_pattern
 from toolrail.schema.keys import Region, exempt_holds, regions, restricted
 from toolrail.schema.limits import MAX_ALTERNATIVES, MAX_COUNT, MAX_DIFFERENCE
 from toolrail.schema.lowering import Site
-from toolrail.schema.nodes import ANYTHING, NOTHING, Node, either, meet, negate
+from toolrail.schema.nodes import ANYTHING, NOTHING, STRING, Node, either, meet, negate
 from toolrail.schema.shapes import Objects, Shape
 from toolrail.schema.strings import is_writable, unbound
 
@@ -91,6 +91,9 @@ def object_drafts(rule: ObjectRule, site: Site) -> Iterator[Objects]:
 def _plan(rule: ObjectRule, site: Site) -> _Plan:
     values = dict(rule.properties)
     mentioned = rule.required.union(*rule.implies, *(clause.names for clause in rule.broken))
+    for clause in rule.broken:  # Naming the few keys that can break it lets one be required.
+        for keys in site.algebra.alternatives(negate(clause.exempt), STRING):
+            mentioned |= keys.listed or frozenset()
     values.update(dict.fromkeys(sorted(mentioned - values.keys()), ANYTHING))
     site.report.spend(len(values) * (1 + len(rule.clauses)) // 8)
     for clause in rule.clauses:
@@ -119,7 +122,8 @@ def _breaking(plan: _Plan, clause: Clause, site: Site) -> list[_Plan]:
                 return [plan]
             site.report.spend(len(plan.values) // 16)
             plans.append(plan.having(key, wrong))
-    unnamed = restricted(plan.regions, bound, wrong, clause, site)
+    all_named = all(keys.listed for keys in site.algebra.alternatives(bound, STRING))
+    unnamed = [] if all_named else restricted(plan.regions, bound, wrong, clause, site)
     if not unnamed:
         return plans
     # Only a count can make a shape hold an unnamed key, and only if the named ones are known.

@@ -14,6 +14,13 @@ from toolrail.schema.nodes import ANYTHING, NOTHING, NULL, Node, Place, resolved
 from toolrail.schema.references import References, Scope
 from toolrail.schema.report import Report
 
+_DEPENDS_ON = {
+    "minContains": "contains",
+    "maxContains": "contains",
+    "unevaluatedProperties": "$ref",
+    "unevaluatedItems": "$ref",
+}
+
 
 class _NeedsDynamicScopes(Exception):
     """Few schemas have dynamic references, so the first reading doesn't prepare for them."""
@@ -100,12 +107,14 @@ class Document:
             inner = self._new(place)
             node.keywords["anyOf"] = [Node({}, place, NULL), inner]
             node = inner
+        if "$ref" in schema and ignores_ref_siblings(self.draft) and self.report.tool is None:
+            schema = self._reference_alone(place, schema)
         if disputed := self._disputed(place, schema):
             node.disputed = (self._new(place),)
-            part = {keyword: schema[keyword] for keyword in disputed}
+            needed = disputed + [_DEPENDS_ON[k] for k in disputed if k in _DEPENDS_ON]
+            part = {keyword: schema[keyword] for keyword in needed if keyword in schema}
             NodeReader(self, node.disputed[0], place, part, scope).read()
-            keep = {"contains"} - FOREIGN[self.draft] if "$ref" not in schema else set()
-            schema = {k: v for k, v in schema.items() if k not in part or k in keep}
+            schema = {key: value for key, value in schema.items() if key not in disputed}
         NodeReader(self, node, place, schema, scope).read()
 
     def _is_nullable(self, flag: object, place: Place) -> bool:
@@ -115,6 +124,14 @@ class Document:
         how = "null is allowed too" if in_tool else "is honoured in tool parameters only"
         self.report.interpreted(place, "nullable", how)
         return in_tool
+
+    def _reference_alone(self, place: Place, schema: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Published schemas rely on this. Tools don't, and their clients often assume 2020-12."""
+        for keyword in schema:
+            if keyword in READERS and keyword != "$ref":
+                how = f"has no effect beside $ref in draft {self.draft}"
+                self.report.interpreted(place, keyword, how)
+        return {"$ref": schema["$ref"]}
 
     def _disputed(self, place: Place, schema: Mapping[str, Any]) -> list[str]:
         """The keywords that the declared draft ignores. They are enforced all the same."""
@@ -129,8 +146,6 @@ class Document:
             how = "is enforced, though it belongs to another draft"
         for keyword in found:
             self.report.interpreted(place, keyword, how)
-        if "contains" in schema and not {"minContains", "maxContains"}.isdisjoint(found):
-            found.append("contains")
         return found
 
     def _refuse_loops(self) -> None:

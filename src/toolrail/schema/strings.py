@@ -44,7 +44,9 @@ class Pattern:
             language = self.language()
             return language.matches(text) or (upper and language.upper.matches(text))
         except UnsupportedPattern:
-            check = patterns.format_matches if self.keyword == "format" else patterns.pattern_matches
+            check = (
+                patterns.format_matches if self.keyword == "format" else patterns.pattern_matches
+            )
             return check(self.source, text)
 
 

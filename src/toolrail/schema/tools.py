@@ -10,7 +10,7 @@ from typing import Any
 from toolrail.errors import SchemaError
 from toolrail.schema.strings import is_unicode
 
-_SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
+SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,7 @@ def _read_definition(entry: Mapping[str, Any], index: int) -> Tool:
     definition = entry.get("function", entry)
     if not isinstance(definition, dict | Mapping):
         raise SchemaError(f"tools[{index}].function must be an object")
-    given = [definition[key] for key in _SCHEMA_FIELDS if definition.get(key) is not None]
+    given = [definition[key] for key in SCHEMA_FIELDS if definition.get(key) is not None]
     kind = entry.get("type")
     # Anthropic calls an ordinary tool "custom"; OpenAI's custom tools take free text instead.
     if kind not in (None, "function") and not (kind == "custom" and given):

@@ -106,7 +106,7 @@ def _type_keywords(node: Node) -> dict[str, Any]:
 
 
 def _for_keys(schema: dict[str, Any], keys: set[str]) -> dict[str, Any]:
-    """`jsonschema` matches keys with `re`, so each pattern becomes a list of the keys it matches."""
+    """`jsonschema` matches keys with `re`, so a pattern becomes a list of the keys it matches."""
     if not schema.get("patternProperties"):
         return schema
     listed = {}
@@ -139,9 +139,9 @@ def _format(_: object, name: str, value: object, schema: object) -> Iterator[Val
 
 
 def _multiple(_: object, step: Decimal, value: object, schema: object) -> Iterator[ValidationError]:
-    if isinstance(value, int | Decimal) and not isinstance(value, bool):
-        if not divides(step, Decimal(value)):
-            yield ValidationError(f"{value} is not a multiple of {step}")
+    is_number = isinstance(value, int | Decimal) and not isinstance(value, bool)
+    if is_number and not divides(step, Decimal(str(value))):
+        yield ValidationError(f"{value} is not a multiple of {step}")
 
 
 def _unique(_: object, wanted: bool, value: object, schema: object) -> Iterator[ValidationError]:

@@ -1,0 +1,116 @@
+"""`toolrail check`: what is enforced in a file of tools, and how."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolrail.errors import SchemaError
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from toolrail.schema.review import Review
+
+_STYLES = {"exact": "green", "narrowed": "yellow", "unenforceable": "red", "broken": "bold red"}
+_MEANINGS = {
+    "narrowed": "only valid values can be written, but not all of them",
+    "unenforceable": "compile_* refuse it; the server validates each call and regenerates",
+    "broken": "it can't be called",
+}
+_PLACES_SHOWN = 3
+
+
+def check(
+    tools_file: Annotated[
+        Path,
+        typer.Argument(
+            metavar="TOOLS_FILE",
+            help="JSON: tools in OpenAI, Anthropic or MCP form, or a bare schema. - reads stdin.",
+        ),
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+) -> None:
+    """Show what is enforced in each tool's schema, and how.
+
+    Exits with 1 if a tool is unenforceable or broken, and with 2 if the file can't be read.
+    """
+    from toolrail.schema.review import review_file
+
+    try:
+        content = sys.stdin.buffer.read() if str(tools_file) == "-" else tools_file.read_bytes()
+        reviews = review_file(content)
+    except (OSError, SchemaError) as fault:
+        reason = fault.strerror if isinstance(fault, OSError) else fault
+        typer.echo(f"toolrail: can't check {tools_file}: {reason}", err=True)
+        raise typer.Exit(2) from None
+    passed = all(review.status in ("exact", "narrowed") for review in reviews)
+    if as_json:
+        typer.echo(json.dumps({"ok": passed, "tools": list(map(_record, reviews))}, indent=2))
+    else:
+        _print_table(reviews)
+    raise typer.Exit(0 if passed else 1)
+
+
+def _record(review: Review) -> dict[str, object]:
+    notes = [
+        {"kind": note.kind, "pointer": note.pointer, "keyword": note.keyword, "how": note.how}
+        for note in review.notes
+    ]
+    return {
+        "name": review.tool,
+        "status": review.status,
+        "enforced": review.enforced,
+        "notes": notes,
+    }
+
+
+def _print_table(reviews: list[Review]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.HORIZONTALS, show_lines=True, show_edge=False)
+    table.add_column("Tool", overflow="fold")
+    table.add_column("Status", no_wrap=True)
+    table.add_column("How", overflow="fold")
+    for review in reviews:
+        name = Text(_printable(review.tool or "(schema)"))
+        table.add_row(name, Text(review.status, _STYLES[review.status]), _explanation(review))
+    # In a log, a pointer that is folded over two lines can't be searched for.
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else 160)
+    console.print(table, "")
+    counts: Counter[str] = Counter(review.status for review in reviews)
+    for status, style in _STYLES.items():
+        if count := counts[status]:
+            meaning = f": {_MEANINGS[status]}" if status in _MEANINGS else ""
+            console.print(Text.assemble((f"{count} {status}", style), meaning))
+    if reviews[0].tool is not None:
+        console.print("In tools, an object that names keys takes no others unless it says so.")
+
+
+def _explanation(review: Review) -> Text:
+    from rich.text import Text
+
+    lines = [Text(f"masks: {', '.join(review.enforced)}", "dim")] if review.enforced else []
+    places: dict[tuple[str, str, str], list[str]] = {}
+    for note in review.notes:
+        places.setdefault((note.kind, note.keyword, note.how), []).append(f"#{note.pointer}")
+    for (kind, keyword, how), pointers in places.items():
+        where = ", ".join(pointers[:_PLACES_SHOWN])
+        if len(pointers) > _PLACES_SHOWN:
+            where += f" and {len(pointers) - _PLACES_SHOWN} more"
+        detail = _printable(f" {keyword or 'schema'} at {where}: {how}")
+        lines.append(Text.assemble((f"{kind}:", "bold"), detail))
+    return Text("\n").join(lines)
+
+
+def _printable(text: str) -> str:
+    """Tools come from other people, and their names must not drive the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -1,0 +1,126 @@
+"""Says how far masks enforce each schema in a file of tools."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from toolrail.errors import SchemaError
+from toolrail.schema.building import build_shape
+from toolrail.schema.keywords import READERS
+from toolrail.schema.notes import Note
+from toolrail.schema.reading import read_schema
+from toolrail.schema.report import Report
+from toolrail.schema.tools import SCHEMA_FIELDS, read_tools
+
+Status = Literal["exact", "narrowed", "unenforceable", "broken"]
+
+_ENVELOPES = ("result", "request", "body", "response_format", "json_schema")
+_LISTS = ("tools", "functions", "functionDeclarations", "function_declarations")
+
+
+@dataclass(frozen=True, slots=True)
+class Review:
+    tool: str | None
+    """None for a bare schema."""
+    status: Status
+    enforced: tuple[str, ...] = ()
+    """The keywords that masks enforce just as they are written."""
+    notes: tuple[Note, ...] = ()
+
+
+def review_file(content: bytes) -> list[Review]:
+    """Review JSON or JSON Lines that holds tools in any API's form, or one bare schema."""
+    entries = [entry for document in _documents(content) for entry in _entries(document)]
+    if len(entries) == 1 and _is_bare_schema(entries[0]):
+        return [review(entries[0], None)]
+    if not entries:
+        raise SchemaError("there are no tools in it")
+    return [review(tool.parameters, tool.name) for tool in read_tools(entries)]
+
+
+def review(schema: object, tool: str | None) -> Review:
+    status: Status
+    try:
+        notes = build_shape(schema, tool=tool).notes
+        status = "narrowed" if any(note.kind == "narrowed" for note in notes) else "exact"
+    except SchemaError:
+        try:
+            notes, status = build_shape(schema, tool=tool, relax=True).notes, "unenforceable"
+        except SchemaError as error:
+            fault = Note(tool, error.pointer, error.keyword or "", error.reason, "uncallable")
+            return Review(tool, "broken", notes=(fault,))
+    return Review(tool, status, _enforced(schema, tool, notes), notes)
+
+
+def _enforced(schema: object, tool: str | None, notes: tuple[Note, ...]) -> tuple[str, ...]:
+    noted = {(note.pointer, note.keyword) for note in notes}
+    doubtful = {keyword for _, keyword in noted}
+    found: dict[str, None] = {}
+    for node in read_schema(schema, Report(tool)).nodes:
+        if node.place is not None and isinstance(node.place.value, Mapping):
+            for keyword in node.place.value.keys() & READERS.keys() - found.keys():
+                if keyword not in doubtful or (node.place.pointer, keyword) not in noted:
+                    found[keyword] = None
+    return tuple(keyword for keyword in READERS if keyword in found)
+
+
+def _documents(content: bytes) -> Iterator[Any]:
+    """Each JSON value in the file, however they are spaced."""
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError as fault:
+        line = content.count(b"\n", 0, fault.start) + 1
+        raise SchemaError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+    decoder, position = json.JSONDecoder(), 0
+    while True:
+        while text[position : position + 1].isspace():
+            position += 1
+        if position == len(text):
+            return
+        try:
+            document, position = decoder.raw_decode(text, position)
+        except RecursionError:
+            raise SchemaError("it is nested too deeply to read as JSON") from None
+        except ValueError as fault:
+            raise SchemaError(f"it is not valid JSON: {fault}") from None
+        yield document
+
+
+def _entries(document: Any) -> list[Any]:
+    """The tools in a list, a request or a response; or else the one tool or schema that it is."""
+    if isinstance(document, list):
+        groups = (_listed(entry) or [entry] for entry in document)
+        return [entry for group in groups for entry in group]
+    if not isinstance(document, dict):
+        return [document]
+    if (listed := _listed(document)) is not None:
+        return _entries(listed)
+    for key in _ENVELOPES:
+        if isinstance(document.get(key), dict) and "properties" not in document:
+            return _entries(document[key])
+    if "schema" in document and document.keys() <= {
+        "type",
+        "name",
+        "description",
+        "strict",
+        "schema",
+    }:
+        return [document["schema"]]
+    return [document]
+
+
+def _listed(document: Any) -> list[Any] | None:
+    if not isinstance(document, dict) or "properties" in document:
+        return None
+    return next((document[key] for key in _LISTS if isinstance(document.get(key), list)), None)
+
+
+def _is_bare_schema(entry: Any) -> bool:
+    if not isinstance(entry, dict):
+        return isinstance(entry, bool)
+    if entry.get("type") == "function" or not entry.keys().isdisjoint(("function", *SCHEMA_FIELDS)):
+        return False
+    return not entry or "$schema" in entry or not entry.keys().isdisjoint(READERS)

@@ -1,0 +1,107 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from toolrail.cli import app
+
+PLAIN = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
+NARROWED = {"properties": {"tags": {"type": "array", "uniqueItems": True}}}
+ROWS = {"type": "array", "items": {"type": "object"}, "uniqueItems": True}
+UNENFORCEABLE = {"properties": {"rows": ROWS}}
+BROKEN = {"properties": {"n": {"$ref": "#/$defs/missing"}}}
+
+
+def tool(name, parameters):
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+@pytest.fixture
+def check(tmp_path):
+    def run(content, *flags):
+        path = tmp_path / "tools.json"
+        path.write_bytes(content if isinstance(content, bytes) else json.dumps(content).encode())
+        return CliRunner().invoke(app, ["check", str(path), *flags])
+
+    return run
+
+
+def statuses(result):
+    return {each["name"]: each["status"] for each in json.loads(result.stdout)["tools"]}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        [tool("lamp", PLAIN)],
+        tool("lamp", PLAIN),
+        {"model": "m", "messages": [], "tools": [tool("lamp", PLAIN)]},
+        [{"type": "function", "name": "lamp", "parameters": PLAIN}],
+        [{"name": "lamp", "input_schema": PLAIN}],
+        {"jsonrpc": "2.0", "result": {"tools": [{"name": "lamp", "inputSchema": PLAIN}]}},
+        [{"functionDeclarations": [{"name": "lamp", "parameters": PLAIN}]}],
+        json.dumps([tool("lamp", PLAIN)], indent=1).replace("\n", "\r\n").encode("utf-8-sig"),
+        json.dumps([tool("lamp", PLAIN)]).encode("utf-16"),
+    ],
+)
+def test_every_form_of_file_gives_the_same_report(check, content):
+    result = check(content, "--json")
+    assert result.exit_code == 0
+    enforced = ["type", "properties", "required"]
+    lamp = {"name": "lamp", "status": "exact", "enforced": enforced, "notes": []}
+    assert json.loads(result.stdout) == {"ok": True, "tools": [lamp]}
+
+
+def test_json_lines_from_standard_input():
+    lines = "\n\n".join(json.dumps(tool(name, PLAIN)) for name in "ab")
+    result = CliRunner().invoke(app, ["check", "-", "--json"], input=lines)
+    assert statuses(result) == {"a": "exact", "b": "exact"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [{"type": "string"}, {"type": "json_schema", "json_schema": {"name": "x", "schema": PLAIN}}],
+)
+def test_a_bare_schema_need_not_be_an_object(check, content):
+    assert statuses(check(content, "--json")) == {None: "exact"}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "status", "code"),
+    [(NARROWED, "narrowed", 0), (UNENFORCEABLE, "unenforceable", 1), (BROKEN, "broken", 1)],
+)
+def test_the_worst_tool_sets_the_exit_code(check, parameters, status, code):
+    result = check([tool("lamp", PLAIN), tool("odd", parameters)], "--json")
+    assert result.exit_code == code
+    assert statuses(result) == {"lamp": "exact", "odd": status}
+
+
+def test_the_table_names_tool_keyword_and_pointer(check):
+    output = check([tool("[red]sheet\x1b[2J", UNENFORCEABLE)]).stdout
+    assert "[red]sheet\\x1b[2J" in output
+    assert "unenforced: uniqueItems at #/properties/rows" in output
+    assert "masks: type, items, properties" in output
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "no tools"),
+        (b'[\n{"name": "a",}]', "line 2"),
+        (b'["\xe9"]', "not UTF-8"),
+        (b"[" * 100_000, "too deeply"),
+        ({"version": 3}, "needs a name"),
+        ([tool("a", PLAIN)] * 2, "two tools"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_unreadable_file_names_the_cause(check, content, cause):
+    result = check(content)
+    assert result.exit_code == 2
+    assert cause in result.stderr
+
+
+def test_a_missing_file(tmp_path):
+    result = CliRunner().invoke(app, ["check", str(tmp_path / "absent.json")])
+    assert result.exit_code == 2
+    assert "No such file" in result.stderr
