@@ -31,8 +31,12 @@ _SIGNATURES: tuple[tuple[str, ...], ...] = (
     ("mistral_array", r"\[TOOL_CALLS\] ?\["),
     ("smollm2", r'<tool_call>\s*\[\s*\{"name"'),
     ("hermes", r'(?s)<tool_call>.{0,300}\{\s*"name":', '"arguments":', r"(?s)\A(?!.*<tool_calls>)"),
-    ("llama4_pythonic", r"<\|header_start\|>"),
-    ("llama3_json", r"<\|start_header_id\|>", r'\{"name": [^{}]{0,200}"parameters": '),
+    ("llama4_pythonic", r"<\|header_(start|end)\|>"),
+    (
+        "llama3_json",
+        r"<\|eo[tm]_id\|>",
+        r'\{("type": "function", )?"name": [^{}]{0,200}"parameters": ',
+    ),
 )
 
 # For templates that leave calls out, but still show whose they are.

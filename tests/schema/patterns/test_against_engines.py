@@ -78,7 +78,8 @@ def random_cases(count):
     rng = random.Random(SEED)
     for _ in range(count):
         pattern = random_pattern(rng)
-        yield (f"^(?:{pattern})$" if rng.random() < 0.5 else pattern), random_texts(rng, CHARS)
+        sized = f"^(?={rng.choice(ATOMS)}{rng.choice(QUANTIFIERS)}$){pattern}"
+        yield rng.choice([pattern, f"^(?:{pattern})$", sized]), random_texts(rng, CHARS)
 
 
 def ask_node(cases):

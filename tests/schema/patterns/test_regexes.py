@@ -38,6 +38,7 @@ from toolrail.schema.patterns import (
         (r"^(?i)k(?-i:b)$", ["Kb", "\u212ab"], ["KB"]),
         (r"(?sx) ^ a . # any character", ["a\n"], ["a"]),
         (r"(?m)^b$", ["a\nb\nc"], ["a\rb", "ab"]),
+        (r"^\uD83D\uDE00?$", [], ["", "😀"]),
         ("[]", [], ["", "a"]),
     ],
 )
@@ -54,6 +55,7 @@ def test_examples(pattern, accepted, rejected):
         ("^id-(ab|cd){2,}!$", (8, None), 7),
         ("^[0-9a-f]{64}$", (64, 64), 1),
         (r"^(?=.*\d)(?=.*[a-z]).{8,128}$", (8, 128), 4),
+        (r"^(?=.{3,253}$)([a-z]+\.)*[a-z]+$", (3, 253), 2),
     ],
 )
 def test_an_anchored_count_becomes_lengths(pattern, lengths, states):

@@ -63,11 +63,12 @@ def is_subset(chars: CharSet, other: CharSet) -> bool:
 
 
 def bits(mask: int) -> Iterator[int]:
-    """The positions of the set bits, ascending."""
-    while mask:
-        lowest = mask & -mask
-        yield lowest.bit_length() - 1
-        mask ^= lowest
+    """The positions of the set bits, ascending. Searching digits beats shifting a long integer."""
+    digits = f"{mask:b}"[::-1]
+    position = digits.find("1")
+    while position >= 0:
+        yield position
+        position = digits.find("1", position + 1)
 
 
 class Alphabet(NamedTuple):

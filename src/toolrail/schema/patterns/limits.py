@@ -33,3 +33,10 @@ class Work:
 def check_states(count: int) -> None:
     if count > MAX_STATES:
         raise UnsupportedPattern(f"the pattern is too complex: it needs over {MAX_STATES:,} states")
+
+
+def check_table(states: int, classes: int) -> None:
+    if states * classes > MAX_TABLE_CELLS:
+        raise UnsupportedPattern(
+            f"the pattern is too complex: its table needs over {MAX_TABLE_CELLS:,} cells"
+        )

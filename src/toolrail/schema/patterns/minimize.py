@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from toolrail.schema.patterns.charsets import Alphabet, bits
-from toolrail.schema.patterns.limits import MAX_TABLE_CELLS, UnsupportedPattern
+from toolrail.schema.patterns.limits import check_table
 
 Edges = dict[int, int]
 """What leaves one state: for each target, the bit set of the classes that lead there."""
@@ -86,6 +86,7 @@ def _equivalent_states(
 
 def _tabulate(alphabet: Alphabet, edges: list[Edges], accepting: tuple[bool, ...]) -> Tables:
     """Merge the classes that no state tells apart, and write the rows out."""
+    check_table(len(edges), max(alphabet.classes) + 1)
     labels = {classes for row in edges for classes in row.values()}
     labels_with: dict[int, list[int]] = defaultdict(list)
     for index, label in enumerate(labels):
@@ -96,10 +97,6 @@ def _tabulate(alphabet: Alphabet, edges: list[Edges], accepting: tuple[bool, ...
         class_: number.setdefault(tuple(labels_with[class_]), len(number))
         for class_ in dict.fromkeys(alphabet.classes)
     }
-    if len(edges) * len(number) > MAX_TABLE_CELLS:
-        raise UnsupportedPattern(
-            f"the pattern is too complex: its table needs over {MAX_TABLE_CELLS:,} cells"
-        )
 
     starts: list[int] = []
     classes: list[int] = []

@@ -9,13 +9,14 @@ from __future__ import annotations
 import re
 
 from toolrail.schema.patterns import assertions
-from toolrail.schema.patterns.charsets import EVERYTHING
+from toolrail.schema.patterns.charsets import EVERYTHING, NOTHING
 from toolrail.schema.patterns.limits import MAX_NESTING, MAX_PATTERN_LENGTH, UnsupportedPattern
 from toolrail.schema.patterns.scanner import Scanner
 from toolrail.schema.patterns.tree import (
     Anchor,
     Atomic,
     Backreference,
+    ByDialect,
     Chars,
     Choice,
     Group,
@@ -79,6 +80,8 @@ class _Parser(Scanner):
                 items.append(self._assertion(found[0]))
             elif found := self.match(_FLAGS):
                 self._set_flags(found[1])
+            elif pair := self.surrogate_pair():  # Python wants the first half, which no text holds.
+                items.append(ByDialect(self._quantified(pair), Chars(NOTHING)))
             else:
                 items.append(self._quantified(self._atom()))
             self._skip_comments()

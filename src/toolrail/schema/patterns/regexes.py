@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import threading
 import warnings
-from collections.abc import Iterator
 from functools import partial, reduce
 from operator import or_
 
@@ -14,6 +13,7 @@ from toolrail.schema.patterns.assertions import DOLLAR
 from toolrail.schema.patterns.caching import cached
 from toolrail.schema.patterns.charsets import is_subset
 from toolrail.schema.patterns.constructors import without
+from toolrail.schema.patterns.counts import counts_as_lengths
 from toolrail.schema.patterns.dfa import Dfa
 from toolrail.schema.patterns.language import Language
 from toolrail.schema.patterns.limits import PatternError, UnsupportedPattern, Work
@@ -31,7 +31,6 @@ from toolrail.schema.patterns.tree import (
     Node,
     Repeat,
     concat,
-    fixed_width,
 )
 
 _SMALL = 64
@@ -67,7 +66,7 @@ def _checked(pattern: str) -> str:
 
 @cached
 def _language(pattern: str, whole: bool) -> Language:
-    tree, min_length, max_length = _counts_as_lengths(_tree(pattern, whole))
+    tree, min_length, max_length = counts_as_lengths(_tree(pattern, whole))
     work = Work()
     dfa, how = to_dfa(tree, Dialect.ECMA, work), ""
     if not _ecma_is_stricter(tree) and compiles_in_python(pattern):
@@ -129,41 +128,3 @@ def _ecma_is_stricter(node: Node, negated: bool = False) -> bool:
         case Look(item):
             return _ecma_is_stricter(item, negated != node.negated)
     return True
-
-
-def _counts_as_lengths(tree: Node) -> tuple[Node, int, int | None]:
-    """Turn `^a[0-9]{2,500}$` into `^a[0-9]*$` with lengths 3 to 501, which needs no unrolling.
-
-    That is exact when the pattern is anchored and all but one repeat have a fixed width.
-    """
-    items = list(_flattened(tree))
-    first, last = 0, len(items)
-    while first < last and items[first] is Anchor.START:
-        first += 1
-    while first < last and (items[last - 1] is DOLLAR or items[last - 1] is Anchor.END):
-        last -= 1
-    body = items[first:last]
-    widths = [0 if isinstance(item, Look) else fixed_width(item) for item in body]
-    varying = [index for index, width in enumerate(widths) if width is None or len(body) == 1]
-    if first == 0 or last == len(items) or len(varying) != 1:
-        return tree, 0, None
-    index = varying[0]
-    repeat = body[index]
-    if not isinstance(repeat, Repeat) or max(repeat.low, repeat.high or 0) < 2:
-        return tree, 0, None
-    if not (step := fixed_width(repeat.item)):
-        return tree, 0, None
-    fixed = sum(width or 0 for width in widths[:index] + widths[index + 1 :])
-    body[index] = Repeat(repeat.item, 0, None)
-    max_length = None if repeat.high is None else fixed + step * repeat.high
-    return concat(Anchor.START, *body, Anchor.END), fixed + step * repeat.low, max_length
-
-
-def _flattened(node: Node) -> Iterator[Node]:
-    if isinstance(node, Concat):
-        for item in node.items:
-            yield from _flattened(item)
-    elif isinstance(node, Group):
-        yield from _flattened(node.item)
-    else:
-        yield node

@@ -64,11 +64,17 @@ class Scanner:
             self._folded(chars, Dialect.ECMA), self._folded(chars, Dialect.PYTHON)
         )
 
+    def surrogate_pair(self) -> Node | None:
+        """A character written as two escapes, as ECMA-262 reads it."""
+        if self.peek() != "\\" or not (
+            pair := _SURROGATE_PAIR.match(self.source, self.position + 1)
+        ):
+            return None
+        self.position = pair.end()
+        return self.literal(_joined(pair))
+
     def escaped_chars(self) -> Node:
         """What follows a backslash outside a class."""
-        if pair := self.match(_SURROGATE_PAIR):  # Python sees two halves, which no text holds.
-            point = _joined(pair)
-            return chars_by_dialect(span(point, point), ())
         return self._in_both_dialects(self._escape_as_set)
 
     def bracketed_chars(self) -> Node:
@@ -123,7 +129,7 @@ class Scanner:
         if found := self.match(_SHORTHAND):
             return shorthand(found[0], dialect, "a" in self.flags)
         if found := self.match(_PROPERTY):
-            self.work.spend(2_000)
+            self.work.spend(5_000)
             chars = self._folded(unicode_property(found[2] or found[3]), dialect)
             return chars if found[1] == "p" else complement(chars)
         if dialect is Dialect.ECMA and (found := self.match(_SURROGATE_PAIR)):
