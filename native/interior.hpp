@@ -1,0 +1,33 @@
+// The part of a mask that depends only on a text lexeme, not on the stack below it.
+//
+// Inside a string nearly every token is allowed and only a few hundred reach past its end. Both
+// sets are cached by the automaton's content, so all schemas share them, and a mask runs only the
+// leftover suffixes against its stack.
+#pragma once
+
+#include "text.hpp"
+#include "token_set.hpp"
+#include "trie.hpp"
+
+namespace toolrail {
+
+class Vocabulary;
+
+struct Interior {
+  TokenSet inside;  // Tokens that end within the lexeme.
+  TokenTrie exits;  // Tokens that add at least a byte to it and then leave, by what is left over.
+
+  std::size_t bytes() const { return inside.bytes() + exits.bytes(); }
+};
+
+struct TextSite {
+  const Text& text;
+  const Codec& codec;
+  const ByteSet& follow;
+};
+
+// For the tokens below `node`, as if the text were untangled.
+std::shared_ptr<const Interior> interior_of(const Vocabulary& vocabulary, const TokenTrie::Node& node,
+                                            const TextSite& site, TextPosition at);
+
+}  // namespace toolrail

@@ -1,0 +1,42 @@
+// A vocabulary's trie, and the cache that all its constraints share.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "interior.hpp"
+
+namespace toolrail {
+
+class Vocabulary {
+ public:
+  static constexpr std::size_t kMaxTokenBytes = 4096, kInteriorCacheBytes = 64 << 20;
+
+  // Tokens in `reserved` (control and end tokens) never stand for ordinary text.
+  Vocabulary(std::vector<std::string> all_tokens, const std::vector<u32>& reserved)
+      : tokens(std::move(all_tokens)), is_text(tokens.size(), true) {
+    for (u32 token : reserved) is_text.at(token) = false;
+    std::vector<TokenTrie::Entry> entries;
+    ByteSet singles;
+    for (u32 token = 0; token < tokens.size(); ++token) {
+      if (tokens[token].size() > kMaxTokenBytes)
+        throw std::invalid_argument("token " + std::to_string(token) + " is longer than 4096 bytes");
+      if (tokens[token].empty()) is_text[token] = false;
+      if (!is_text[token]) continue;
+      entries.push_back({tokens[token], token});
+      if (tokens[token].size() == 1) singles.add(tokens[token][0]);
+    }
+    spells_bytewise = (ByteSet::range(' ', '~') | ByteSet::range(0x80, 0xBF)).within(singles);
+    trie = TokenTrie(std::move(entries));
+  }
+
+  std::size_t mask_words() const { return (tokens.size() + 31) / 32; }
+
+  const std::vector<std::string> tokens;
+  std::vector<bool> is_text;
+  TokenTrie trie;
+  bool spells_bytewise;  // Then a completion never needs more tokens than it has bytes.
+  mutable BoundedCache<Interior> interiors{kInteriorCacheBytes};
+};
+
+}  // namespace toolrail

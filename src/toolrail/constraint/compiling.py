@@ -1,0 +1,159 @@
+"""Schemas, patterns and tools to constraints."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from toolrail import _native
+from toolrail.constraint.answers import Answer, JsonAnswer, RegexAnswer, compile_answer
+from toolrail.constraint.caching import KeyOrder, compiled
+from toolrail.constraint.choice import select
+from toolrail.constraint.constraint import MAX_CALLS, Constraint
+from toolrail.constraint.syntax.calls import has_unmarked_calls
+from toolrail.constraint.syntax.turns import (
+    Choice,
+    Start,
+    TurnKind,
+    document_syntax,
+    start_after,
+    turn_syntax,
+)
+from toolrail.constraint.syntax.values import spelling_of
+from toolrail.errors import SchemaError
+from toolrail.formats import Format, get_format
+from toolrail.schema import Tool, read_tools
+from toolrail.schema.notes import Note
+from toolrail.schema.patterns import UnsupportedPattern
+from toolrail.vocabulary import Vocabulary
+
+_UNWRITABLE_IN_NAMES = re.compile(r'["\\<>\x00-\x1f]')
+
+
+def compile_schema(
+    schema: object, vocabulary: Vocabulary, *, key_order: KeyOrder = "any"
+) -> Constraint:
+    """One JSON document that satisfies a JSON Schema or Pydantic model, then an end token."""
+    _check_key_order(key_order)
+    if hasattr(schema, "model_json_schema"):
+        schema = schema.model_json_schema()
+    answer = compile_answer(JsonAnswer(schema), key_order)
+    syntax = document_syntax("json", getattr(vocabulary, "_leading_space", False))
+    return Constraint(vocabulary, syntax, answer=answer.graph, notes=answer.notes)
+
+
+def compile_regex(pattern: str, vocabulary: Vocabulary) -> Constraint:
+    """A full match of an ECMA-262 regular expression, then an end token."""
+    answer = compile_answer(RegexAnswer(pattern))
+    syntax = document_syntax("raw", False)
+    return Constraint(vocabulary, syntax, answer=answer.graph, notes=answer.notes)
+
+
+def compile_tools(
+    tools: Iterable[object],
+    vocabulary: Vocabulary,
+    format: str | Format = "hermes",
+    tool_choice: str | Mapping[str, Any] = "auto",
+    parallel: bool = True,
+    prompt: str = "",
+    *,
+    key_order: KeyOrder = "any",
+) -> Constraint:
+    """A whole assistant turn, whose every call names one of the tools and satisfies its schema.
+
+    `prompt` is the rendered prompt or its tail, which tells whether reasoning is already open.
+    """
+    _check_key_order(key_order)
+    choice, callable_tools, single = select(tool_choice, read_tools(tools))
+    return compile_turn(
+        callable_tools,
+        vocabulary,
+        get_format(format),
+        choice=choice,
+        parallel=parallel and not single,
+        prompt=prompt,
+        key_order=key_order,
+    )
+
+
+def compile_turn(
+    tools: Sequence[Tool],
+    vocabulary: Vocabulary,
+    format: Format,
+    *,
+    choice: Choice,
+    parallel: bool = True,
+    prompt: str = "",
+    answer: Answer | None = None,
+    key_order: KeyOrder = "any",
+    relax: bool = False,
+    reasoning: bool = True,
+) -> Constraint:
+    """With `relax`, what can't be enforced or called is noted, and is the caller's to handle."""
+    if choice == "required" and not tools:
+        raise ValueError("tool_choice requires a call, but there are no tools")
+    graphs: dict[str, _native.ShapeGraph] = {}
+    notes: list[Note] = []
+    if choice != "none":
+        graphs, notes = tool_graphs(tools, format, key_order, relax, needs_one=choice == "required")
+    text = compile_answer(answer, key_order, relax) if answer else None
+
+    start = start_after(prompt, format)
+    turn = TurnKind(
+        format,
+        Start.AFTER_REASONING if start == Start.FRESH and not reasoning else start,
+        choice if graphs else "none",
+        None if answer is None else "json" if isinstance(answer, JsonAnswer) else "raw",
+        unmarked_names(format, tools) if choice != "required" and not answer else (),
+    )
+    try:
+        syntax = turn_syntax(turn)
+    except UnsupportedPattern:
+        reason = f"the {format.name} format has no marker, and can't watch text for so many names"
+        raise SchemaError(reason) from None
+    return Constraint(
+        vocabulary,
+        syntax,
+        answer=text.graph if text else None,
+        notes=[*notes, *(text.notes if text else ())],
+        turn=turn,
+        tools=graphs,
+        max_calls=MAX_CALLS if parallel else 1,
+    )
+
+
+def unmarked_names(format: Format, tools: Sequence[Tool]) -> tuple[str, ...]:
+    return tuple(sorted(tool.name for tool in tools)) if has_unmarked_calls(format) else ()
+
+
+def tool_graphs(
+    tools: Sequence[Tool], format: Format, key_order: KeyOrder, relax: bool, *, needs_one: bool
+) -> tuple[dict[str, _native.ShapeGraph], list[Note]]:
+    spelling = spelling_of(format)
+    graphs, notes, faults = {}, [], []
+    for tool in tools:
+        try:
+            if found := _UNWRITABLE_IN_NAMES.search(tool.name):
+                raise SchemaError(f"a call can't spell {found[0]!r} in a name", tool=tool.name)
+            result = compiled(
+                tool.parameters, key_order=key_order, tool=tool.name, relax=relax, spelling=spelling
+            )
+        except SchemaError as fault:
+            if tool.strict or not relax:
+                raise
+            faults.append(fault)
+            notes.append(
+                Note(tool.name, fault.pointer, fault.keyword or "", fault.reason, "uncallable")
+            )
+        else:
+            graphs[tool.name] = result.graph
+            notes += result.notes
+    if needs_one and not graphs:
+        raise faults[0]
+    return graphs, notes
+
+
+def _check_key_order(key_order: str) -> None:
+    if key_order not in ("any", "declared"):
+        raise ValueError(f"key_order must be 'any' or 'declared', not {key_order!r}")

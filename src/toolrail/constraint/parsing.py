@@ -1,0 +1,71 @@
+"""Reads a whole turn from its text."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from toolrail import _native
+from toolrail.constraint.calls import Call, calls_in
+from toolrail.constraint.compiling import tool_graphs, unmarked_names
+from toolrail.constraint.constraint import MAX_CALLS
+from toolrail.constraint.decoding import Decoder
+from toolrail.constraint.events import Content, Event, Reasoning
+from toolrail.constraint.syntax.turns import TurnKind, start_after, turn_syntax
+from toolrail.constraint.tolerant import read_freely
+from toolrail.formats import Format, Tagged, get_format
+from toolrail.schema import Tool, read_tools
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    reasoning: str | None
+    content: str | None
+    calls: list[Call]
+
+
+def parse(
+    text: str, tools: Iterable[object] | None, format: str | Format = "hermes", prompt: str = ""
+) -> Turn:
+    """Split a model's output into reasoning, content and calls. Calls are read, not validated.
+
+    It never fails on a text: markup that can't be read stays in `content`.
+    """
+    if not isinstance(text, str):
+        raise TypeError(f"text must be a string, not {type(text).__name__}")
+    format, offered = get_format(format), read_tools(tools or ())
+    kind = TurnKind(
+        format, start_after(prompt, format), "auto", None, unmarked_names(format, offered)
+    )
+    data = _without_end_token(text, format).encode(errors="replace")
+    events = _read_by_schema(data, offered, kind)
+    if events is None:
+        events = read_freely(data, offered, kind)
+    reasoning = "".join(event.text for event in events if isinstance(event, Reasoning))
+    content = "".join(event.text for event in events if isinstance(event, Content))
+    return Turn(reasoning or None, content or None, list(filter(None, calls_in(events))))
+
+
+def _without_end_token(text: str, format: Format) -> str:
+    for _, token in format.endings:
+        if text.rstrip().endswith(token):
+            return text.rstrip().removesuffix(token)
+    return text
+
+
+def _read_by_schema(data: bytes, tools: Sequence[Tool], kind: TurnKind) -> list[Event] | None:
+    """Where only the schema tells 5 from "5", a valid turn is read just as its constraint would."""
+    encoding = kind.format.args
+    if not isinstance(encoding, Tagged) or encoding.types != "schema":
+        return None
+    used = [dataclasses.replace(tool, strict=False) for tool in tools if tool.name.encode() in data]
+    graphs, _ = tool_graphs(used, kind.format, "any", relax=True, needs_one=False)
+    if not graphs:
+        return None
+    syntax = turn_syntax(kind)
+    program = _native.link(syntax.native, None, [], [], graphs, None, MAX_CALLS, None)
+    matcher = program.matcher(None, True)
+    if matcher._feed(data) < len(data) or not matcher._finish():
+        return None
+    return Decoder(syntax.marks).read(matcher, data)

@@ -1,0 +1,98 @@
+"""The rule for a format's calls, and the texts that show a model has begun one."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from toolrail._native import Op
+from toolrail.constraint.marks import Mark, Mode
+from toolrail.constraint.syntax.assembly import MORE, Do, Rule, Several, Text, factored, optional
+from toolrail.constraint.syntax.markup import escaped, read_pattern, regex, spacing
+from toolrail.formats import Format
+from toolrail.formats.format import MARKER, PLACEHOLDER
+
+_ENVELOPE = re.compile(r'"name": "\$name", "(arguments|parameters)": \$args')
+
+
+@dataclass(frozen=True, slots=True)
+class Triggers:
+    """Free text can't hold these, because they commit the model to a call."""
+
+    markers: tuple[str, ...]
+    named: tuple[str, ...]
+    """Without a marker, a call in the middle of text is known only by its tool's name."""
+    at_start: tuple[str, ...]
+    """Regular expressions. At the start of the text, less is enough."""
+
+
+def has_unmarked_calls(format: Format) -> bool:
+    return not format.content and not all(MARKER.match(text.lstrip()) for text in format.openings)
+
+
+def triggers_of(format: Format, tool_names: tuple[str, ...]) -> Triggers:
+    markers, named, at_start = [], [], []
+    for start in (opener + call for opener in format.section[0] for call in format.call):
+        opening, after_name, *_ = PLACEHOLDER.split(start.lstrip())
+        if marker := MARKER.match(opening):
+            markers.append(marker[0])
+        elif tool_names:
+            named += [opening + name + after_name.rstrip() for name in tool_names]
+            word = re.match(r'(\W)("?\w+"?)', opening)
+            at_start.append(
+                rf"{escaped(word[1])}[ \t\r\n]*{word[2]}"
+                if word
+                else escaped(opening) + "[A-Za-z_]"
+            )
+    return Triggers(*(tuple(dict.fromkeys(texts)) for texts in (markers, named, at_start)))
+
+
+def calls_rule(format: Format, arguments: Rule, *, may_be_empty: bool, lenient: bool) -> Rule:
+    """From the section's first mark to its last: the whitespace before it is the caller's."""
+    openers, separators, closers = format.section
+    fields: dict[str, Rule] = {
+        "$name": (Mark(Mode.NAME), Do(Op.KEY), Mark()),
+        "$args": arguments,
+        "$index": Text(regex("[0-9]+" if lenient else "[0-9]{1,6}")),
+        "$id": Text(regex(r"[\w-]+" if lenient else "[a-zA-Z0-9]{9}")),
+    }
+    patterns = [variant for call in format.call for variant in _variants(format, call, lenient)]
+    call = Mark(Mode.CALL), factored([_one_call(pattern, fields, lenient) for pattern in patterns])
+
+    def any_of(texts: tuple[str, ...]) -> Rule:
+        return factored([_section_part(text, lenient) for text in texts])
+
+    calls: Rule = call if separators is None else Several(call, (MORE, any_of(separators)))
+    opener = any_of(tuple(text.lstrip("\r\n") for text in openers))
+    return Mark(Mode.SECTION), opener, optional(calls) if may_be_empty else calls, any_of(closers)
+
+
+def _section_part(text: str, lenient: bool) -> tuple[Rule, ...]:
+    is_list = any(char in "[,]" for char in MARKER.sub("", text))
+    return read_pattern(text, {}, lenient=lenient, is_json=is_list)
+
+
+def _one_call(pattern: str, fields: dict[str, Rule], lenient: bool) -> tuple[Rule, ...]:
+    is_json = '{"' in pattern
+    *rules, last = read_pattern(pattern, fields, lenient=lenient, is_json=is_json)
+    if isinstance(last, Text) and lenient:
+        *rules, last = rules
+    # A mark counts only once a byte follows it, so this one goes just before the last byte.
+    end: tuple[Rule, ...] = (last, Mark(Mode.CALL_END))
+    if isinstance(last, str):
+        end = (last[:-1], Mark(Mode.CALL_END), last[-1])
+    return (*rules, *end, spacing(lenient=True)) if lenient else (*rules, *end)
+
+
+def _variants(format: Format, call: str, lenient: bool) -> list[str]:
+    """Free models swap the envelope's keys about, and leave empty arguments out."""
+    if not lenient or not _ENVELOPE.search(call):
+        return [call]
+    envelopes = [
+        envelope
+        for key in ("arguments", "parameters")
+        for envelope in (f'"name": "$name", "{key}": $args', f'"{key}": $args, "name": "$name"')
+    ]
+    if not has_unmarked_calls(format):
+        envelopes.append('"name": "$name"')
+    return [_ENVELOPE.sub(envelope, call) for envelope in envelopes]

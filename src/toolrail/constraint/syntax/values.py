@@ -1,0 +1,205 @@
+"""The four ways to write arguments: JSON, Python literals, quoted and tagged raw strings.
+
+JSON is copied to the caller as written. The others carry marks that translate them into it.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from enum import IntFlag
+
+from toolrail._native import Codec, Escapes, Op
+from toolrail.constraint.marks import Mark, Mode
+from toolrail.constraint.syntax.assembly import DONE, MORE, Do, Rule, Run, Several, Text, either
+from toolrail.constraint.syntax.markup import read_pattern, regex, spacing
+from toolrail.formats import Format, Quoted, Tagged
+from toolrail.formats.format import MARKER, PLACEHOLDER
+from toolrail.schema import Spelling
+from toolrail.schema.patterns import without
+
+
+class Kind(IntFlag):
+    """As in native/shapes.hpp."""
+
+    NULL, TRUE, FALSE, NUMBER, STRING, ARRAY, OBJECT = 1, 2, 4, 8, 16, 32, 64
+
+
+_JSON_LITERALS = {Kind.NULL: "null", Kind.TRUE: "true", Kind.FALSE: "false"}
+_PYTHON_LITERALS = {Kind.NULL: "None", Kind.TRUE: "True", Kind.FALSE: "False"}
+_TYPE_NAMES = {
+    "null": Kind.NULL,
+    "boolean": Kind.TRUE | Kind.FALSE,
+    "number": Kind.NUMBER,
+    "array": Kind.ARRAY,
+    "object": Kind.OBJECT,
+}
+_NOT_STRING = Kind(127) & ~Kind.STRING
+_ANY_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
+
+
+@functools.lru_cache(maxsize=64)
+def spelling_of(format: Format) -> Spelling | None:
+    """Raw text has no escapes, so it can't hold what would end it."""
+    encoding = format.args
+    if isinstance(encoding, Tagged):
+        _, after_key, *_, after_value = PLACEHOLDER.split(encoding.arg)
+        key_end = found[0] if (found := MARKER.match(after_key)) else after_key[0]
+        closer = after_value.rstrip()
+        ends = (after_value, closer + encoding.arg[0], closer + "\n" + encoding.arg[0])
+        return Spelling(top_key=without(key_end, "\n"), top_string=without(*ends))
+    if isinstance(encoding, Quoted):
+        keys = regex(r"[^:,{}\[\]\x00-\x20][^:,{}\[\]\x00-\x1f]*") & without(encoding.quote)
+        return Spelling(keys, without(encoding.quote), keys, without(encoding.quote))
+    if encoding == "python":
+        return Spelling(top_key=regex(r"""[^=,(){}\[\]"'\x00-\x20]+"""))
+    return None
+
+
+def _say(json: str) -> Mark:
+    return Mark(Mode.MARKUP, json)
+
+
+def _has(kinds: Kind) -> Do:
+    return Do(Op.HAS, kinds)
+
+
+def _as_string(mode: Mode, inside: Rule) -> Rule:
+    return Mark(mode, '"'), inside, _say('"')
+
+
+class Values:
+    """The rules that write values. `lenient` ones are for reading what a model wrote freely."""
+
+    def __init__(self, *, lenient: bool) -> None:
+        self._lenient = lenient
+        self._gap = spacing(lenient=lenient)
+        self._space = spacing(" ", lenient=lenient)
+        self._number: Rule = Text(regex(_ANY_NUMBER)) if lenient else Do(Op.NUMBER)
+        self.rules: dict[str, Rule] = {"raw": Do(Op.STRING)}
+        self._add_json()
+
+    def arguments(self, format: Format) -> Rule:
+        """What stands for `$args` in the format's calls."""
+        encoding = format.args
+        if encoding == "json":
+            return Mark(Mode.JSON), Run(Op.VALUE, "json"), Mark()
+        if isinstance(encoding, Quoted):
+            self._add_quoted(encoding.quote)
+            return Run(Op.VALUE, "quoted")
+        members = self._tagged(encoding) if isinstance(encoding, Tagged) else self._python()
+        self.rules["members"] = _say("{"), members, _say("}")
+        self.rules["arguments"] = Run(Op.OBJECT, "members")
+        return Run(Op.VALUE, "arguments")
+
+    def _members(self, member: Rule, separator: Rule) -> Rule:
+        return either(DONE, (MORE, Several(member, (MORE, separator)), DONE))
+
+    def _json_value(self, kinds: Kind) -> Rule:
+        quoted = '"', Do(Op.STRING, codec=self._codec(Escapes.JSON, '"')), '"'
+        options: dict[Kind, Rule] = {
+            Kind.STRING: (_has(Kind.STRING), quoted),
+            Kind.NUMBER: (_has(Kind.NUMBER), self._number),
+            Kind.OBJECT: (_has(Kind.OBJECT), Run(Op.OBJECT, "json object")),
+            Kind.ARRAY: (_has(Kind.ARRAY), Run(Op.ARRAY, "json array")),
+            **{kind: (Do(Op.LITERAL, kind), word) for kind, word in _JSON_LITERALS.items()},
+        }
+        return either(*(rule for kind, rule in options.items() if kind & kinds))
+
+    def _codec(self, escapes: Escapes, quote: str) -> Codec:
+        return Codec(escapes, ord(quote), self._lenient or escapes == Escapes.PYTHON)
+
+    def _add_json(self) -> None:
+        gap, comma = self._gap, (",", self._space)
+        item = Run(Op.VALUE, "json"), gap
+        key = '"', Do(Op.KEY, codec=self._codec(Escapes.JSON, '"')), '"', gap, ":", self._space
+        self.rules["json"] = self._json_value(_NOT_STRING | Kind.STRING)
+        self.rules["json object"] = "{", gap, self._members((key, item), comma), "}"
+        self.rules["json array"] = "[", gap, self._members(item, comma), "]"
+
+    def _literals(self, *spellings: dict[Kind, str]) -> list[Rule]:
+        return [
+            (Do(Op.LITERAL, kind), _say(_JSON_LITERALS[kind]), word)
+            for spelling in spellings
+            for kind, word in spelling.items()
+        ]
+
+    def _add_translated(
+        self, name: str, strings: Sequence[Rule], key: Rule, space: Rule, python: Kind
+    ) -> None:
+        """JSON's brackets around other strings and keys; `python` literals are allowed too."""
+        gap, comma = self._gap, (_say(", "), ",", space)
+        item = Run(Op.VALUE, name), gap
+        member = key, _say(": "), ":", space, item
+        objects, arrays = f"{name} object", f"{name} array"
+        self.rules[objects] = _say("{"), "{", gap, self._members(member, comma), _say("}"), "}"
+        self.rules[arrays] = _say("["), "[", gap, self._members(item, comma), _say("]"), "]"
+        aliases = {kind: word for kind, word in _PYTHON_LITERALS.items() if kind & python}
+        self.rules[name] = either(
+            (_has(Kind.STRING), either(*strings)),
+            (_has(Kind.NUMBER), Mark(Mode.JSON), self._number, Mark()),
+            (_has(Kind.OBJECT), Run(Op.OBJECT, objects)),
+            (_has(Kind.ARRAY), Run(Op.ARRAY, arrays)),
+            *self._literals(aliases, _JSON_LITERALS),
+        )
+
+    def _add_quoted(self, quote: str) -> None:
+        string = quote, _as_string(Mode.RAW_STRING, Do(Op.STRING)), quote
+        key = _as_string(Mode.RAW_STRING, Do(Op.KEY))
+        self._add_translated("quoted", [string], key, self._gap, Kind.NULL)
+
+    def _python(self) -> Rule:
+        def quoted(op: Op) -> list[Rule]:
+            codecs = {quote: self._codec(Escapes.PYTHON, quote) for quote in "\"'"}
+            return [
+                (quote, _as_string(Mode.PYTHON_STRING, Do(op, codec=codec)), quote)
+                for quote, codec in codecs.items()
+            ]
+
+        gap = self._gap
+        key = either(*quoted(Op.KEY)), gap
+        self._add_translated("python", quoted(Op.STRING), key, self._space, _NOT_STRING)
+        name = _as_string(Mode.KEY, Do(Op.KEY))
+        member = name, gap, _say(": "), "=", gap, Run(Op.VALUE, "python"), gap
+        return gap, self._members(member, (_say(", "), ",", self._space))
+
+    def _tagged(self, encoding: Tagged) -> Rule:
+        before_key, after_key, *after_type, after_value = PLACEHOLDER.split(encoding.arg)
+        closer = after_value.rstrip()
+        raw = _as_string(Mode.RAW_STRING, Do(Op.STRING))
+        if after_type:
+            self.rules["tagged"] = self._self_typed(encoding, after_type[0], raw)
+        elif self._lenient:
+            text = either(self._json_value(Kind.ARRAY | Kind.OBJECT), Do(Op.STRING))
+            self.rules["tagged"] = Mark(Mode.UNTYPED), text, Mark()
+        else:
+            # Text that reads as both a string and something else is the something else.
+            self.rules["tagged"] = either(
+                (Mark(Mode.JSON), self._json_value(_NOT_STRING), Mark()),
+                *self._literals(_PYTHON_LITERALS if encoding.python_literals else {}),
+                (_has(Kind.STRING), raw),
+            )
+        # The whitespace that touches a raw value is exact, so that the value keeps its own.
+        lead = after_key.rstrip()
+        member = (
+            (before_key, _as_string(Mode.KEY, Do(Op.KEY)), _say(": ")),
+            (self._between_tags(lead), after_key[len(lead) :], Run(Op.VALUE, "tagged"), closer),
+            self._between_tags(after_value[len(closer) :]),
+        )
+        return self._members(member, (_say(", "), self._between_tags(encoding.sep)))
+
+    def _self_typed(self, encoding: Tagged, after_type: str, raw: Rule) -> Rule:
+        by_name = encoding.types == "type_name"
+        others = _TYPE_NAMES if by_name else {"false": _NOT_STRING}
+        return either(
+            (_has(Kind.STRING), "string" if by_name else "true", after_type, raw),
+            *(
+                (_has(kinds), label, after_type, Mark(Mode.JSON), self._json_value(kinds), Mark())
+                for label, kinds in others.items()
+            ),
+        )
+
+    def _between_tags(self, markup: str) -> Rule:
+        if self._lenient and not markup.strip():
+            return self._gap
+        return read_pattern(markup, {}, lenient=False)

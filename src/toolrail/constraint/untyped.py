@@ -1,0 +1,56 @@
+"""Types the raw values of tagged formats, in calls that don't satisfy their schema."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from toolrail.constraint.calls import read_json
+from toolrail.errors import SchemaError
+from toolrail.schema import Tool, build_shape
+from toolrail.schema.shapes import Objects, Shape
+
+_PYTHON_LITERALS = {"True": "true", "False": "false", "None": "null"}
+
+
+class ValueTypes:
+    def __init__(self, tools: Sequence[Tool]) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+        self._objects: dict[str, tuple[Objects, ...]] = {}
+
+    def __call__(self, tool: str, key: str, text: str) -> str:
+        """The JSON for `text`: a string, unless it reads as something that suits the key."""
+        as_string = json.dumps(text, ensure_ascii=False)
+        source = _PYTHON_LITERALS.get(text.strip(), text.strip())
+        try:
+            value = read_json(source)
+        except ValueError:
+            return as_string
+        shapes = [shape for objects in self._objects_of(tool) for shape in _values(objects, key)]
+        suits = any(_has_type_of(shape, value) for shape in shapes) and text == text.strip()
+        if isinstance(value, str) or (not suits and any(shape.strings for shape in shapes)):
+            return as_string
+        return source
+
+    def _objects_of(self, name: str) -> tuple[Objects, ...]:
+        if name not in self._objects and name in self._tools:
+            try:
+                built = build_shape(self._tools[name].parameters, tool=name, relax=True)
+                self._objects[name] = built.shape.objects
+            except SchemaError:
+                self._objects[name] = ()
+        return self._objects.get(name, ())
+
+
+def _values(objects: Objects, key: str) -> list[Shape]:
+    if key in objects.properties:
+        return list(filter(None, [objects.properties[key]]))
+    return [shape for keys, shape in objects.extras if keys.dfa is None or keys.dfa.matches(key)]
+
+
+def _has_type_of(shape: Shape, value: object) -> bool:
+    if value is None or isinstance(value, bool):
+        return shape.null if value is None else shape.true or shape.false
+    if isinstance(value, dict | list):
+        return bool(shape.objects if isinstance(value, dict) else shape.arrays)
+    return bool(shape.numbers)

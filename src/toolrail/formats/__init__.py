@@ -1,0 +1,6 @@
+"""Wire formats as data, and which one a model uses."""
+
+from toolrail.formats.families import FORMATS, get_format
+from toolrail.formats.format import Format, Quoted, Tagged
+
+__all__ = ["FORMATS", "Format", "Quoted", "Tagged", "get_format"]

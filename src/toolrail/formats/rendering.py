@@ -1,0 +1,61 @@
+"""Writes calls as a format's own template would, for prompts whose template can't."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from toolrail.formats.format import PLACEHOLDER, Format, Quoted, Tagged
+
+_TYPE_NAMES = {str: "string", bool: "boolean", dict: "object", list: "array", type(None): "null"}
+
+
+def render_calls(format: Format, calls: Iterable[tuple[str, Mapping[str, Any], str | int]]) -> str:
+    openers, separators, closers = format.section
+    texts = [
+        _fill(format.call[0], name=name, args=_arguments(format, arguments), index=label, id=label)
+        for name, arguments, label in calls
+    ]
+    if separators is None and len(texts) > 1:
+        raise ValueError(f"the {format.name} format holds one call in a turn, not {len(texts)}")
+    return openers[0] + (separators or ("",))[0].join(texts) + closers[0]
+
+
+def _fill(pattern: str, **values: object) -> str:
+    """In one pass, so that a placeholder's spelling inside a value stays text."""
+    return PLACEHOLDER.sub(lambda found: str(values[found[0][1:]]), pattern)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _arguments(format: Format, arguments: Mapping[str, Any]) -> str:
+    encoding = format.args
+    if isinstance(encoding, Tagged):
+        return encoding.sep.join(_tagged(encoding, *member) for member in arguments.items())
+    if isinstance(encoding, Quoted):
+        return _quoted(encoding.quote, arguments)
+    if encoding == "python":
+        return ", ".join(f"{key}={_python(value)}" for key, value in arguments.items())
+    return _json(arguments)
+
+
+def _tagged(encoding: Tagged, key: str, value: object) -> str:
+    is_string = isinstance(value, str)
+    by_name = encoding.types == "type_name"
+    type_ = _TYPE_NAMES.get(type(value), "number") if by_name else _json(is_string)
+    return _fill(encoding.arg, key=key, type=type_, value=value if is_string else _json(value))
+
+
+def _quoted(quote: str, value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{_quoted(quote, value[key])}" for key in sorted(value)) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(_quoted(quote, item) for item in value) + "]"
+    return quote + value + quote if isinstance(value, str) else _json(value)
+
+
+def _python(value: object) -> str:
+    return repr(value) if value is None or isinstance(value, bool) else _json(value)
