@@ -95,8 +95,10 @@ class Algebra:
         then, otherwise = keywords.get("then", ANYTHING), keywords.get("else", ANYTHING)
         if then is ANYTHING and otherwise is ANYTHING:
             return rules
-        met = self._within(self._within(rules, keywords["if"], kind), then, kind)
         unmet = self._without(rules, [keywords["if"]], kind, node, "if")
+        untouched = set(map(id, unmet))
+        touched = [rule for rule in rules if id(rule) not in untouched]
+        met = self._within(self._within(touched, keywords["if"], kind), then, kind)
         union = self._union(met + self._within(unmet, otherwise, kind))
         if len(union) > max(self.max_alternatives, len(rules)):
             raise TooManyAlternatives
@@ -221,16 +223,24 @@ class SoundAlgebra(Algebra):
     def _one_of(self, rules: list[Rule], node: Node, kind: int) -> list[Rule]:
         branches = [b for b in node.keywords["oneOf"] if self.prover.alternatives(b, kind)]
         found: list[Rule] = []
-        for branch, rivals in zip(branches, self.prover.rivals(branches, kind), strict=True):
-            matching = self._within(rules, branch, kind)
-            try:
+        try:
+            for branch, rivals in zip(branches, self.prover.rivals(branches, kind), strict=True):
+                matching = self._within(rules, branch, kind)
                 found += self._without(matching, rivals, kind, node, "oneOf")
-            except TooManyAlternatives:
-                self._give_up(node, "oneOf")
-                found += matching
+        except TooManyAlternatives:
+            self._give_up(node, "oneOf")
+            return super()._one_of(rules, node, kind)
         if len(rules) > 1 and len(found) > max(MAX_ALTERNATIVES, len(rules) + len(branches)):
             raise TooManyAlternatives
         return self._union(found)
+
+    def _without(
+        self, rules: list[Rule], nodes: Sequence[Node], kind: int, origin: Node, keyword: str
+    ) -> list[Rule]:
+        # What work is left is kept for the rest of the schema, if validation can do this part.
+        if self.report.relax and self.report.steps_left < MAX_STEPS // 3 and rules and nodes:
+            raise TooManyAlternatives
+        return super()._without(rules, nodes, kind, origin, keyword)
 
     def _is_dead(self, rule: Rule) -> bool:
         return self.prover.is_dead(rule)

@@ -225,12 +225,17 @@ class _Builder:
             if any(each.cost > MAX_COST for each in containers):
                 reason = f"its shortest value passes the limit of {MAX_COST:,} bytes"
                 raise self._report.error(node.place, _culprit(node), reason)
-            ambiguous |= max(map(len, (shape.arrays, shape.objects, shape.numbers))) > 1
-        shapes = [entry.shape for entry in reversed(self._order)]
-        if ambiguous and (widest := too_ambiguous(shapes)):
-            node = self._entries[widest].node
+            ambiguous |= (
+                max(map(len, (shape.arrays, shape.objects, shape.numbers, shape.strings))) > 1
+            )
+            ambiguous |= any(each.counted for each in shape.arrays)
+        if ambiguous and (widest := too_ambiguous(list(reversed(self._shapes.values())))):
+            node = self._node_of(widest)
             how = f"of the branches that match a text so far, only {MAX_STACKS:,} are followed"
             self._report.narrowed(node.place, "oneOf" if "oneOf" in node.keywords else "anyOf", how)
+
+    def _node_of(self, shape: Shape) -> Node:
+        return next(node for (node, _), each in self._shapes.items() if each is shape)
 
     def _unsatisfiable(self, shape: Shape) -> SchemaError:
         """Blame the innermost value that is required and impossible."""
@@ -241,7 +246,7 @@ class _Builder:
             parts = [o.properties[key] for o in entry.objects for key in sorted(o.required)]
             parts += [a.rest for a in entry.arrays if a.min_items > len(a.prefix)]
             shape = next((part for part in parts if part and part.cost == EMPTY), shape)
-        node = next(node for (node, _), each in self._shapes.items() if each is shape)
+        node = self._node_of(shape)
         for note in self._report.notes:
             if note.kind == "narrowed":
                 reason = f"no value is left that masks can enforce (at #{note.pointer}: {note.how})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from toolrail.schema import values
@@ -11,8 +12,8 @@ from toolrail.schema.patterns import (
     PatternError,
     UnsupportedPattern,
     format_language,
-    search_language,
 )
+from toolrail.schema.patterns.parser import parse
 from toolrail.schema.references import Scope
 
 if TYPE_CHECKING:
@@ -125,12 +126,7 @@ class NodeReader:
     def pattern(self, value: object) -> str:
         pattern = values.read_text(value, self.remark)
         self.document.report.check_time()
-        try:
-            search_language(pattern)
-        except UnsupportedPattern:
-            pass  # It may never need an automaton: beside `enum`, say.
-        except PatternError as fault:
-            raise values.Malformed(str(fault)) from None
+        _check_syntax(pattern)
         return pattern
 
     def format(self, value: object) -> str | None:
@@ -189,6 +185,17 @@ class NodeReader:
                 present = Node({"required": [key]}, self.place, OBJECT)
                 conditions.append(Node({"if": present, "then": self.child(needs, key)}, self.place))
         self.node.all_of += tuple(conditions)
+
+
+@lru_cache(maxsize=256)
+def _check_syntax(pattern: str) -> None:
+    """Its automaton is built later, if it needs one at all."""
+    try:
+        parse(pattern)
+    except UnsupportedPattern:
+        pass
+    except PatternError as fault:
+        raise values.Malformed(str(fault)) from None
 
 
 Reader = Callable[[NodeReader, Any], object]

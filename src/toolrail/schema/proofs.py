@@ -34,6 +34,7 @@ class Prover:
         """Must give at least every value that any validator accepts."""
         self._report = report
         self._empty: dict[tuple[Node, int], bool] = {}
+        self._known_tags: dict[Node, Tags | None] = {}
 
     def is_empty(self, node: Node, depth: int = _DEPTH) -> bool:
         if node is ANYTHING or node is NOTHING or not depth:
@@ -49,11 +50,22 @@ class Prover:
 
     def are_disjoint(self, rule: Rule, node: Node, kind: int) -> bool:
         for other in self.alternatives(node, kind):
+            if isinstance(rule, ObjectRule) and self._differ_in_tag(rule, other):
+                continue
             self._report.spend(rule.size + other.size)
             both = rule.meet(other)
             if both is not None and not self.is_dead(both):
                 return False
         return True
+
+    def _differ_in_tag(self, first: ObjectRule, second: ObjectRule) -> bool:
+        """The usual reason why objects are disjoint, which needs no new nodes to find."""
+        for key, node in second.properties.items():
+            if key in first.properties and (key in first.required or key in second.required):
+                ours, theirs = self._tags_of(first.properties[key]), self._tags_of(node)
+                if ours is not None and theirs is not None and ours.isdisjoint(theirs):
+                    return True
+        return False
 
     def is_dead(self, rule: Rule, depth: int = _DEPTH) -> bool:
         if isinstance(rule, ObjectRule):
@@ -88,7 +100,8 @@ class Prover:
 
         Long unions are nearly always told apart by a constant, which an index finds in linear time.
         """
-        tags = self._tags(branches, kind) if len(branches) > _FEW else [None] * len(branches)
+        few = len(branches) <= _FEW
+        tags = [None] * len(branches) if few else self._branch_tags(branches, kind)
         untagged = {index for index, each in enumerate(tags) if each is None}
         holders = defaultdict(list)
         for index, each in enumerate(tags):
@@ -102,7 +115,7 @@ class Prover:
             self._report.spend(len(others) // 4)
             yield [branches[other] for other in sorted(others - {index})]
 
-    def _tags(self, branches: Sequence[Node], kind: int) -> Sequence[Tags | None]:
+    def _branch_tags(self, branches: Sequence[Node], kind: int) -> Sequence[Tags | None]:
         if kind != OBJECT:
             return [self._listed(branch, (kind,)) for branch in branches]
         tagged = [self._discriminators(branch) for branch in branches]
@@ -116,10 +129,15 @@ class Prover:
         rules = self.alternatives(branch, OBJECT)
         found = {}
         for key in frozenset.intersection(*(rule.required for rule in rules)):
-            lists = [self._listed(rule.properties.get(key, ANYTHING), KINDS) for rule in rules]
+            lists = [self._tags_of(rule.properties.get(key, ANYTHING)) for rule in rules]
             if None not in lists:
                 found[key] = {tag for tags in lists for tag in tags or ()}
         return found
+
+    def _tags_of(self, node: Node) -> Tags | None:
+        if node not in self._known_tags:
+            self._known_tags[node] = self._listed(node, KINDS)
+        return self._known_tags[node]
 
     def _listed(self, node: Node, kinds: Sequence[int]) -> Tags | None:
         """Every value of a node, if they are scalars that it lists."""
