@@ -13,6 +13,7 @@ from toolrail.cli.failures import fail, require_extra
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 SERVER_MODULES = ("fastapi", "uvicorn", "jsonschema", "prometheus_client")
 OPERATIONS = "Operations"
+GATEWAY = "Gateway"
 
 
 class OnBudget(StrEnum):
@@ -38,7 +39,13 @@ class ServeCommand(TyperCommand):
 
 def serve(
     context: typer.Context,
-    model: Annotated[str, typer.Argument(help="A Hugging Face id or a folder.")] = DEFAULT_MODEL,
+    model: Annotated[
+        str | None,
+        typer.Argument(
+            help="A Hugging Face id or a folder; with --upstream, a name that it knows.",
+            show_default=f"{DEFAULT_MODEL}, or the upstream's first",
+        ),
+    ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
     runtime: Annotated[str, typer.Option(help="What runs the model.")] = "transformers",
@@ -78,9 +85,37 @@ def serve(
             rich_help_panel=OPERATIONS,
         ),
     ] = None,
+    upstream: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Run no model: check and retry the calls of this OpenAI-compatible server.",
+            rich_help_panel=GATEWAY,
+        ),
+    ] = None,
+    upstream_api_key: Annotated[
+        str | None,
+        typer.Option(
+            envvar="TOOLRAIL_UPSTREAM_API_KEY", help="The upstream's key.", rich_help_panel=GATEWAY
+        ),
+    ] = None,
+    upstream_timeout: Annotated[
+        float,
+        typer.Option(
+            min=0.001,
+            help="Seconds to wait for a reply or its next chunk.",
+            rich_help_panel=GATEWAY,
+        ),
+    ] = 300,
+    upstream_retries: Annotated[
+        int, typer.Option(min=0, help="The most retries of one turn.", rich_help_panel=GATEWAY)
+    ] = 4,
 ) -> None:
     """Serve a model whose every tool call is valid. Flags after -- go to the runtime."""
-    require_extra("serve", *SERVER_MODULES, "transformers", "torch")
+    backend = ("transformers", "torch") if upstream is None else ("httpx", "tokenizers")
+    require_extra("serve", *SERVER_MODULES, *backend)
+    from toolrail.generation.gateway import Endpoint, Gateway
+    from toolrail.generation.interface import Generator
     from toolrail.generation.loading import load_generator
     from toolrail.server import launch
     from toolrail.server.service import Settings
@@ -95,21 +130,40 @@ def serve(
         listener = launch.claim_port(host, port)
     except (OSError, UnicodeError) as error:
         fail(f"can't listen on {host}:{port} ({error}); choose another --port or --host")
-    try:
-        generator = load_generator(
-            model,
-            runtime=runtime,
-            format=format,
-            on_budget=on_budget.value,
-            strict_level=tool_strict_level.value,
-            engine_args=context.meta["engine_args"],
-        )
-    except ValueError as error:
-        fail(f"can't serve {model}: {error}")
+    generator: Generator
+    if upstream is not None:
+        _refuse_local_options(context)
+        try:
+            endpoint = Endpoint(upstream, upstream_api_key, upstream_timeout, upstream_retries)
+            generator = Gateway(endpoint, model)
+        except ValueError as error:
+            fail(f"can't use the upstream: {error}")
+    else:
+        model = DEFAULT_MODEL if model is None else model
+        try:
+            generator = load_generator(
+                model,
+                runtime=runtime,
+                format=format,
+                on_budget=on_budget.value,
+                strict_level=tool_strict_level.value,
+                engine_args=context.meta["engine_args"],
+            )
+        except ValueError as error:
+            fail(f"can't serve {model}: {error}")
     try:
         launch.serve(generator, listener, settings)
     except OSError as error:  # Another server took the port while the model loaded.
         fail(f"can't listen on {host}:{port} ({error})")
+
+
+def _refuse_local_options(context: typer.Context) -> None:
+    for option in context.command.params:
+        is_local = option.name in ("runtime", "format", "on_budget", "tool_strict_level")
+        if is_local and context.params[option.name or ""] != option.default:
+            fail(f"{option.opts[0]} is for a local model, so it can't go with --upstream")
+    if context.meta["engine_args"]:
+        fail("flags after -- are for a local model, so they can't go with --upstream")
 
 
 def _start_logging() -> None:

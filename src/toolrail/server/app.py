@@ -9,7 +9,7 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 
 from toolrail.generation.interface import Generator
-from toolrail.server import routes
+from toolrail.server import agent_routes, routes
 from toolrail.server.errors import error_response
 from toolrail.server.gate import Gate
 from toolrail.server.openapi import add_request_schemas
@@ -29,6 +29,7 @@ def create_app(generator: Generator, settings: Settings | None = None) -> FastAP
     app = FastAPI(title="Toolrail", lifespan=lifespan, docs_url=None, redoc_url=None)
     app.state.service = service
     app.include_router(routes.router)
+    app.include_router(agent_routes.router)
     app.add_exception_handler(HTTPException, error_response)
     app.add_middleware(Gate, service=service)
     add_request_schemas(app)

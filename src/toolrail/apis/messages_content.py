@@ -1,0 +1,177 @@
+"""The Messages API's content blocks, read into a conversation's messages."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from toolrail.apis.messages_tools import ChangeBlock, Toolbox
+from toolrail.apis.typed import Typed
+from toolrail.apis.wire import Wire, read
+from toolrail.chat.conversation import (
+    Assistant,
+    Message,
+    System,
+    ToolCall,
+    ToolChange,
+    ToolResult,
+    User,
+)
+from toolrail.chat.errors import RequestError
+from toolrail.chat.history import paragraphs
+
+# Claude Code puts this line first and changes it on every request, which would defeat any cache.
+BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n?", re.MULTILINE)
+# What Anthropic's servers did earlier in the conversation. The text after it holds the upshot.
+HOSTED_BLOCK = re.compile(r"redacted_thinking|\w+_tool_use|\w+_tool_result|mcp_tool_listing")
+
+
+Content = str | list[Typed]
+
+
+class InputMessage(Wire):
+    role: Literal["user", "assistant", "system"]
+    content: Content | None = None
+    clear_at: Literal["next_user_message", "never"] | None = None
+
+
+class TextBlock(Wire):
+    text: str
+
+
+class ThinkingBlock(Wire):
+    thinking: str
+
+
+class ToolUse(Wire):
+    id: str
+    name: str
+    input: Any = None
+
+
+class ResultBlock(Wire):
+    tool_use_id: str
+    content: Content | None = None
+    is_error: bool | None = None
+
+
+class Reference(Wire):
+    tool_name: str
+
+
+class Source(Wire):
+    type: str
+    data: str = ""
+    content: Content | None = None
+
+
+class Document(Wire):
+    source: Source
+    title: str | None = None
+    context: str | None = None
+
+
+class SearchResult(Wire):
+    source: str
+    title: str
+    content: Content
+
+
+class ContentReader:
+    def __init__(self, toolbox: Toolbox) -> None:
+        self._toolbox = toolbox
+        self.ignored: list[str] = []
+
+    def read(self, system: Content | None, messages: Sequence[InputMessage]) -> list[Message]:
+        found = list(self._system(system, "system"))
+        last_user = max((i for i, m in enumerate(messages) if m.role == "user"), default=0)
+        for i, message in enumerate(messages):
+            at = f"messages.{i}.content"
+            self.ignored += [f"messages.{i}.{name}" for name in message.unknown_fields()]
+            if message.role == "system":
+                cleared = message.clear_at == "next_user_message" and i < last_user
+                parts = self._system(message.content, at)
+                found += [part for part in parts if not (cleared and isinstance(part, System))]
+            elif message.content is None:
+                raise RequestError(f"{at}: Field required.", param=at)
+            elif message.role == "user":
+                found += self._user(message.content, at)
+            else:
+                found.append(self._assistant(message.content, at))
+        return found
+
+    def _system(self, content: Content | None, at: str) -> Iterator[Message]:
+        texts = []
+        for block, place in _blocks(content, at):
+            if block.type in ("tool_addition", "tool_removal"):
+                yield from self._toolbox.change(block.read_as(ChangeBlock, place), place)
+            else:
+                texts.append(BILLING_LINE.sub("", _text(block, place)))
+        if text := paragraphs(*texts):
+            yield System(text)
+
+    def _user(self, content: Content, at: str) -> Iterator[Message]:
+        texts = []
+        for block, place in _blocks(content, at):
+            if block.type == "tool_result":
+                yield from self._result(block.read_as(ResultBlock, place), place)
+            else:
+                texts.append(_text(block, place))
+        if texts or not content:
+            yield User(paragraphs(*texts))
+
+    def _result(self, result: ResultBlock, at: str) -> list[Message]:
+        texts: list[str] = []
+        changes: list[ToolChange] = []
+        for block, place in _blocks(result.content, f"{at}.content"):
+            if block.type == "tool_reference":
+                name = block.read_as(Reference, place).tool_name
+                changes += self._toolbox.load(name, place)
+                texts.append(f"Tool loaded: {name}")
+            else:
+                texts.append(_text(block, place))
+        return [ToolResult(result.tool_use_id, "\n".join(texts), bool(result.is_error)), *changes]
+
+    def _assistant(self, content: Content, at: str) -> Assistant:
+        texts, thoughts, calls = [], [], []
+        for block, place in _blocks(content, at):
+            if block.type == "thinking":
+                thoughts.append(block.read_as(ThinkingBlock, place).thinking)
+            elif block.type == "tool_use":
+                use = block.read_as(ToolUse, place)
+                calls.append(ToolCall(use.id, use.name, json.dumps(use.input, ensure_ascii=False)))
+            elif HOSTED_BLOCK.fullmatch(block.type):
+                self.ignored.append(place)
+            else:
+                texts.append(_text(block, place))
+        return Assistant(paragraphs(*texts), paragraphs(*thoughts), tuple(calls))
+
+
+def _blocks(content: Content | None, at: str) -> Iterator[tuple[Typed, str]]:
+    if isinstance(content, str):
+        yield read(Typed, {"type": "text", "text": content}), at
+    else:
+        yield from ((block, f"{at}.{i}") for i, block in enumerate(content or ()))
+
+
+def _text(block: Typed, at: str) -> str:
+    match block.type:
+        case "text":
+            return block.read_as(TextBlock, at).text
+        case "search_result":
+            result = block.read_as(SearchResult, at)
+            return paragraphs(result.title, result.source, _texts(result.content, f"{at}.content"))
+        case "document":
+            document = block.read_as(Document, at)
+            if (source := document.source).type in ("text", "content"):
+                body = _texts(source.content, f"{at}.source.content") or source.data
+                return paragraphs(document.title, document.context, body)
+    message = f"{at}: This {block.type!r} block is not supported here. The model reads only text."
+    raise RequestError(message, param=at)
+
+
+def _texts(content: Content | None, at: str) -> str:
+    blocks = _blocks(content, at)
+    return paragraphs(*(block.read_as(TextBlock, place).text for block, place in blocks))

@@ -1,0 +1,140 @@
+"""A Messages request, read into a turn request."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from toolrail.apis.messages_content import Content, ContentReader, InputMessage
+from toolrail.apis.messages_tools import Toolbox, ToolEntry
+from toolrail.apis.wire import Json, Options, Wire
+from toolrail.chat.conversation import Assistant, Conversation
+from toolrail.chat.errors import RequestError
+from toolrail.chat.request import Thinking, ToolChoice, TurnRequest
+from toolrail.constraint import JsonAnswer
+from toolrail.schema.notes import Note
+
+# These ask for something that the client would miss, so they are refused and not just reported.
+REFUSED_FIELDS = {
+    "mcp_servers": "Connect to MCP servers in the client, and send their tools",
+    "container": "There is no code execution",
+    "thread": "This server stores nothing, so send the whole conversation",
+    "response_format": "Use output_config.format",
+    "structured_outputs": "Use output_config.format, or Chat Completions",
+}
+
+
+class Choice(Wire):
+    type: Literal["auto", "any", "tool", "none"]
+    name: str | None = None
+    disable_parallel_tool_use: bool | None = None
+
+
+class ThinkingOptions(Wire):
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
+    budget_tokens: int | None = Field(default=None, ge=0)
+
+
+class OutputFormat(Wire):
+    type: Literal["json_schema"]
+    schema_: Json = Field(alias="schema")
+
+
+class OutputOptions(Wire):
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    format: OutputFormat | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A turn request, and what its response has to report besides."""
+
+    turn: TurnRequest
+    notes: tuple[Note, ...]
+    ignored: tuple[str, ...]
+
+
+class CountRequest(Wire):
+    messages: list[InputMessage] = Field(min_length=1)
+    model: str | None = None
+    system: Content | None = None
+    tools: list[ToolEntry] | None = None
+    tool_choice: Choice | None = None
+    thinking: ThinkingOptions | None = None
+    output_config: OutputOptions | None = None
+    output_format: OutputFormat | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    stop_sequences: list[str] | None = Field(None, max_length=64)
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = Field(None, ge=0, lt=2**31)
+    toolrail: Options | None = None
+
+    def reading(self) -> Reading:
+        for name, value in (self.model_extra or {}).items():
+            if value and name in REFUSED_FIELDS:
+                raise RequestError(f"{name} is not supported. {REFUSED_FIELDS[name]}.", param=name)
+        options, output = self.toolrail or Options(), self.output_config or OutputOptions()
+        toolbox = Toolbox(self.tools or ())
+        reader = ContentReader(toolbox)
+        messages = reader.read(self.system, self.messages)
+        wanted = output.format or self.output_format
+        turn = TurnRequest(
+            conversation=Conversation(tuple(messages), tuple(toolbox.at_start)),
+            tool_choice=_tool_choice(self.tool_choice),
+            parallel=not (self.tool_choice and self.tool_choice.disable_parallel_tool_use),
+            answer=JsonAnswer(wanted.schema_) if wanted else None,
+            max_tokens=self.max_tokens,
+            stop=tuple(filter(None, self.stop_sequences or ())),
+            sampling=self._sampling(),
+            thinking=self._thinking(options, output.effort),
+            on_budget=options.on_budget,
+            key_order=options.key_order,
+            clean_history=options.clean_history,
+        )
+        return Reading(turn, tuple(toolbox.notes), (*self._ignored(), *reader.ignored))
+
+    def _ignored(self) -> list[str]:
+        ignored = self.unknown_fields()
+        for name, part in (("thinking", self.thinking), ("output_config", self.output_config)):
+            ignored += [f"{name}.{field}" for field in (part.unknown_fields() if part else ())]
+        return ignored
+
+    def _sampling(self) -> Json:
+        sampling = self.model_dump(include={"temperature", "top_p"}, exclude_none=True)
+        return {**sampling, "top_k": self.top_k} if self.top_k else sampling
+
+    def _thinking(self, options: Options, effort: str | None) -> Thinking:
+        """Off unless asked for: clients that don't ask expect text in the first block."""
+        asked = self.thinking or ThinkingOptions(type="disabled")
+        enabled = asked.type != "disabled" if options.thinking is None else options.thinking
+        budget = asked.budget_tokens if options.thinking_budget is None else options.thinking_budget
+        return Thinking(enabled, effort if enabled else None, budget)
+
+
+class MessagesRequest(CountRequest):
+    max_tokens: int = Field(ge=1)
+    stream: bool | None = None
+
+    def reading(self) -> Reading:
+        reading = super().reading()
+        match reading.turn.conversation.messages:
+            case (*_, Assistant(text, calls=())) if text:
+                raise RequestError(
+                    "A last message from the assistant can't be continued. End with a user "
+                    "message; output_config.format or tool_choice can fix the reply's form.",
+                    param="messages",
+                )
+        return reading
+
+
+def _tool_choice(choice: Choice | None) -> ToolChoice:
+    if choice is None or choice.type == "auto":
+        return ToolChoice()
+    if choice.type != "tool":
+        return ToolChoice("none" if choice.type == "none" else "required")
+    if choice.name is None:
+        raise RequestError("tool_choice.name: Field required.", param="tool_choice.name")
+    return ToolChoice("required", (choice.name,))

@@ -1,0 +1,108 @@
+"""The Messages API's tools, and the blocks that change them mid-conversation."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from toolrail.apis.offer import Offer, built_in_note
+from toolrail.apis.typed import Unread
+from toolrail.apis.wire import Json, Wire
+from toolrail.chat.conversation import ToolChange
+from toolrail.chat.errors import RequestError
+from toolrail.chat.history import paragraphs
+from toolrail.schema import Tool
+from toolrail.schema.notes import Note
+
+HOSTED_SEARCH = "tool_search_tool_"
+BUILT_IN = re.compile(rf"\w+_\d{{8}}|{HOSTED_SEARCH}\w+|mcp_toolset")
+
+
+class ToolEntry(Unread):
+    type: str | None = None
+    name: str | None = None
+    defer_loading: bool | None = None
+
+
+class Definition(Wire):
+    type: Literal["custom"] | None = None
+    name: str = Field(min_length=1)
+    description: str | None = None
+    input_schema: Json
+    input_examples: list[Json] | None = None
+    strict: bool | None = None
+
+
+class ChangedTool(Wire):
+    type: Literal["tool_reference", "tool_definition"]
+    name: str | None = None
+    definition: ToolEntry | None = None
+
+
+class ChangeBlock(Wire):
+    type: Literal["tool_addition", "tool_removal"]
+    tool: ChangedTool
+
+
+class Toolbox:
+    """The tools that a request declares, and which of them are on offer as it is read."""
+
+    def __init__(self, entries: Sequence[ToolEntry]) -> None:
+        self.notes: list[Note] = []
+        self.at_start: list[Tool] = []
+        self._declared: dict[str, Tool | None] = {}  # None is a built-in tool.
+        # Only a hosted search could load the deferred tools, so without one they start loaded.
+        load_all = any((entry.type or "").startswith(HOSTED_SEARCH) for entry in entries)
+        for i, entry in enumerate(entries):
+            if entry.name in self._declared:
+                message = f"tools.{i}: Tool {entry.name!r} is declared twice."
+                raise RequestError(message, param=f"tools.{i}")
+            tool = self._declare(entry, f"tools.{i}")
+            if tool and (load_all or not entry.defer_loading):
+                self.at_start.append(tool)
+        self._offer = Offer(self.at_start)
+
+    def load(self, name: str, at: str) -> list[ToolChange]:
+        tool = self._find(name, at)
+        return self._offer.add([tool] if tool else [])
+
+    def change(self, block: ChangeBlock, at: str) -> list[ToolChange]:
+        changed, at = block.tool, f"{at}.tool"
+        if changed.type == "tool_reference" and changed.name is not None:
+            if block.type == "tool_addition":
+                return self.load(changed.name, at)
+            self._find(changed.name, at)
+            return self._offer.remove(changed.name)
+        if changed.definition is None or block.type == "tool_removal":
+            message = f"{at}: Give a tool_reference's name or, to add a tool, its definition."
+            raise RequestError(message, param=at)
+        tool = self._declare(changed.definition, f"{at}.definition")
+        return self._offer.add([tool] if tool else [])
+
+    def _find(self, name: str, at: str) -> Tool | None:
+        if name not in self._declared:
+            raise RequestError(f"{at}: No tool named {name!r} is declared.", param=at)
+        return self._declared[name]
+
+    def _declare(self, entry: ToolEntry, at: str) -> Tool | None:
+        tool = None
+        if entry.type and BUILT_IN.fullmatch(entry.type):
+            self.notes.append(built_in_note(entry.name or entry.type))
+        else:
+            tool = _tool(entry.read_as(Definition, at))
+        if entry.name:
+            self._declared[entry.name] = tool
+        return tool
+
+
+def _tool(definition: Definition) -> Tool:
+    examples = [
+        f"Example input: {json.dumps(example, ensure_ascii=False)}"
+        for example in definition.input_examples or ()
+    ]
+    description = paragraphs(definition.description, *examples) or None
+    return Tool(definition.name, description, definition.input_schema, bool(definition.strict))

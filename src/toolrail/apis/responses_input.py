@@ -1,0 +1,149 @@
+"""The Responses API's input items, read into a conversation's messages."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+from toolrail.apis.offer import Offer
+from toolrail.apis.responses_tools import SEARCH, Address, Catalog
+from toolrail.apis.typed import Typed
+from toolrail.apis.wire import Json, Wire, read
+from toolrail.chat.conversation import Assistant, Message, System, ToolCall, ToolResult, User
+from toolrail.chat.errors import RequestError
+
+STATELESS = "This server stores nothing, so send the whole conversation as input"
+HOSTED_ITEMS = (
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+    "mcp_call",
+    "mcp_list_tools",
+)
+"""What another server did earlier in the conversation. The messages after them hold the upshot."""
+
+
+class Part(Wire):
+    type: str
+    text: str | None = None
+    refusal: str | None = None
+
+
+class MessageItem(Wire):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: str | list[Part] | None
+
+
+class ReasoningItem(Wire):
+    content: list[Part] | None = None
+    summary: list[Part] | None = None
+
+
+class CallItem(Wire):
+    call_id: str
+    name: str
+    namespace: str | None = None
+    arguments: Any = None
+    input: str = ""
+
+
+class OutputItem(Wire):
+    call_id: str
+    output: str | list[Part]
+
+
+class SearchItem(Wire):
+    call_id: str | None = None
+    execution: Literal["server", "client"] | None = None
+    arguments: Any = None
+
+    @property
+    def by_client(self) -> bool:
+        return self.execution == "client" or (self.execution is None and self.call_id is not None)
+
+
+class ToolsItem(SearchItem):
+    tools: list[Typed]
+
+
+class InputReader:
+    """Each item becomes a message of its own; rendering joins those of one assistant turn."""
+
+    def __init__(self, catalog: Catalog, offer: Offer) -> None:
+        self._catalog = catalog
+        self._offer = offer
+        self.ignored: list[str] = []
+
+    def read(self, items: Sequence[Json]) -> list[Message]:
+        return [found for i, item in enumerate(items) for found in self._item(item, f"input.{i}")]
+
+    def _item(self, item: Json, at: str) -> Iterator[Message]:
+        match kind := item.get("type") or ("item_reference" if [*item] == ["id"] else "message"):
+            case "message":
+                yield _message(read(MessageItem, item, at), at)
+            case "reasoning":
+                thought = read(ReasoningItem, item, at)
+                field = "content" if thought.content else "summary"
+                if text := _text(thought.content or thought.summary, f"{at}.{field}"):
+                    yield Assistant(reasoning=text)
+            case "function_call" | "custom_tool_call":
+                yield _call(read(CallItem, item, at), custom=kind == "custom_tool_call")
+            case "function_call_output" | "custom_tool_call_output":
+                result = read(OutputItem, item, at)
+                yield ToolResult(result.call_id, _text(result.output, f"{at}.output"))
+            case "additional_tools":
+                added = read(ToolsItem, item, at).tools
+                yield from self._offer.add(self._catalog.loaded(added, f"{at}.tools"))
+            case "tool_search_call":
+                if (search := read(SearchItem, item, at)).by_client:
+                    call = ToolCall(search.call_id or "", SEARCH, _json_text(search.arguments))
+                    yield Assistant(calls=(call,))
+            case "tool_search_output":
+                yield from self._search_output(read(ToolsItem, item, at), at)
+            case _ if kind in HOSTED_ITEMS:
+                self.ignored.append(at)
+            case "item_reference" | "compaction":
+                raise RequestError(f"{at}: {STATELESS}, not a {kind}.", param=at)
+            case _:
+                message = f"{at}.type: An item of type {kind!r} is not supported."
+                raise RequestError(message, param=f"{at}.type")
+
+    def _search_output(self, output: ToolsItem, at: str) -> Iterator[Message]:
+        tools = self._catalog.loaded(output.tools, f"{at}.tools")
+        if output.by_client:
+            names = ", ".join(tool.name for tool in tools)
+            yield ToolResult(output.call_id or "", f"Tools loaded: {names or 'none'}")
+        yield from self._offer.add(tools)
+
+
+def _message(item: MessageItem, at: str) -> Message:
+    text = _text(item.content, f"{at}.content")
+    if item.role == "assistant":
+        return Assistant(text)
+    return User(text) if item.role == "user" else System(text)
+
+
+def _call(item: CallItem, *, custom: bool) -> Assistant:
+    arguments = item.input if custom else _json_text(item.arguments)
+    name = Address(item.name, item.namespace).flat
+    return Assistant(calls=(ToolCall(item.call_id, name, arguments, custom),))
+
+
+def _json_text(arguments: Any) -> str:
+    return arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+
+
+def _text(content: str | list[Part] | None, at: str) -> str:
+    if not isinstance(content, list):
+        return content or ""
+    texts = []
+    for i, part in enumerate(content):
+        if (text := part.refusal if part.type == "refusal" else part.text) is None:
+            raise RequestError(
+                f"{at}.{i}: This {part.type!r} part holds no text, and only text is supported.",
+                param=f"{at}.{i}",
+            )
+        texts.append(text)
+    return "\n".join(texts)

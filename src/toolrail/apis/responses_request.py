@@ -1,0 +1,130 @@
+"""A Responses request, read into a turn request."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from toolrail.apis.offer import Offer
+from toolrail.apis.responses_input import STATELESS, InputReader
+from toolrail.apis.responses_tools import Address, Catalog, read_choice
+from toolrail.apis.typed import Typed, Unread
+from toolrail.apis.wire import Json, Options, Wire
+from toolrail.chat.conversation import Conversation, Message, System, User
+from toolrail.chat.errors import RequestError
+from toolrail.chat.request import Thinking, TurnRequest
+from toolrail.constraint import JsonAnswer
+from toolrail.schema.notes import Note
+
+NO_LOGPROBS = "Chat Completions reports log-probabilities"
+# These ask for something that the client would miss, so they are refused and not just reported.
+REFUSED_FIELDS = {
+    "previous_response_id": STATELESS,
+    "conversation": STATELESS,
+    "prompt": STATELESS,
+    "background": "Use stream for a long response",
+    "moderation": "There is no moderation model",
+    "top_logprobs": NO_LOGPROBS,
+    "messages": "Use input",
+    "response_format": "Use text.format",
+    "structured_outputs": "Use text.format, a custom tool's grammar, or Chat Completions",
+}
+
+
+class TextFormat(Unread):
+    type: Literal["text", "json_object", "json_schema"]
+
+
+class SchemaFormat(Wire):
+    name: str = Field(min_length=1)
+    schema_: Json = Field(alias="schema")
+
+
+class TextOptions(Wire):
+    format: TextFormat | None = None
+
+
+class ReasoningOptions(Wire):
+    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """A turn request, and what its response has to know besides."""
+
+    turn: TurnRequest
+    addresses: Mapping[str, Address]
+    notes: tuple[Note, ...]
+    ignored: tuple[str, ...]
+
+
+class ResponsesRequest(Wire):
+    input: str | Annotated[list[Json], Field(min_length=1)]
+    model: str | None = None
+    instructions: str | None = None
+    tools: list[Typed] | None = None
+    tool_choice: Literal["auto", "none", "required"] | Json | None = None
+    parallel_tool_calls: bool | None = None
+    text: TextOptions | None = None
+    reasoning: ReasoningOptions | None = None
+    max_output_tokens: int | None = Field(None, ge=1)
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: float | None = Field(None, ge=0, le=1)
+    stream: bool | None = None
+    store: bool | None = None
+    include: list[str] | None = None
+    metadata: dict[str, str] | None = None
+    toolrail: Options | None = None
+
+    def reading(self) -> Reading:
+        self._refuse_unsupported()
+        options, catalog = self.toolrail or Options(), Catalog()
+        tools = catalog.at_start(self.tools or (), "tools")
+        reader = InputReader(catalog, Offer(tools))
+        messages: list[Message] = [System(self.instructions)] if self.instructions else []
+        messages += [User(self.input)] if isinstance(self.input, str) else reader.read(self.input)
+        turn = TurnRequest(
+            conversation=Conversation(tuple(messages), tuple(tools)),
+            tool_choice=read_choice(self.tool_choice),
+            parallel=self.parallel_tool_calls is not False,
+            answer=self._answer(),
+            max_tokens=self.max_output_tokens,
+            sampling=self.model_dump(include={"temperature", "top_p"}, exclude_none=True),
+            thinking=self._thinking(options),
+            on_budget=options.on_budget,
+            key_order=options.key_order,
+            clean_history=options.clean_history,
+        )
+        ignored = (*self._ignored(), *reader.ignored)
+        return Reading(turn, catalog.addresses, tuple(catalog.notes), ignored)
+
+    def _refuse_unsupported(self) -> None:
+        for name, value in (self.model_extra or {}).items():
+            if value and name in REFUSED_FIELDS:
+                raise RequestError(f"{name} is not supported. {REFUSED_FIELDS[name]}.", param=name)
+        if "message.output_text.logprobs" in (self.include or ()):
+            raise RequestError(f"include can't ask for logprobs. {NO_LOGPROBS}.", param="include")
+
+    def _ignored(self) -> list[str]:
+        ignored = self.unknown_fields()
+        ignored += [name for name in ("store", "include") if getattr(self, name)]
+        for name, part in (("text", self.text), ("reasoning", self.reasoning)):
+            ignored += [f"{name}.{field}" for field in (part.unknown_fields() if part else ())]
+        return ignored
+
+    def _answer(self) -> JsonAnswer | None:
+        wanted = self.text.format if self.text else None
+        if wanted is None or wanted.type == "text":
+            return None
+        if wanted.type == "json_object":
+            return JsonAnswer({"type": "object"})
+        return JsonAnswer(wanted.read_as(SchemaFormat, "text.format").schema_)
+
+    def _thinking(self, options: Options) -> Thinking:
+        enabled, effort = options.thinking, self.reasoning.effort if self.reasoning else None
+        if enabled is None and effort:
+            enabled = effort != "none"
+        return Thinking(enabled, None if effort == "none" else effort, options.thinking_budget)

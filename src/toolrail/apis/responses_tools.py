@@ -1,0 +1,192 @@
+"""The Responses API's tools and `tool_choice`, read into neutral ones."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from pydantic import Field
+
+from toolrail.apis.offer import built_in_note
+from toolrail.apis.typed import Typed
+from toolrail.apis.wire import Json, Wire, read
+from toolrail.chat.conversation import AnyTool, CustomTool, Grammar
+from toolrail.chat.errors import RequestError
+from toolrail.chat.history import paragraphs
+from toolrail.chat.request import ToolChoice
+from toolrail.errors import SchemaError
+from toolrail.schema import Tool, read_tools
+from toolrail.schema.notes import Note
+
+SEARCH = "tool_search"
+BUILT_IN = (
+    "web_search",
+    "file_search",
+    "code_interpreter",
+    "image_generation",
+    "computer",
+    "mcp",
+    "local_shell",
+    "shell",
+    "apply_patch",
+    "programmatic_tool_calling",
+)
+"""The starts of the types, which come in dated and preview versions."""
+
+
+class Named(Wire):
+    name: str = Field(min_length=1)
+    description: str | None = None
+    defer_loading: bool | None = None
+
+
+class Function(Named):
+    parameters: Any = None
+    strict: bool | None = None
+
+
+class GrammarFormat(Wire):
+    type: Literal["grammar"]
+    syntax: Literal["lark", "regex"]
+    definition: str
+
+
+class Custom(Named):
+    format: Json | None = None
+
+
+class Namespace(Named):
+    tools: list[Typed]
+
+
+class Search(Wire):
+    execution: Literal["server", "client"] = "server"
+    description: str | None = None
+    parameters: Json | None = None
+
+
+class Chosen(Wire):
+    type: Literal["function", "custom", "tool_search"]
+    name: str | None = None
+    namespace: str | None = None
+
+
+class AllowedTools(Wire):
+    mode: Literal["auto", "required"]
+    tools: list[Typed]
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """How the client knows a tool. The model knows it by one flat name."""
+
+    name: str
+    namespace: str | None = None
+    is_search: bool = False
+
+    @property
+    def flat(self) -> str:
+        return f"{self.namespace.rstrip('_')}__{self.name}" if self.namespace else self.name
+
+
+class Catalog:
+    """Reads every list of tools in one request, and remembers each tool's address."""
+
+    def __init__(self) -> None:
+        self.addresses: dict[str, Address] = {}
+        self.notes: list[Note] = []
+        self._search_is_hosted = False
+
+    def at_start(self, entries: Sequence[Typed], at: str) -> list[AnyTool]:
+        """The tools that are not deferred; or all, if only a hosted search could load the rest."""
+        found = list(self._read(entries, at))
+        return [tool for tool, deferred in found if self._search_is_hosted or not deferred]
+
+    def loaded(self, entries: Sequence[Typed], at: str) -> list[AnyTool]:
+        return [tool for tool, _ in self._read(entries, at)]
+
+    def _read(
+        self, entries: Sequence[Typed], at: str, namespace: str | None = None
+    ) -> Iterator[tuple[AnyTool, bool]]:
+        for i, entry in enumerate(entries):
+            place = f"{at}.{i}"
+            if entry.type == "function":
+                function = entry.read_as(Function, place)
+                name = self._register(Address(function.name, namespace), place)
+                yield _function(function, name, place), bool(function.defer_loading)
+            elif entry.type == "custom":
+                custom = entry.read_as(Custom, place)
+                name = self._register(Address(custom.name, namespace), place)
+                yield _custom(custom, name, place), bool(custom.defer_loading)
+            elif entry.type == "namespace" and namespace is None:
+                yield from self._namespace(entry.read_as(Namespace, place), place)
+            elif entry.type == SEARCH:
+                yield from self._search(entry.read_as(Search, place), place)
+            elif entry.type.startswith(BUILT_IN):
+                self.notes.append(built_in_note(entry.type))
+            else:
+                message = f"{place}.type: A tool of type {entry.type!r} is not supported here."
+                raise RequestError(message, param=f"{place}.type")
+
+    def _namespace(self, namespace: Namespace, at: str) -> Iterator[tuple[AnyTool, bool]]:
+        # Its description can be pages long, so only its first tool carries it.
+        about = namespace.description and f"About {namespace.name}: {namespace.description}"
+        for tool, deferred in self._read(namespace.tools, f"{at}.tools", namespace.name):
+            described = replace(tool, description=paragraphs(tool.description, about) or None)
+            yield described, deferred or bool(namespace.defer_loading)
+            about = None
+
+    def _search(self, search: Search, at: str) -> Iterator[tuple[AnyTool, bool]]:
+        if search.execution == "server":
+            self._search_is_hosted = True
+            self.notes.append(built_in_note(SEARCH))
+        else:
+            name = self._register(Address(SEARCH, is_search=True), at)
+            yield Tool(name, search.description, search.parameters or {"type": "object"}), False
+
+    def _register(self, address: Address, at: str) -> str:
+        if self.addresses.setdefault(address.flat, address) != address:
+            message = f"{at}: The model would see two different tools as {address.flat!r}."
+            raise RequestError(message, param=at)
+        return address.flat
+
+
+def _function(function: Function, name: str, at: str) -> Tool:
+    fields = {"description": function.description, "parameters": function.parameters}
+    try:
+        return read_tools([{"name": name, "strict": function.strict, **fields}])[0]
+    except SchemaError as error:
+        raise RequestError(f"{at}: {error}", param=at) from None
+
+
+def _custom(custom: Custom, name: str, at: str) -> CustomTool:
+    if custom.format is None or custom.format.get("type") == "text":
+        return CustomTool(name, custom.description)
+    grammar = read(GrammarFormat, custom.format, f"{at}.format")
+    return CustomTool(name, custom.description, Grammar(grammar.syntax, grammar.definition))
+
+
+def read_choice(choice: Literal["auto", "none", "required"] | Json | None) -> ToolChoice:
+    if not isinstance(choice, dict):
+        return ToolChoice(choice or "auto")
+    if choice.get("type") != "allowed_tools":
+        return ToolChoice(
+            "required", (_chosen_name(read(Typed, choice, "tool_choice"), "tool_choice"),)
+        )
+    allowed = read(AllowedTools, choice, "tool_choice")
+    names = [
+        _chosen_name(tool, f"tool_choice.tools.{i}")
+        for i, tool in enumerate(allowed.tools)
+        if not tool.type.startswith(BUILT_IN)
+    ]
+    return ToolChoice(allowed.mode, tuple(names))
+
+
+def _chosen_name(entry: Typed, at: str) -> str:
+    chosen = entry.read_as(Chosen, at)
+    if chosen.type == SEARCH:
+        return SEARCH
+    if chosen.name is None:
+        raise RequestError(f"{at}.name: Field required.", param=f"{at}.name")
+    return Address(chosen.name, chosen.namespace).flat

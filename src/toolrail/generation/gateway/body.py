@@ -1,0 +1,160 @@
+"""A turn request as a Chat Completions body, in the plainest form that servers share."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from toolrail.apis.chat_response import message_json
+from toolrail.apis.wire import Json
+from toolrail.chat.conversation import (
+    AnyTool,
+    System,
+    ToolCall,
+    ToolResult,
+    User,
+    as_function,
+)
+from toolrail.chat.declarations import quote_result
+from toolrail.chat.history import Round, arguments_of, in_rounds, paragraphs, without_failed_calls
+from toolrail.chat.request import AnyAnswer, TurnRequest
+from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
+from toolrail.generation.decoding import RETRY_TEMPERATURES
+from toolrail.schema.notes import Note
+
+NO_RESULT = "(no result)"
+# Fields that agents send unasked and some upstreams refuse, with the words of such a refusal.
+DISPUTED_FIELDS = {
+    "max_tokens": re.compile(r"max_completion_tokens.? instead"),
+    "reasoning_effort": re.compile(r"reasoning.effort|support thinking", re.IGNORECASE),
+    "stream_options": re.compile(r"stream_options"),
+}
+
+
+def chat_body(request: TurnRequest, tools: Sequence[AnyTool], model: str) -> Json:
+    """`tools` are the callable ones: many servers ignore `tool_choice`, so they see no others."""
+    body: Json = {"model": model, "messages": _messages(request), **request.sampling}
+    if "top_logprobs" in body:
+        body["logprobs"] = True
+    if request.streamed:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    if tools:
+        body |= _tool_fields(request, tools)
+    if request.answer:
+        body |= _answer_fields(request.answer)
+    elif request.stop and not tools:  # The upstream would also stop inside a call.
+        body["stop"] = list(request.stop)
+    optional = {
+        "max_tokens": request.max_tokens,
+        "reasoning_effort": "none"
+        if request.thinking.enabled is False
+        else request.thinking.effort,
+        "chat_template_kwargs": dict(request.template_options),
+    }
+    return body | {name: value for name, value in optional.items() if value}
+
+
+def disputed_field(body: Json, refusal: str) -> str | None:
+    found = (name for name, words in DISPUTED_FIELDS.items() if words.search(refusal))
+    return next((name for name in found if name in body), None)
+
+
+def without_field(body: Json, name: str) -> Json:
+    rest = {key: value for key, value in body.items() if key != name}
+    return {**rest, "max_completion_tokens": body[name]} if name == "max_tokens" else rest
+
+
+def resampled(body: Json, failures: int) -> Json:
+    """The same context, sampled so that it can come out otherwise. It adds no field."""
+    if not failures:
+        return body
+    body = dict(body)
+    if "temperature" in body:
+        least = RETRY_TEMPERATURES[min(failures, len(RETRY_TEMPERATURES)) - 1]
+        body["temperature"] = max(body["temperature"], least)
+    if "seed" in body:
+        body["seed"] = (body["seed"] + failures) % 2**63
+    return {name: value for name, value in body.items() if name not in ("top_k", "top_p", "min_p")}
+
+
+def request_notes(request: TurnRequest) -> Iterator[Note]:
+    """Where the request's own fields have less effect than they say."""
+    needs_masks = {
+        "on_budget": request.on_budget == "close",
+        "key_order": request.key_order == "declared",
+        "thinking_budget": request.thinking.budget is not None,
+    }
+    for name in filter(needs_masks.get, needs_masks):
+        yield Note(None, "", name, "a gateway can't steer the upstream's tokens", "unenforced")
+    if request.stop and request.answer:
+        yield Note(None, "", "stop", "stop strings don't cut a constrained answer", "interpreted")
+
+
+def _tool_fields(request: TurnRequest, tools: Sequence[AnyTool]) -> Json:
+    fields: Json = {"tools": [_tool_json(tool) for tool in tools]}
+    if request.tool_choice.mode == "required":
+        named = {"type": "function", "function": {"name": tools[0].name}}
+        fields["tool_choice"] = named if len(request.tool_choice.names or ()) == 1 else "required"
+    if not request.parallel:
+        fields["parallel_tool_calls"] = False
+    return fields
+
+
+def _tool_json(tool: AnyTool) -> Json:
+    shown = as_function(tool)
+    optional = {"description": shown.description, "strict": shown.strict}
+    given = {name: value for name, value in optional.items() if value}
+    function = {"name": shown.name, **given, "parameters": shown.parameters}
+    return {"type": "function", "function": function}
+
+
+def _answer_fields(answer: AnyAnswer) -> Json:
+    if isinstance(answer, JsonAnswer):
+        if answer.schema == {"type": "object"}:
+            return {"response_format": {"type": "json_object"}}
+        schema = {"name": "answer", "schema": answer.schema}
+        return {"response_format": {"type": "json_schema", "json_schema": schema}}
+    if isinstance(answer, ChoiceAnswer):
+        return {"structured_outputs": {"choice": list(answer.options)}}
+    if isinstance(answer, RegexAnswer):
+        return {"structured_outputs": {"regex": answer.pattern}}
+    return {"structured_outputs": {"grammar": answer.definition}}
+
+
+def _messages(request: TurnRequest) -> list[Json]:
+    conversation = request.conversation
+    if request.clean_history:
+        conversation = without_failed_calls(conversation)
+    opening: list[str] = []
+    messages: list[Json] = []
+    used_ids: set[str] = set()
+    for entry in in_rounds(conversation.messages):
+        match entry:
+            case System(text) if not messages:
+                opening.append(text)
+            case System(text) | User(text):  # Many templates refuse a late system message.
+                messages.append({"role": "user", "content": text})
+            case ToolResult(text=text):
+                messages.append({"role": "user", "content": quote_result(None, text)})
+            case Round() if entry.turn.text or entry.turn.calls:
+                messages += _round(entry, used_ids)
+    system = paragraphs(*opening)
+    return [{"role": "system", "content": system}, *messages] if system else messages
+
+
+def _round(entry: Round, used_ids: set[str]) -> Iterator[Json]:
+    """Strict servers want each call to have an id of its own, valid JSON and a result."""
+    calls = []
+    for call in entry.turn.calls:
+        id, number = call.id, len(used_ids)
+        while not id or id in used_ids:
+            id, number = f"call{number:05}", number + 1
+        used_ids.add(id)
+        calls.append(ToolCall(id, call.name, json.dumps(arguments_of(call), ensure_ascii=False)))
+    yield message_json(replace(entry.turn, calls=tuple(calls)))
+    for position, call in enumerate(calls):
+        result = entry.results.get(position)
+        text = result.text if result else NO_RESULT
+        yield {"role": "tool", "tool_call_id": call.id, "content": text}

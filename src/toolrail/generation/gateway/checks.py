@@ -1,0 +1,142 @@
+"""What a reply must satisfy before the client sees its calls."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+
+from toolrail.chat.conversation import (
+    INPUT_KEY,
+    AnyTool,
+    CustomTool,
+    Grammar,
+    ToolCall,
+    as_function,
+    new_call_id,
+)
+from toolrail.chat.errors import RequestError
+from toolrail.chat.request import AnyAnswer, TurnRequest
+from toolrail.constraint import ChoiceAnswer, JsonAnswer
+from toolrail.errors import SchemaError
+from toolrail.generation.gateway.reply import RawCall
+from toolrail.generation.grammar import grammar_error
+from toolrail.schema import Tool, build_shape
+from toolrail.schema.notes import Note
+from toolrail.schema.patterns import PatternError, pattern_matches
+from toolrail.schema.validation import Validator
+
+Check = Callable[[str], str | None]
+"""From a text to what is wrong with it, if anything."""
+
+
+class InvalidTurn(Exception):
+    """Says what is wrong with a reply."""
+
+
+class Checks:
+    """The checks for one request. Making and running them blocks, so both belong on a thread."""
+
+    def __init__(self, request: TurnRequest) -> None:
+        self._request = request
+        self._validators: dict[str, Validator] = {}
+        self.tools: dict[str, AnyTool] = {}
+        self.notes: list[Note] = []
+        tools = request.callable_tools()
+        for tool in tools:
+            try:
+                self._admit(tool)
+            except SchemaError as error:
+                is_last_hope = tool is tools[-1] and not self.tools
+                if as_function(tool).strict or (is_last_hope and self.needs_call):
+                    raise
+                keyword = error.keyword or ""
+                self.notes.append(
+                    Note(tool.name, error.pointer, keyword, error.reason, "uncallable")
+                )
+        self._answer = request.answer and _answer_check(request.answer)
+
+    @property
+    def needs_call(self) -> bool:
+        return self._request.tool_choice.mode == "required"
+
+    def _admit(self, tool: AnyTool) -> None:
+        if isinstance(tool, CustomTool) and tool.grammar:
+            grammar_error(tool.grammar, "")  # Refuses a broken grammar now.
+        self._validators[tool.name] = _validator(_text_of(as_function(tool).parameters), tool.name)
+        self.tools[tool.name] = tool
+
+    def calls(self, written: Sequence[RawCall], *, cut: bool) -> tuple[ToolCall, ...]:
+        """The calls to deliver. If the reply was `cut`, its last call may be unfinished."""
+        calls = []
+        for raw in written if self._request.parallel else written[:1]:
+            may_be_cut = cut and raw is written[-1]
+            try:
+                calls.append(self._call(raw, raw.arguments.strip() or ("" if may_be_cut else "{}")))
+            except InvalidTurn:
+                if not may_be_cut:
+                    raise
+        if self.needs_call and not (calls or cut):
+            raise InvalidTurn("it made no call, though tool_choice requires one")
+        return tuple(calls)
+
+    def check_answer(self, text: str) -> None:
+        if self._answer and (problem := self._answer(text)):
+            raise InvalidTurn(f"its answer is invalid: {problem}")
+
+    def _call(self, raw: RawCall, arguments: str) -> ToolCall:
+        if (tool := self.tools.get(raw.name)) is None:
+            raise InvalidTurn(f"it called {raw.name[:100]!r}, which is not on offer")
+        if problem := _json_problem(self._validators[tool.name], arguments):
+            raise InvalidTurn(f"its call to {tool.name!r} is invalid: {problem}")
+        if isinstance(tool, Tool):
+            return ToolCall(new_call_id(), tool.name, arguments)
+        text = json.loads(arguments)[INPUT_KEY]
+        if tool.grammar and (problem := grammar_error(tool.grammar, text)):
+            raise InvalidTurn(f"its input to {tool.name!r} is invalid: {problem}")
+        return ToolCall(new_call_id(), tool.name, text, custom=True)
+
+
+def _text_of(schema: object) -> str:
+    try:
+        return json.dumps(schema)
+    except RecursionError:
+        raise RequestError("A schema nests too deeply.") from None
+
+
+@lru_cache(maxsize=4096)
+def _validator(schema_text: str, tool: str | None) -> Validator:
+    schema = json.loads(schema_text)
+    build_shape(schema, tool=tool, relax=True)  # No retry could meet an unsatisfiable schema.
+    return Validator(schema, tool=tool)
+
+
+def _json_problem(validator: Validator, text: str) -> str | None:
+    if problem := validator.error(text):
+        return problem
+    try:
+        json.dumps(json.loads(text), ensure_ascii=False, allow_nan=False).encode()
+    except (ValueError, RecursionError):
+        return "it holds half of a surrogate pair, or a number too large for a double"
+    return None
+
+
+def _answer_check(answer: AnyAnswer) -> Check:
+    try:
+        if isinstance(answer, JsonAnswer):
+            return partial(_json_problem, _validator(_text_of(answer.schema), None))
+        if isinstance(answer, ChoiceAnswer):
+            return lambda text: None if text in answer.options else "it is not one of the options"
+        if isinstance(answer, Grammar):
+            check: Check = partial(grammar_error, answer)
+        else:
+            check = partial(_regex_problem, answer.pattern)
+        check("")  # Refuses a broken grammar or pattern now.
+    except (SchemaError, PatternError) as error:
+        message = f"The answer's format can't be used: {error}"
+        raise RequestError(message, param="response_format", code="invalid_schema") from None
+    return check
+
+
+def _regex_problem(pattern: str, text: str) -> str | None:
+    return None if pattern_matches(f"^(?:{pattern})$", text) else "it doesn't match the pattern"

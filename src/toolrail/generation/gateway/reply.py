@@ -1,0 +1,150 @@
+"""An upstream's Chat Completions reply, put together from its chunks or read whole."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from toolrail.chat.turn import Logprob, Usage
+
+
+class Lenient(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+
+class FunctionPiece(Lenient):
+    name: str | None = None
+    arguments: Any = None
+
+
+class CallPiece(Lenient):
+    index: int | None = None
+    id: str | None = None
+    function: FunctionPiece | None = None
+
+
+class Part(Lenient):
+    text: str | None = None
+
+
+class Delta(Lenient):
+    content: str | list[Part] | None = None
+    refusal: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: list[CallPiece] | None = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, list):
+            return "".join(part.text or "" for part in self.content)
+        return self.content or self.refusal or ""
+
+
+class Token(Lenient):
+    token: str
+    logprob: float
+    bytes: list[int] | None = None
+    top_logprobs: list[Token] | None = None
+
+
+class Logprobs(Lenient):
+    content: list[Token] | None = None
+
+
+class Choice(Lenient):
+    delta: Delta | None = None
+    message: Delta | None = None
+    logprobs: Logprobs | None = None
+    finish_reason: str | None = None
+
+
+class Details(Lenient):
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+
+
+class Counts(Lenient):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: Details | None = None
+    completion_tokens_details: Details | None = None
+
+
+class Chunk(Lenient):
+    choices: list[Choice] | None = None
+    usage: Counts | None = None
+    error: Any = None
+
+
+@dataclass(slots=True)
+class RawCall:
+    index: int | None
+    id: str | None
+    name: str = ""
+    arguments: str = ""
+
+
+class Reply:
+    def __init__(self) -> None:
+        self.text = ""
+        self.reasoning = ""
+        self.calls: list[RawCall] = []
+        self.logprobs: list[Logprob] = []
+        self.finish_reason: str | None = None
+        self.usage = Usage()
+
+    def add(self, chunk: Chunk) -> tuple[str, str]:
+        """Take a chunk, and return the reasoning and the text that it adds."""
+        if chunk.usage:
+            self.usage = _usage(chunk.usage)
+        if not chunk.choices:
+            return "", ""
+        choice = chunk.choices[0]
+        is_whole = choice.delta is None and choice.message is not None
+        self.finish_reason = choice.finish_reason or ("stop" if is_whole else self.finish_reason)
+        if choice.logprobs:
+            self.logprobs += map(_logprob, choice.logprobs.content or ())
+        delta = choice.delta or choice.message or Delta()
+        for piece in delta.tool_calls or ():
+            self._add_to_call(piece, is_whole)
+        reasoning, text = delta.reasoning or delta.reasoning_content or "", delta.text
+        self.reasoning += reasoning
+        self.text += text
+        return reasoning, text
+
+    def _add_to_call(self, piece: CallPiece, is_whole: bool) -> None:
+        function = piece.function or FunctionPiece()
+        call = next((c for c in reversed(self.calls) if piece.index in (None, c.index)), None)
+        # Some servers give every call index 0, or none, and tell them apart only by their ids.
+        is_another = call and function.name and piece.id and piece.id != call.id
+        if call is None or is_whole or is_another:
+            self.calls.append(call := RawCall(piece.index, piece.id))
+        if function.name and function.name != call.name:  # Others repeat it in every chunk.
+            call.name += function.name
+        if isinstance(function.arguments, str):
+            call.arguments += function.arguments
+        elif function.arguments is not None:
+            call.arguments += json.dumps(function.arguments, ensure_ascii=False)
+
+
+def _usage(counts: Counts) -> Usage:
+    numbers = (
+        counts.prompt_tokens,
+        counts.completion_tokens,
+        (counts.prompt_tokens_details or Details()).cached_tokens,
+        (counts.completion_tokens_details or Details()).reasoning_tokens,
+    )
+    return Usage(*(max(number or 0, 0) for number in numbers))
+
+
+def _logprob(token: Token) -> Logprob:
+    top = tuple((_spelling(other), other.logprob) for other in token.top_logprobs or ())
+    return Logprob(_spelling(token), token.logprob, top)
+
+
+def _spelling(token: Token) -> bytes:
+    return bytes(byte & 0xFF for byte in token.bytes) if token.bytes else token.token.encode()
