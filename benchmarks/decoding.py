@@ -44,6 +44,7 @@ class Request:
 class Run:
     tokens: list[int]
     cached_tokens: int
+    decode_passes: int
     prefill_seconds: float
     decode_seconds: float
     """From the first token to the last."""
@@ -96,7 +97,8 @@ async def generate(runtime: Runtime, request: Request, constrained: bool = True)
     steps = [(step, time.perf_counter()) async for step in runtime.generate(job)]
     (first, first_time), (_, last_time) = steps[0], steps[-1]
     tokens = [step.token for step, _ in steps]
-    return Run(tokens, first.cached_tokens, first_time - start, last_time - first_time)
+    passes = sum(not step.drafted for step, _ in steps[1:-1]) + 1
+    return Run(tokens, first.cached_tokens, passes, first_time - start, last_time - first_time)
 
 
 async def concurrent_rate(runtime: Runtime, requests: list[Request]) -> float:
@@ -128,6 +130,8 @@ def report_calls(free: list[Run], masked: list[Run], drafted: list[Run]) -> None
             f"  {seconds(free) / seconds(runs):.2f}x by turn"
             f"  {rate(runs) / rate(free):.2f}x by token"
         )
+    tokens = sum(len(run.tokens) - 1 for run in drafted)
+    print(f"  tokens a pass with drafts: {tokens / sum(run.decode_passes for run in drafted):.1f}")
     ratios = [a.decode_seconds / b.decode_seconds for a, b in zip(free, drafted, strict=True)]
     print(f"  by request: {min(ratios):.2f}x to {max(ratios):.2f}x, median {median(ratios):.2f}x")
 

@@ -103,12 +103,12 @@ def test_drafts_do_not_change_the_output(runtime, simple, prompt, call, tokenize
     for seed in range(6):
         sampling = Sampling(temperature, seed=seed, frequency_penalty=0.1 * seed)
         drafted, plain = (
-            tokens(run(one, job(prompt[seed:], 100, sampling, call.matcher())))
-            for one in (runtime, simple)
+            run(one, job(prompt[seed:], 100, sampling, call.matcher())) for one in (runtime, simple)
         )
-        assert drafted == plain
-        assert drafted[-1] == END
-        assert re.fullmatch(CALL, tokenizer.decode(drafted[:-1]))
+        assert tokens(drafted) == tokens(plain)
+        assert any(step.drafted for step in drafted)
+        assert not any(step.drafted for step in plain)
+        assert re.fullmatch(CALL + "<end>", tokenizer.decode(tokens(drafted)))
 
 
 def test_drafts_keep_the_masked_distribution(runtime, oracle, tokenizer, vocabulary):
@@ -124,10 +124,12 @@ def test_drafts_keep_the_masked_distribution(runtime, oracle, tokenizer, vocabul
         return total
 
     constraint = toolrail.compile_regex("[xz]{3}", vocabulary)
-    seen = Counter()
+    seen, guessed = Counter(), 0
     for seed in range(samples):
         steps = run(runtime, job(prompt, 4, Sampling(temperature, seed=seed), constraint.matcher()))
         seen[tuple(tokens(steps)[:-1])] += 1
+        guessed += steps[1].drafted
+    assert 0.1 * samples < guessed < 0.9 * samples  # Drafts were both kept and thrown away.
     expected = {out: samples * probability(out) for out in itertools.product(letters, repeat=3)}
     assert set(seen) <= set(expected)
     chi_square = sum((seen[out] - count) ** 2 / count for out, count in expected.items())

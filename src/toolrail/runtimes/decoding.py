@@ -45,13 +45,13 @@ class Decoding:
         """
         for row, guess in zip(rows, [*draft, None], strict=True):
             # Models pad their output layer with ids that the tokenizer lacks.
-            step = self._step(row[: self._vocabulary_size])
+            step = self._step(row[: self._vocabulary_size], guess)
             yield step
-            if step.token != guess or not self.room:
+            if not step.drafted or not self.room:
                 break
         self.cache.crop(len(self.tokens) - 1)
 
-    def _step(self, logits: Logits) -> Step:
+    def _step(self, logits: Logits, guess: int | None) -> Step:
         self._mask_seconds = 0.0
         token, budget_forced = self._choose(logits)
         self.tokens.append(token)
@@ -61,7 +61,13 @@ class Decoding:
         top = self.job.sampling.top_logprobs
         logprob, likeliest = (None, ()) if top is None else log_probabilities(logits, token, top)
         return Step(
-            token, self.cached_tokens, budget_forced, logprob, likeliest, self._mask_seconds
+            token,
+            cached_tokens=self.cached_tokens,
+            budget_forced=budget_forced,
+            logprob=logprob,
+            top_logprobs=likeliest,
+            mask_seconds=self._mask_seconds,
+            drafted=token == guess,
         )
 
     def _choose(self, logits: Logits) -> tuple[int, bool]:

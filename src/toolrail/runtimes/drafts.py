@@ -5,37 +5,41 @@ A wrong guess costs a little arithmetic and changes nothing, so everything here 
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+
+from toolrail.runtimes.history import History
 
 if TYPE_CHECKING:
     from toolrail.constraint import Matcher
     from toolrail.vocabulary import Vocabulary
 
-MAX_MATCH = 32  # Bytes of context that look-up compares.
-MAX_PLACES = 2048  # Earlier places that look-up ranks, the latest ones.
-MAX_TRIES = 48  # Distinct tokens offered to the matcher for one position.
+MAX_COPIES = 2  # Candidates that look-up offers for one position.
 MEMORY = 0.99  # How much of a kind's record survives each new outcome.
-
-# Tokenizers treat the start of a text specially, so forced text is encoded after this.
-_ANCHOR = "\x01"
+PRIOR_WEIGHT = 2  # How many outcomes a kind's first estimate is worth.
+RECENT_PASSES = 16
+LOOKAHEAD = 64  # Bytes of forced text tokenised to find its first token.
+VALUE_ENDINGS = (b",", b"}", b'",', b'"}', b'"]')
 
 
 class Kind(NamedTuple):
-    """Why a token was guessed. Each kind has its own record of success."""
+    """The circumstances of a guess. Each kind has its own record of success."""
 
-    source: str
-    strength: int = 0
-    constrained: bool = True
+    source: str  # "forced", "copied", "runner-up" or "ending"
+    strength: int  # The logarithm of the bytes that look-up matched.
+    free: bool  # The mask allows most tokens, as in prose or inside a string.
+    before: str
+    after: str
 
 
-class Guess(NamedTuple):
-    token: int
-    kind: Kind
+class Draft(NamedTuple):
+    tokens: Sequence[int] = ()
+    candidates: Sequence[Sequence[tuple[int, Kind]]] = ()
+    """All that were considered for each position, and for the one where the draft stopped."""
 
 
 class Drafter:
@@ -50,118 +54,118 @@ class Drafter:
     ) -> None:
         """`pass_cost` is the fixed cost of a forward pass, in units of one more token in it."""
         self._spellings = vocabulary._tokens
-        self._encode = encode
-        self._tokenise = lru_cache(4096)(self._tokenise_uncached)
+        self._controls = vocabulary._controls
+        self._encode = lru_cache(4096)(encode)
         self._max_tokens = max_tokens
         self._pass_cost = pass_cost
+        self._gained = self._fed = 2.0  # Tokens per job and pass, recently.
         self._records: dict[Kind, tuple[float, float]] = {}
+        self._mask = np.zeros((len(vocabulary) + 31) // 32, dtype=np.int32)
 
     def new_history(self) -> History:
         return History(self._spellings)
 
-    def draft(
-        self, history: History, matcher: Matcher | None, room: int, batch_size: int
-    ) -> list[Guess]:
-        """Guess for as long as one more token raises the expected tokens per unit of time."""
-        draft: list[Guess] = []
-        reach, expected, cost = 1.0, 1.0, self._pass_cost / batch_size + 1
+    def draft(self, history: History, matcher: Matcher | None, room: int, batch_size: int) -> Draft:
+        """Guess for as long as one more token is likely enough to repay its arithmetic."""
+        matcher = None if matcher is None else matcher.fork()
         length = len(history)
-        for guess in self._guesses(history, matcher and matcher.fork()):
-            hits, tries = self._record(guess.kind)
-            reach *= hits / tries
-            if reach < expected / cost or len(draft) >= min(room, self._max_tokens):
+        tokens: list[int] = []
+        considered = []
+        # Feeding a token costs one unit, and recent passes show how many tokens a unit earns.
+        break_even = self._gained / (self._pass_cost / batch_size + self._fed)
+        reach = 1.0
+        while len(tokens) < min(room, self._max_tokens):
+            if not (candidates := self._candidates(history, matcher)):
                 break
-            draft.append(guess)
-            expected += reach
-            cost += 1
+            considered.append(candidates)
+            token, kind = max(candidates, key=lambda candidate: self._chance(candidate[1]))
+            reach *= self._chance(kind)
+            if reach < break_even:
+                break
+            # Nothing follows an end token, so there is no use in feeding one.
+            if matcher is not None and (not matcher.accept(token) or matcher.finished):
+                break
+            tokens.append(token)
+            history.extend([token])
         history.crop(length)
-        return draft
+        return Draft(tokens, considered)
 
-    def learn(self, draft: Sequence[Guess], tokens: Sequence[int]) -> None:
-        """Compare a draft with the tokens that the model chose."""
-        for guess, token in zip(draft, tokens, strict=False):
-            hits, tries = self._record(guess.kind)
-            self._records[guess.kind] = (hits * MEMORY + (guess.token == token), tries * MEMORY + 1)
+    def learn(self, draft: Draft, chosen: Sequence[int]) -> None:
+        """Score every candidate, used or not, against the tokens that the model chose."""
+        self._gained += (len(chosen) - self._gained) / RECENT_PASSES
+        self._fed += (len(draft.tokens) + 1 - self._fed) / RECENT_PASSES
+        for candidates, choice in zip(draft.candidates, chosen, strict=False):
+            for token, kind in candidates:
+                hits, tries = self._records.get(kind, (0, 0))
+                self._records[kind] = (hits * MEMORY + (token == choice), tries * MEMORY + 1)
 
-    def _record(self, kind: Kind) -> tuple[float, float]:
-        prior = 0.95 if kind.source == "forced" else 0.3 + 0.1 * kind.strength
-        return self._records.get(kind, (4 * prior, 4))
+    def _chance(self, kind: Kind) -> float:
+        prior = {"forced": 0.95, "copied": 0.4 + 0.08 * kind.strength}.get(kind.source, 0.4)
+        hits, tries = self._records.get(kind, (0, 0))
+        return (hits + prior * PRIOR_WEIGHT) / (tries + PRIOR_WEIGHT)
 
-    def _guesses(self, history: History, matcher: Matcher | None) -> Iterator[Guess]:
-        while True:
-            for guess in self._candidates(history, matcher):
-                if matcher is None or matcher.accept(guess.token):
-                    break
-            else:
-                return
-            if matcher is not None and matcher.finished:
-                return  # Nothing follows an end token, so its logits are of no use.
-            yield guess
-            history.extend([guess.token])
+    def _candidates(self, history: History, matcher: Matcher | None) -> list[tuple[int, Kind]]:
+        if matcher is None:
+            self._mask.fill(-1)
+        else:
+            matcher.fill_mask(self._mask)
+        free = 2 * int(np.count_nonzero(self._mask)) > len(self._mask)
+        before = self._category(history.last, -1)
+        return [
+            (token, Kind(source, strength, free, before, self._category(token, 0)))
+            for token, source, strength in self._sources(history, matcher)
+        ]
 
-    def _candidates(self, history: History, matcher: Matcher | None) -> Iterator[Guess]:
-        """Candidates for the next token, best first."""
+    def _sources(self, history: History, matcher: Matcher | None) -> Iterator[tuple[int, str, int]]:
         forced = b"" if matcher is None else matcher._forced()
-        tokens = self._tokenise(forced) if forced else ()
-        if len(tokens) > 1:
-            yield Guess(tokens[0], Kind("forced", 1))
-        # The last forced token may merge with what follows, as `"` does in `",`. Look-up knows.
-        for token, matched in history.continuations():
-            if self._spellings[token].startswith(forced):
-                source = "forced" if forced else "copied"
-                yield Guess(token, Kind(source, matched.bit_length(), matcher is not None))
-        if tokens:
-            yield Guess(tokens[0], Kind("forced"))
+        token = self._first_token(history, forced) if forced else None
+        if token is not None:
+            if self._spellings[token] != forced:
+                yield token, "forced", 1
+                return
+            # The last forced token may merge with what follows, as `"` does in `",`.
+            yield token, "forced", 0
+        copies = (
+            (token, matched.bit_length())
+            for token, matched in history.continuations().items()
+            if self._allows(token) and self._spellings[token].startswith(forced)
+        )
+        for rank, (token, strength) in enumerate(islice(copies, MAX_COPIES)):
+            yield token, "runner-up" if rank else "copied", strength
+        if matcher is not None and (token := self._value_ending(history, matcher)) is not None:
+            yield token, "ending", 0
 
-    def _tokenise_uncached(self, text: bytes) -> Sequence[int]:
-        """`text` as the model would write it in the middle of a turn, or nothing."""
-        tokens = self._encode(_ANCHOR + text.decode(errors="ignore"))
-        spelled = b""
-        for start in reversed(range(len(tokens))):
-            spelled = self._spellings[tokens[start]] + spelled
-            if spelled == text:
-                return tokens[start:]
-        return ()
+    def _value_ending(self, history: History, matcher: Matcher) -> int | None:
+        """The token that would end the present value, and begin what the grammar then forces."""
+        for ending in VALUE_ENDINGS:
+            token = self._first_token(history, ending)
+            if token is not None and self._allows(token):
+                trial = matcher.fork()
+                if trial.accept(token) and (forced := trial._forced()):
+                    return self._first_token(history, self._spellings[token] + forced)
+        return None
 
+    def _first_token(self, history: History, text: bytes) -> int | None:
+        """How the tokenizer would begin `text` here, if the mask allows that."""
+        text = text[:LOOKAHEAD].decode(errors="ignore").encode()
+        # Where the last token would merge with the text, a neutral context has to do.
+        for context in (self._spellings[history.last], b"0"):
+            tokens = self._encode((context + text).decode(errors="ignore"))
+            spelled = b""
+            for token in reversed(tokens):
+                spelled = self._spellings[token] + spelled
+                if spelled == text:
+                    return token if self._allows(token) else None
+        return None
 
-class History:
-    """A job's prompt and output, searchable by bytes.
+    def _allows(self, token: int) -> bool:
+        return bool(self._mask[token >> 5] >> (token & 31) & 1)
 
-    Matching bytes rather than tokens lets `"Paris` continue as ` Paris` did in the user's text.
-    """
-
-    def __init__(self, spellings: Sequence[bytes]) -> None:
-        self._spellings = spellings
-        self._tokens: list[int] = []
-        self._text = bytearray(MAX_MATCH)
-        self._ends = np.zeros(0, dtype=np.int64)
-
-    def __len__(self) -> int:
-        return len(self._tokens)
-
-    def extend(self, tokens: Sequence[int]) -> None:
-        pieces = [self._spellings[token] for token in tokens]
-        ends = len(self._text) + np.cumsum([len(piece) for piece in pieces], dtype=np.int64)
-        self._ends = np.concatenate([self._ends, ends])
-        self._text += b"".join(pieces)
-        self._tokens += tokens
-
-    def crop(self, length: int) -> None:
-        del self._tokens[length:]
-        self._ends = self._ends[:length]
-        del self._text[self._ends[-1] :]
-
-    def continuations(self) -> list[tuple[int, int]]:
-        """Tokens that followed the present ending before, each with the bytes that matched."""
-        text = np.frombuffer(self._text, dtype=np.uint8)
-        places = np.flatnonzero(text[self._ends[:-1] - 1] == text[-1])[-MAX_PLACES:]
-        back = np.arange(1, MAX_MATCH + 1)
-        equal = text[self._ends[places, None] - back] == text[-back]
-        lengths = equal.cumprod(axis=1).sum(axis=1)
-        longest: dict[int, int] = {}
-        votes: Counter[int] = Counter()
-        for place, length in zip(places.tolist(), lengths.tolist(), strict=True):
-            token = self._tokens[place + 1]
-            longest[token] = max(longest.get(token, 0), length)
-            votes[token] += 1
-        return sorted(longest.items(), key=lambda item: (-item[1], -votes[item[0]]))[:MAX_TRIES]
+    def _category(self, token: int, end: int) -> str:
+        """What sort of character is at one end of a token."""
+        if token in self._controls or not self._spellings[token]:
+            return "control"
+        byte = bytes([self._spellings[token][end]])
+        if byte.isalnum() or not byte.isascii():
+            return "word"
+        return "space" if byte.isspace() else "quote" if byte == b'"' else "punctuation"

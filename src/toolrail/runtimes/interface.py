@@ -56,6 +56,8 @@ class Step:
     top_logprobs: Sequence[tuple[int, float]] = ()
     mask_seconds: float = 0.0
     """The time spent filling masks for this step."""
+    drafted: bool = False
+    """A draft had guessed this token, which saved a forward pass."""
 
 
 class Runtime(Protocol):

@@ -12,7 +12,8 @@ from typing import Any
 
 from toolrail.runtimes.backend import Backend, Feed, Logits
 from toolrail.runtimes.decoding import Decoding
-from toolrail.runtimes.drafts import Drafter, Guess, History
+from toolrail.runtimes.drafts import Draft, Drafter
+from toolrail.runtimes.history import History
 from toolrail.runtimes.interface import Job, OverloadedError, Step
 from toolrail.runtimes.prefixes import PrefixCache
 
@@ -34,7 +35,7 @@ class _Task:
     def __init__(self, decoding: Decoding) -> None:
         self.decoding = decoding
         self.history: History | None = None
-        self.draft: list[Guess] = []
+        self.draft = Draft()
         self.stopped = False
         self.failed = False
         self.outbox: asyncio.Queue[Step | Exception | None] = asyncio.Queue()
@@ -177,7 +178,7 @@ class Scheduler:
             history.extend(decoding.tokens[len(history) :])
             matcher = decoding.job.matcher
             task.draft = self._drafter.draft(history, matcher, decoding.room - 1, batch_size)
-        tokens = [decoding.tokens[-1], *(guess.token for guess in task.draft)]
+        tokens = [decoding.tokens[-1], *task.draft.tokens]
         return Feed(decoding.cache, tokens, wanted=len(tokens))
 
     def _forward(self, batch: Sequence[tuple[_Task, Feed[Any]]]) -> Iterator[tuple[_Task, Logits]]:
@@ -197,9 +198,9 @@ class Scheduler:
     def _deliver(self, task: _Task, rows: Logits) -> None:
         decoding = task.decoding
         start = len(decoding.tokens)
-        for step in decoding.verify(rows, [guess.token for guess in task.draft]):
+        for step in decoding.verify(rows, task.draft.tokens):
             task.send(step)
-        if self._drafter is not None:
+        if self._drafter is not None and task.history is not None:
             self._drafter.learn(task.draft, decoding.tokens[start:])
         if not decoding.room:
             task.stopped = True

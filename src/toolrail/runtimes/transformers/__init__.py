@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import logging
-import time
 from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -28,6 +27,11 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 DEFAULT_CONTEXT_LENGTH = 32_768  # For models that state none, such as recurrent ones.
+
+# The fixed cost of a forward pass, in units of one more token in it. Drafts gain about the same
+# if it is off by a factor of two, so it is not measured at start-up.
+CPU_PASS_COST = 10
+GPU_PASS_COST = 64
 
 
 def load(source: str, tokenizer: Any, vocabulary: Vocabulary, flags: Sequence[str]) -> Scheduler:
@@ -54,7 +58,8 @@ def load(source: str, tokenizer: Any, vocabulary: Vocabulary, flags: Sequence[st
         encode = partial(
             copy.deepcopy(tokenizer).encode, add_special_tokens=False, split_special_tokens=False
         )
-        drafter = Drafter(vocabulary, encode, options.draft_tokens, _pass_cost(backend))
+        pass_cost = CPU_PASS_COST if on_cpu else GPU_PASS_COST
+        drafter = Drafter(vocabulary, encode, options.draft_tokens, pass_cost)
     return Scheduler(backend, limits, drafter)
 
 
@@ -99,15 +104,3 @@ def _probe(backend: Backend[Any]) -> Logits:
     first = backend.forward([Feed(one, [1, 2, 3, 4, 5], 1), Feed(other, [6, 7], 1)])
     second = backend.forward([Feed(one, [8], 1), Feed(other, [9, 1, 2], 1)])
     return np.concatenate(first + second)
-
-
-def _pass_cost(backend: Backend[Any]) -> float:
-    """The fixed cost of a forward pass here, in units of one more token in it."""
-
-    def seconds(tokens: int) -> float:
-        start = time.perf_counter()
-        backend.forward([Feed(backend.new_cache(), [0] * tokens, tokens)])
-        return time.perf_counter() - start
-
-    short, long = np.min([(seconds(1), seconds(17)) for _ in range(3)], axis=0)
-    return float(np.clip(short / max((long - short) / 16, 1e-9), 8, 64))
