@@ -1,6 +1,7 @@
-"""Prompts from the real templates that TRL ships."""
+"""Prompts from the real templates that TRL and llama.cpp ship."""
 
 import functools
+import os
 import re
 from importlib.util import find_spec
 from pathlib import Path
@@ -23,7 +24,16 @@ from toolrail.constraint import parse
 from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
 
+FROM_LLAMA_CPP = [
+    "moonshotai-Kimi-K2",
+    "Kimi-K2-Thinking",
+    "Kimi-K3",
+    "MiniMax-M2",
+    "mistralai-Mistral-Nemo-Instruct-2407",
+    "Mistral-Small-3.2-24B-Instruct-2506",
+]
 FAMILIES = [
+    *FROM_LLAMA_CPP,
     *("qwen2_5", "qwen3", "qwen3_coder", "qwen3_5_think", "qwen3_8", "smollm2", "gptoss"),
     *("deepseekv3", "deepseekv3_v4", "deepseekv3_v5", "deepseekv4_1_flash_1017", "glm4moe"),
     *("glm4_7", "glm5_3", "llama3_1", "llama3_2", "lfm2_v2", "lfm2_2_5_v4", "gemma4_v5"),
@@ -35,11 +45,19 @@ WEATHER = Tool("weather", "the_purpose", SCHEMA, False)
 CALL = ToolCall("toolu_01-x", "weather", '{"city": "Oslo"}')
 
 
-@functools.cache
-def model(name):
+def template_folder(name):
+    if name in FROM_LLAMA_CPP:
+        if not (folder := os.environ.get("TOOLRAIL_TEMPLATES")):
+            pytest.skip("point TOOLRAIL_TEMPLATES at llama.cpp's models/templates")
+        return Path(folder)
     if (trl := find_spec("trl")) is None:
         pytest.skip("the real templates come from trl, which is not installed")
-    source = (Path(trl.origin).parent / "chat_templates" / f"{name}.jinja").read_text()
+    return Path(trl.origin).parent / "chat_templates"
+
+
+@functools.cache
+def model(name):
+    source = (template_folder(name) / f"{name}.jinja").read_text()
     markers = set(re.findall(r"<[|｜/]?[\w▁]+[|｜]?>|\[/?[A-Z_]{4,}\]", source))
     tokenizer = make_tokenizer(source, sorted(markers))
     tokenizer.name_or_path = f"{name}-instruct"

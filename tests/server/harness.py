@@ -163,8 +163,10 @@ class ScriptedRuntime:
         scripted = (
             [self._ids.get(wanted[:n]) for n in range(self._longest, 0, -1)] if wanted else []
         )
-        closers = [self._ids.get(text) for text in (b'"', b"}", b"]", b"</think>")]
+        closers = [self._ids.get(text) for text in (b'"', b"}", b"]")]
         ends = [self._vocabulary.end_tokens[0], *sorted(job.end_tokens)]
+        if allowed[self._ids[b"z"]] and allowed[self._ids[b"\n"]]:  # In prose or reasoning.
+            ends.append(self._ids.get(b"</think>"))
         for token in (*scripted, *ends, *closers):
             if token is not None and allowed[token]:
                 return token

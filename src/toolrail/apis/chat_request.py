@@ -185,7 +185,7 @@ def _tool_choice(choice: str | Json | None) -> ToolChoice:
             return ToolChoice("none")
         case "required":
             return ToolChoice("required")
-        case {"type": "allowed_tools"}:
+        case dict() if choice.get("type") == "allowed_tools":
             allowed = read(AllowedTools, choice.get("allowed_tools"), "tool_choice.allowed_tools")
             return ToolChoice(allowed.mode, tuple(_tool_name(tool) for tool in allowed.tools))
         case dict():

@@ -34,7 +34,7 @@ class Options(Wire):
     key_order: Literal["any", "declared"] = "any"
     clean_history: bool = False
     thinking: bool | None = None
-    thinking_budget: int | None = Field(None, ge=0)
+    thinking_budget: int | None = Field(default=None, ge=0)
 
 
 W = TypeVar("W", bound=Wire)

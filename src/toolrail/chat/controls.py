@@ -98,8 +98,9 @@ def _with_aliases(tokenizer: Tokenizer, aliases: dict[str, str]) -> Tokenizer:
 
 def _real_ids(tokenizer: Tokenizer, aliased: Tokenizer, aliases: dict[str, str]) -> dict[int, int]:
     """Loading numbers added tokens afresh, so the copy's ids for them may differ."""
+    ids = {added.content: token for token, added in aliased.get_added_tokens_decoder().items()}
     return {
-        aliased.token_to_id(aliases.get(added.content, added.content)): token
+        ids[aliases.get(added.content, added.content)]: token
         for token, added in tokenizer.get_added_tokens_decoder().items()
     }
 

@@ -48,6 +48,8 @@ class TurnRequest:
     """None takes the server's default."""
     key_order: Literal["any", "declared"] = "any"
     clean_history: bool = False
+    streamed: bool = False
+    """Whether events reach the client as they come, and so can't be taken back."""
 
     def callable_tools(self) -> list[AnyTool]:
         """The offered tools that `tool_choice` allows; refuses a choice that can't be met."""

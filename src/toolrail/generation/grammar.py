@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import copy
+import json
 import re
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
 
 from toolrail.chat.conversation import Grammar
 from toolrail.chat.errors import RequestError
@@ -15,12 +20,65 @@ from toolrail.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
 
-ESCAPE = re.compile(rb"\\(.)")
+Mask = NDArray[np.int32]
+
+# Forcing would hold the model to one tokenisation of each stretch of fixed text.
+NO_FORCING = '\n%llguidance {"no_forcing": true}\n'
+BYTES = [bytes([byte]) for byte in range(256)]
 
 
-def start_grammar(grammar: Grammar, vocabulary: Vocabulary, quote: bytes, owner: str) -> LLMatcher:
-    """A matcher for text written raw or, given `quote`, inside a string literal with escapes."""
-    return _start(grammar, _tokenizer(vocabulary, quote), owner)
+class GrammarText:
+    """Follows text in a grammar, written raw or, given `quote`, inside a string literal."""
+
+    def __init__(self, grammar: Grammar, vocabulary: Vocabulary, quote: bytes, owner: str) -> None:
+        self._view = _view(vocabulary, quote)
+        self._matcher = _start(grammar, self._view.tokenizer, owner)
+        self._in_escape = False
+
+    def fork(self) -> GrammarText:
+        fork = copy.copy(self)
+        fork._matcher = self._matcher.deep_copy()
+        return fork
+
+    @property
+    def is_complete(self) -> bool:
+        return not self._in_escape and self._matcher.is_accepting()
+
+    def mask(self) -> Mask:
+        view, escapes = self._view, self._escapes()
+        if self._in_escape:
+            return mask_of(list(escapes), len(view.texts))
+        allowed = np.frombuffer(self._matcher.compute_bitmask(), np.int32)
+        mask: Mask = allowed[: len(view.writable)] & view.writable
+        if escapes and view.backslash is not None:
+            mask |= mask_of([view.backslash], len(view.texts))
+        if self._matcher.is_error() or not (mask.any() or self.is_complete):
+            cause = self._matcher.get_error()[:500] or "the model has no token for what comes next"
+            raise RequestError(f"The grammar can't be followed: {cause}", code="invalid_grammar")
+        return mask
+
+    def take(self, token: int) -> bytes | None:
+        """Advance, and return what the token adds to the text; None if it can't come next."""
+        view = self._view
+        if self._in_escape:
+            text = self._escapes()[token]
+            self._in_escape = False
+            self._matcher.consume_token(len(view.texts) + text[0])
+            return text
+        if token == view.backslash and self._escapes():
+            self._in_escape = True
+            return b""
+        taken = view.texts[token] and self._matcher.try_consume_tokens([token])
+        return view.texts[token] if taken else None
+
+    def _escapes(self) -> dict[int, bytes]:
+        """The tokens that may follow a lone backslash here, and what they then stand for."""
+        first_byte = len(self._view.texts)
+        return {
+            token: text
+            for token, text in self._view.escapes.items()
+            if self._matcher.validate_tokens([first_byte + text[0]])
+        }
 
 
 def grammar_error(grammar: Grammar, text: str) -> str | None:
@@ -32,12 +90,66 @@ def grammar_error(grammar: Grammar, text: str) -> str | None:
     return None if matcher.is_accepting() else "the text ends before the grammar does"
 
 
-def _start(grammar: Grammar, tokenizer: LLTokenizer, owner: str) -> LLMatcher:
+def mask_of(tokens: Sequence[int], size: int) -> Mask:
+    flags = np.zeros((size + 31) // 32 * 32, np.uint8)
+    flags[list(tokens)] = 1
+    return np.packbits(flags, bitorder="little").view(np.int32)
+
+
+class _View:
+    """A vocabulary by what each token adds to the text; nothing if it can't stand in it whole."""
+
+    def __init__(self, vocabulary: Vocabulary, quote: bytes) -> None:
+        meanings = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"\\": b"\\", quote: quote}
+        whole = re.compile(rb"(?:[^\\%b\x00-\x1f]|\\[\\nrt%b])*" % (quote, quote))
+
+        def text_of(token: int, spelling: bytes) -> bytes:
+            # llguidance takes a token that starts with 0xFF for a special one.
+            if token in vocabulary._controls or spelling.startswith(b"\xff"):
+                return b""
+            if not quote:
+                return spelling
+            unescaped = re.sub(rb"\\(.)", lambda escape: meanings.get(escape[1], b""), spelling)
+            return unescaped if whole.fullmatch(spelling) else b""
+
+        self.texts = [text_of(*entry) for entry in enumerate(vocabulary._tokens)]
+        self.writable = mask_of([t for t, text in enumerate(self.texts) if text], len(self.texts))
+        self.tokenizer = _tokenizer(self.texts)
+        ids = {s: t for t, s in enumerate(vocabulary._tokens) if len(s) == 1} if quote else {}
+        self.backslash = ids.get(b"\\")
+        self.escapes = {ids[letter]: text for letter, text in meanings.items() if letter in ids}
+
+
+_view = lru_cache(maxsize=6)(_View)
+
+
+@cache
+def _byte_tokenizer() -> LLTokenizer:
+    return _tokenizer([])
+
+
+def _tokenizer(texts: Sequence[bytes]) -> LLTokenizer:
+    """The tokens, then every byte, then an end token."""
+    end = len(texts) + len(BYTES)
+    source = _ByteEncoder(
+        tokens=[*texts, *BYTES, b"<end>"],
+        eos_token_id=end,
+        bos_token_id=None,
+        special_token_ids=[end],
+    )
     llguidance = _llguidance()
+    tokenizer: LLTokenizer = llguidance.LLTokenizer(llguidance.TokenizerWrapper(source))
+    return tokenizer
+
+
+class _ByteEncoder(SimpleNamespace):
+    def __call__(self, text: bytes) -> list[int]:
+        return [self.eos_token_id - len(BYTES) + byte for byte in text]
+
+
+def _start(grammar: Grammar, tokenizer: LLTokenizer, owner: str) -> LLMatcher:
     try:
-        kind = "regex" if grammar.syntax == "regex" else "grammar"
-        source = llguidance.grammar_from(kind, grammar.definition)
-        matcher: LLMatcher = llguidance.LLMatcher(tokenizer, source, log_level=0)
+        matcher: LLMatcher = _llguidance().LLMatcher(tokenizer, _as_lark(grammar), log_level=0)
         # One mask, on a copy, exposes a grammar that parses but matches nothing.
         (trial := matcher.deep_copy()).compute_bitmask()
         problem = trial.get_error()
@@ -48,6 +160,14 @@ def _start(grammar: Grammar, tokenizer: LLTokenizer, owner: str) -> LLMatcher:
     return matcher
 
 
+def _as_lark(grammar: Grammar) -> str:
+    grammar_from = _llguidance().grammar_from
+    if grammar.syntax == "lark":
+        return f"{grammar_from('grammar', grammar.definition)}{NO_FORCING}"
+    (converted,) = json.loads(grammar_from("regex", grammar.definition))["grammars"]
+    return f"{converted['lark_grammar']}{NO_FORCING}"
+
+
 def _llguidance() -> ModuleType:
     try:
         import llguidance
@@ -55,57 +175,3 @@ def _llguidance() -> ModuleType:
         message = "Grammars need an extra on the server: pip install 'toolrail[grammar]'"
         raise RequestError(message, code="missing_extra") from None
     return llguidance
-
-
-@lru_cache(maxsize=4)
-def _tokenizer(vocabulary: Vocabulary, quote: bytes) -> LLTokenizer:
-    texts = [
-        b"" if token in vocabulary._controls else unescaped(spelling, quote)
-        for token, spelling in enumerate(vocabulary._tokens)
-    ]
-    return _wrap(texts, vocabulary.end_tokens[0])
-
-
-@cache
-def _byte_tokenizer() -> LLTokenizer:
-    return _wrap([*(bytes([byte]) for byte in range(256)), b""], end_token=256)
-
-
-def unescaped(spelling: bytes, quote: bytes) -> bytes:
-    """What a token adds to a string literal's value; nothing if it can't stand whole inside one."""
-    if not quote:
-        return spelling
-    if not re.fullmatch(rb"(?:[^\\%b\x00-\x1f]|\\[\\nrt%b])*" % (quote, quote), spelling):
-        return b""
-    controls = {b"n": b"\n", b"r": b"\r", b"t": b"\t"}
-    return ESCAPE.sub(lambda escape: controls.get(escape[1], escape[1]), spelling)
-
-
-def _wrap(texts: Sequence[bytes], end_token: int) -> LLTokenizer:
-    llguidance = _llguidance()
-    wrapped = llguidance.TokenizerWrapper(_GreedyTokenizer(texts, end_token))
-    tokenizer: LLTokenizer = llguidance.LLTokenizer(wrapped)
-    return tokenizer
-
-
-class _GreedyTokenizer:
-    """The tokenizer that llguidance asks for. It encodes only the text that a grammar forces."""
-
-    def __init__(self, texts: Sequence[bytes], end_token: int) -> None:
-        self.tokens = [b"" if text.startswith(b"\xff") else text for text in texts]  # Reserved.
-        self.tokens[end_token] = b"<end>"
-        self.eos_token_id = end_token
-        self.bos_token_id = None
-        self.special_token_ids = [end_token]
-        self._ids = {text: token for token, text in enumerate(self.tokens) if token != end_token}
-        self._longest = max(map(len, self.tokens))
-
-    def __call__(self, text: bytes) -> list[int]:
-        tokens, start = [], 0
-        while start < len(text):
-            ends = range(min(len(text), start + self._longest), start, -1)
-            if (end := next((e for e in ends if text[start:e] in self._ids), None)) is None:
-                break
-            tokens.append(self._ids[text[start:end]])
-            start = end
-        return tokens

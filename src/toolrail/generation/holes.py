@@ -13,24 +13,16 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import Any
 
 from toolrail.chat.conversation import INPUT_KEY, CustomTool, Grammar
 from toolrail.chat.errors import RequestError
 from toolrail.constraint import TurnReader
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Content, Event
 from toolrail.formats import Format
-from toolrail.generation.grammar import start_grammar, unescaped
+from toolrail.generation.grammar import GrammarText, Mask, mask_of
 from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from llguidance import LLMatcher
-
-Mask = NDArray[np.int32]
 
 PLACEHOLDER = "\x7f"
 
@@ -46,7 +38,7 @@ class Holes:
     """A request's grammars, compiled."""
 
     vocabulary: Vocabulary
-    starts: Mapping[tuple[str | None, bytes], LLMatcher]
+    starts: Mapping[tuple[str | None, bytes], GrammarText]
     """By tool (None is the answer) and by the quote around the text, if any."""
 
     @classmethod
@@ -60,7 +52,7 @@ class Holes:
         for tool, grammar in grammars.items():
             owner = "The grammar" if tool is None else f"The grammar of tool {tool!r}"
             for quote in [b""] if tool is None else quotes:
-                starts[tool, quote] = start_grammar(grammar, vocabulary, quote, owner)
+                starts[tool, quote] = GrammarText(grammar, vocabulary, quote, owner)
         _detours(vocabulary)  # Worked out here, off the event loop.
         return cls(vocabulary, starts)
 
@@ -77,8 +69,7 @@ class HoleReader:
         self._tool: str | None = None
         self._last_byte = b""
         self._filled = False
-        self._text: LLMatcher | None = None  # The grammar's matcher, while in the hole.
-        self._quote = b""
+        self._text: GrammarText | None = None  # While in the hole.
         self._partial = b""
 
     @property
@@ -95,35 +86,24 @@ class HoleReader:
     def job_matcher(self) -> Any:
         fork = copy.copy(self)
         fork._turn = self._turn.fork()
-        fork._text = self._text and self._text.deep_copy()
+        fork._text = self._text and self._text.fork()
         return fork
 
     def fill_mask(self, mask: Mask) -> None:
-        mask[:] = 0
         text = self._text or self._hole_here()
+        # Where an answer may start, so may reasoning or a call.
         if text is None or (self._text is None and self._tool is None):
-            # Where an answer may start, so may reasoning or a call.
             self._turn.matcher.fill_mask(mask)
             if self._awaits_hole():
-                mask[: len(self._detours)] &= ~self._detours
+                mask &= ~self._detours
+        else:
+            mask[:] = 0
         if text is not None:
-            mask[: len(self._detours)] |= self._text_mask(text) | self._exit_mask(text)
-
-    def _text_mask(self, text: LLMatcher) -> Mask:
-        allowed = np.frombuffer(text.compute_bitmask(), np.int32)[: len(self._detours)].copy()
-        if text.is_error():
-            message = f"The grammar can't be followed further: {text.get_error()[:500]}"
-            raise RequestError(message, code="invalid_grammar")
-        end = self._holes.vocabulary.end_tokens[0]
-        allowed.view(np.uint32)[end >> 5] &= ~np.uint32(1 << (end & 31))
-        return allowed
-
-    def _exit_mask(self, text: LLMatcher) -> Mask:
-        allowed = np.zeros_like(self._detours)
-        if text.is_accepting():
-            (after := self._turn.matcher.fork()).accept(self._placeholder)
-            after.fill_mask(allowed)
-        return allowed
+            mask |= text.mask()
+            if text.is_complete:
+                (after := self._turn.matcher.fork()).accept(self._placeholder)
+                after.fill_mask(exits := mask.copy())
+                mask |= exits
 
     def accept(self, token: int) -> bool:
         self.feed(token)
@@ -132,10 +112,9 @@ class HoleReader:
     def feed(self, token: int) -> list[Event]:
         events: list[Event] = []
         if text := self._text or self._hole_here():
-            if self._is_text(token, text):
-                text.consume_token(token)
+            if (added := text.take(token)) is not None:
                 self._text = text
-                return self._text_events(self._spellings[token])
+                return self._text_events(added)
             if self._text or not self._turn.matcher.fork().accept(token) or self._tool:
                 self._text, self._filled = None, True
                 events = self._turn_events(self._placeholder)
@@ -145,22 +124,17 @@ class HoleReader:
     def finish(self) -> list[Event]:
         return [event for event in self._turn.finish() if not self._is_stand_in(event)]
 
-    def _is_text(self, token: int, text: LLMatcher) -> bool:
-        return token not in self._holes.vocabulary._controls and text.validate_tokens([token]) == 1
-
     def _awaits_hole(self) -> bool:
         return self._tool in self._owners and not (self._filled or self._turn.in_reasoning)
 
-    def _hole_here(self) -> LLMatcher | None:
+    def _hole_here(self) -> GrammarText | None:
         if not (self._awaits_hole() and self._turn.matcher.fork().accept(self._placeholder)):
             return None
-        self._quote = (
-            self._last_byte if (self._tool, self._last_byte) in self._holes.starts else b""
-        )
-        return self._holes.starts[self._tool, self._quote].deep_copy()
+        starts = self._holes.starts
+        return (starts.get((self._tool, self._last_byte)) or starts[self._tool, b""]).fork()
 
-    def _text_events(self, spelling: bytes) -> list[Event]:
-        data = self._partial + unescaped(spelling, self._quote)
+    def _text_events(self, added: bytes) -> list[Event]:
+        data = self._partial + added
         text, used = codecs.utf_8_decode(data, "replace", False)
         self._partial = data[used:]
         if not text:
@@ -197,6 +171,5 @@ def _detours(vocabulary: Vocabulary) -> tuple[int, Mask]:
     byte = PLACEHOLDER.encode()
     if byte not in vocabulary._tokens:
         raise RequestError("This model's vocabulary doesn't support grammars.")
-    flags = np.zeros((len(vocabulary) + 31) // 32 * 32, np.uint8)
-    flags[: len(vocabulary)] = [byte in token or b"\\" in token for token in vocabulary._tokens]
-    return vocabulary._tokens.index(byte), np.packbits(flags, bitorder="little").view(np.int32)
+    detours = [t for t, text in enumerate(vocabulary._tokens) if byte in text or b"\\" in text]
+    return vocabulary._tokens.index(byte), mask_of(detours, len(vocabulary))

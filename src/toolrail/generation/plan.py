@@ -155,6 +155,7 @@ class Planner:
                 answer=ChoiceAnswer((PLACEHOLDER,)) if isinstance(answer, Grammar) else answer,
                 key_order=request.key_order,
                 relax=True,
+                reasoning=request.thinking.enabled is not False,
             )
         except SchemaError as error:
             if error.tool is None and answer:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -34,7 +35,7 @@ class TurnResponse(Response):
         super().__init__()
         self._http = http
         self._service = service_of(http)
-        self._requests = requests
+        self._requests = [replace(request, streamed=stream) for request in requests]
         self._writer = writer
         self._stream = stream
         self._streaming = False
