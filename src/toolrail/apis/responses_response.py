@@ -116,7 +116,7 @@ class ResponsesWriter:
         place = {"item_id": self._item_id(block), "output_index": block.index}
         return place if block.kind == "call" else {**place, "content_index": 0}
 
-    def _event(self, name: str, **fields: object) -> str:
+    def _event(self, name: str, /, **fields: object) -> str:
         return self._frame(f"response.{name}", fields)
 
     def _frame(self, kind: str, fields: Json) -> str:
