@@ -1,0 +1,110 @@
+"""Reading users' JSON Lines, and writing files whole or not at all."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+BAD_LINES_SHOWN = 10
+_GAP = re.compile(r"[\s\ufeff\x1a]*")  # Joined files have a byte order mark in the middle.
+
+
+class EvalError(Exception):
+    """A run can't start or can't go on. The message names the cause."""
+
+
+def read_records(path: Path, read: Callable[[Json], T]) -> list[tuple[int, T]]:
+    """Each JSON object in the file as `read` takes it, with the number of its line.
+
+    `read` refuses an object with ValueError. Bad lines are reported together, and before any work.
+    """
+    records, faults = [], []
+    for line, value in _values(read_text(path)):
+        try:
+            if isinstance(value, ValueError):
+                raise value
+            if not isinstance(value, dict):
+                raise ValueError(f"expected a JSON object, not {json.dumps(value):.40}")
+            records.append((line, read(value)))
+        except ValueError as fault:
+            faults.append(f"line {line}: {describe(fault)}")
+        if len(faults) == BAD_LINES_SHOWN:
+            faults.append("the rest was not read")
+            break
+    if faults:
+        raise EvalError(f"{path}: {'; '.join(faults)}")
+    if not records:
+        raise EvalError(f"{path} is empty")
+    return records
+
+
+def describe(fault: ValueError) -> str:
+    if not isinstance(fault, ValidationError):
+        return str(fault)
+    first = fault.errors()[0]
+    place, message = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+    return f"{place}: {message}" if place else message
+
+
+def read_text(path: Path) -> str:
+    try:
+        content = path.read_bytes()
+        if content.startswith(b"\x1f\x8b"):
+            content = gzip.decompress(content)
+        text = content.decode(json.detect_encoding(content))
+    except (OSError, EOFError, zlib.error) as fault:
+        raise EvalError(f"can't read {path}: {getattr(fault, 'strerror', None) or fault}") from None
+    except UnicodeDecodeError as fault:
+        line = content.count(b"\n", 0, fault.start) + 1
+        raise EvalError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+    return re.sub(r"\r+\n|\r", "\n", text)
+
+
+def _values(text: str) -> Iterator[tuple[int, Any]]:
+    """Values however they are spaced, an array's items too. A ValueError stands for a bad one."""
+    decoder = json.JSONDecoder(parse_constant=_refuse_constant)
+    line, start, end = 1, 0, 0
+    while (position := _skip_gap(text, end)) < len(text):
+        line, start = line + text.count("\n", start, position), position
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as fault:
+            value = ValueError(f"not valid JSON ({_why(fault, line)})")
+            # The next record starts a line, which an indented object inside this one doesn't.
+            end = found if (found := text.find("\n{", start)) >= 0 else len(text)
+        listed = isinstance(value, list) and value and all(isinstance(v, dict) for v in value)
+        for each in value if listed else [value]:
+            yield line, each
+
+
+def _skip_gap(text: str, position: int) -> int:
+    gap = _GAP.match(text, position)
+    return gap.end() if gap else position
+
+
+def _why(fault: Exception, line: int) -> str:
+    if not isinstance(fault, json.JSONDecodeError):
+        return "nested too deeply" if isinstance(fault, RecursionError) else str(fault)
+    place = "" if fault.lineno == line else f"line {fault.lineno}, "
+    return f"{fault.msg.removesuffix(' at')} at {place}column {fault.colno}"
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"JSON has no {name}")
+
+
+def write_atomically(path: Path, text: str) -> None:
+    # A model can write half of a surrogate pair. Inside a JSON string, this is its escape.
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+    partial.replace(path)

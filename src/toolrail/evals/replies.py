@@ -1,0 +1,66 @@
+"""What a model answered, whether through an endpoint or in this process."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+from pydantic import BaseModel
+
+from toolrail.evals.files import Json
+
+
+class Call(BaseModel, frozen=True):
+    name: str
+    arguments: str
+    """As delivered, so perhaps not JSON."""
+
+    def parsed(self) -> Json | None:
+        """The arguments, if they are a JSON object."""
+        try:
+            value: Any = json.loads(self.arguments)
+        except (ValueError, RecursionError):
+            return None
+        return value if isinstance(value, dict) else None
+
+
+class Reply(BaseModel, frozen=True):
+    finish_reason: str | None = None
+    content: str = ""
+    calls: tuple[Call, ...] = ()
+    cut_call: bool = False
+    """The token limit arrived inside a call, which is not among `calls`."""
+    tokens: int | None = None
+    """All that were generated for it, discarded ones included."""
+    seconds: float = 0.0
+    first_token_seconds: float | None = None
+    attempts: int = 1
+    error: str | None = None
+    """Why there is no answer."""
+
+    @property
+    def has_markup(self) -> bool:
+        """Whether the content holds a call that was not read as one."""
+        return _CALL_MARKUP.search(self.content) is not None
+
+    @property
+    def tries_to_call(self) -> bool:
+        return bool(self.calls) or self.cut_call or self.has_markup
+
+    def transcript(self) -> str:
+        calls = [f"{call.name}({call.arguments})" for call in self.calls]
+        cut = "[a call, cut by the token limit]" if self.cut_call else ""
+        return "\n".join(filter(None, [self.error, self.content, *calls, cut]))
+
+
+# An endpoint's format is unknown, so this knows how the families open a call.
+_CALL_MARKUP = re.compile(
+    r"""
+    <[/|｜]?(?:\w+[:｜])?(?:tool|function)[_▁]?calls?(?:[_▁]\w+)*[|｜]?>
+    | <\|tool_call | <｜tool▁call | <function= | <start_function_call> | <\|python_tag\|>
+    | \[TOOL_CALLS\] | \bto=functions\.
+    | \A\s*\[?\s*\{\s*"name"\s*:\s*"[^"]*"\s*,\s*"(?:arguments|parameters)"
+    """,
+    re.VERBOSE,
+)

@@ -1,0 +1,1 @@
+"""Paired comparisons of ways to decode, over the same items, prompts and seeds."""

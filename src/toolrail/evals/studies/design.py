@@ -1,0 +1,20 @@
+"""What the conditions of a study share."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass
+
+from toolrail.evals.files import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Design:
+    temperature: float
+    max_tokens: int
+    seeds: int = 1
+
+    def samplings(self, item: str) -> list[Json]:
+        """Each item has seeds of its own, or all items would share their luck."""
+        shared = {"temperature": self.temperature, "max_tokens": self.max_tokens}
+        return [{**shared, "seed": zlib.crc32(f"{n} {item}".encode())} for n in range(self.seeds)]
