@@ -20,7 +20,6 @@ from toolrail.schema.notes import Note
 REFUSED_FIELDS = {
     "mcp_servers": "Connect to MCP servers in the client, and send their tools",
     "container": "There is no code execution",
-    "thread": "This server stores nothing, so send the whole conversation",
     "response_format": "Use output_config.format",
     "structured_outputs": "Use output_config.format, or Chat Completions",
 }
@@ -73,9 +72,7 @@ class CountRequest(Wire):
     toolrail: Options | None = None
 
     def reading(self) -> Reading:
-        for name, value in (self.model_extra or {}).items():
-            if value and name in REFUSED_FIELDS:
-                raise RequestError(f"{name} is not supported. {REFUSED_FIELDS[name]}.", param=name)
+        self._refuse_unsupported()
         options, output = self.toolrail or Options(), self.output_config or OutputOptions()
         toolbox = Toolbox(self.tools or ())
         reader = ContentReader(toolbox)
@@ -95,6 +92,16 @@ class CountRequest(Wire):
             clean_history=options.clean_history,
         )
         return Reading(turn, tuple(toolbox.notes), (*self._ignored(), *reader.ignored))
+
+    def _refuse_unsupported(self) -> None:
+        extra = self.model_extra or {}
+        for name, value in extra.items():
+            if value and name in REFUSED_FIELDS:
+                raise RequestError(f"{name} is not supported. {REFUSED_FIELDS[name]}.", param=name)
+        if extra.get("thread") not in (None, {"type": "create"}):
+            # At this code, Anthropic's SDKs send the whole conversation by themselves.
+            message = "This server stores no thread, so send the whole conversation."
+            raise RequestError(message, param="thread", code="thread_not_found", status=404)
 
     def _ignored(self) -> list[str]:
         ignored = self.unknown_fields()

@@ -90,7 +90,8 @@ def anthropic_error(error: RequestError) -> Json:
         429: "rate_limit_error",
     }
     kind = "api_error" if error.status >= 500 else kinds.get(error.status, "invalid_request_error")
-    return {"type": "error", "error": {"type": kind, "message": error.message}}
+    details = {"details": {"error_code": error.code}} if error.code else {}
+    return {"type": "error", "error": {"type": kind, "message": error.message, **details}}
 
 
 def frame(data: Json, event: str | None = None) -> str:
