@@ -18,7 +18,9 @@ from tests.server.chatting import (
     reassemble,
     tool,
 )
-from tests.server.harness import call_text
+from tests.server.harness import TEMPLATE, call_text, make_tokenizer
+from toolrail.chat.prompt import Prompter
+from toolrail.vocabulary import Vocabulary
 
 LAMP_ON = call_text("lamp", {"on": True})
 PARIS = call_text("weather", {"city": "Paris"})
@@ -231,6 +233,15 @@ def test_a_tool_added_later_is_callable_and_keeps_the_prefix():
 def test_fields_without_effect_are_listed():
     response = Chat("Hi.").whole(body(user="me", best_of=2, audio=None))
     assert response["toolrail"] == {"ignored_fields": ["user", "best_of"]}
+    named = {"messages": [{"role": "user", "content": "Hi.", "name": "Ann"}] * 2}
+    assert Chat("Hi.").whole(named)["toolrail"] == {"ignored_fields": ["messages.name"]}
+
+
+def test_a_model_that_never_reasons_cannot_escape_a_forced_call_into_reasoning():
+    tokenizer = make_tokenizer(TEMPLATE.partition("{%- if enable_thinking")[0])
+    vocabulary = Vocabulary.from_tokenizer(tokenizer)
+    chat = Chat("<think>" + "hm " * 200, model=(vocabulary, Prompter(tokenizer, vocabulary)))
+    assert calls_of(chat.whole(body(tools=[LAMP], tool_choice="required", max_tokens=200)))
 
 
 def test_strict_levels():

@@ -116,6 +116,18 @@ class ChatRequest(Wire):
     modalities: list[Literal["text"]] | None = None
     toolrail: Options | None = None
 
+    def ignored_fields(self) -> list[str]:
+        # A result's name repeats its call's, and clients send back what their SDK added to a reply.
+        nested = [
+            f"messages.{name}"
+            for message in self.messages
+            for name, value in (message.model_extra or {}).items()
+            if value and name != "parsed" and (message.role, name) != ("tool", "name")
+        ]
+        if self.response_format and (schema := self.response_format.json_schema):
+            nested += [f"response_format.json_schema.{name}" for name in schema.unknown_fields()]
+        return list(dict.fromkeys([*self.unknown_fields(), *nested]))
+
     def turn_requests(self) -> list[TurnRequest]:
         """One request for each of the `n` choices."""
         first = self._turn_request()

@@ -45,7 +45,7 @@ class ChatWriter:
             "object": "chat.completion",
             "choices": [self._choice(index, turn, len(turns)) for index, turn in enumerate(turns)],
             "usage": _usage(turns),
-            **report_json(_overall(turns), self._request.unknown_fields()),
+            **report_json(_overall(turns), self._request.ignored_fields()),
         }
 
     def _choice(self, index: int, turn: Finished, choices: int) -> Json:
@@ -77,7 +77,7 @@ class ChatWriter:
             case Logprob():
                 yield self._chunk(index, {}, {"logprobs": _logprobs([event])})
             case Finished():
-                report = report_json(event.report, self._request.unknown_fields())
+                report = report_json(event.report, self._request.ignored_fields())
                 yield self._chunk(index, {}, {"finish_reason": event.reason}, report)
 
     def last_frames(self, turns: Sequence[Finished]) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -18,6 +19,7 @@ from toolrail.formats.detection import detect_format
 from toolrail.vocabulary import Vocabulary
 
 TAIL_LENGTH = 256
+REASONING_WORDS = re.compile("think|thought|reasoning|analysis", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +38,7 @@ class Prompter:
         self._template = Template(tokenizer)
         self.encoder = Encoder(tokenizer.backend_tokenizer, vocabulary)
         self.format = get_format(format or self._detect_format(tokenizer))
+        self.knows_reasoning = bool(REASONING_WORDS.search(self._template.source))
         # A client's options are variables for the template, never arguments for the tokenizer.
         self._reserved = {
             *inspect.signature(tokenizer.apply_chat_template).parameters,

@@ -38,7 +38,7 @@ class TemplateError(ValueError):
 class Template:
     def __init__(self, tokenizer: Any) -> None:
         if not tokenizer.chat_template:
-            raise ValueError("its tokenizer has no chat template")
+            raise ValueError("it has no chat template; give one with --chat-template")
         self._tokenizer = tokenizer
         self.source: str = tokenizer.get_chat_template(tools=[PROBE_TOOL])
         self.abilities = self._find_abilities()

@@ -11,7 +11,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command(cls=ServeCommand, options_metavar="[OPTIONS] [-- ENGINE FLAGS]")(serve)
+app.command(cls=ServeCommand)(serve)
 app.command()(check)
 
 

@@ -12,6 +12,7 @@ from toolrail.cli.failures import fail, require_extra
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 SERVER_MODULES = ("fastapi", "uvicorn", "jsonschema", "prometheus_client")
+LOCAL_OPTIONS = ("runtime", "format", "chat_template", "on_budget", "tool_strict_level")
 OPERATIONS = "Operations"
 GATEWAY = "Gateway"
 
@@ -51,6 +52,12 @@ def serve(
     runtime: Annotated[str, typer.Option(help="What runs the model.")] = "transformers",
     format: Annotated[
         str | None, typer.Option(help="The tool-call format, if not the one detected.")
+    ] = None,
+    chat_template: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True, dir_okay=False, help="A Jinja file to use instead of the model's."
+        ),
     ] = None,
     on_budget: Annotated[
         OnBudget, typer.Option(help="At max_tokens, drop a cut call or force it to a valid end.")
@@ -145,6 +152,7 @@ def serve(
                 model,
                 runtime=runtime,
                 format=format,
+                chat_template=chat_template,
                 on_budget=on_budget.value,
                 strict_level=tool_strict_level.value,
                 engine_args=context.meta["engine_args"],
@@ -159,7 +167,7 @@ def serve(
 
 def _refuse_local_options(context: typer.Context) -> None:
     for option in context.command.params:
-        is_local = option.name in ("runtime", "format", "on_budget", "tool_strict_level")
+        is_local = option.name in LOCAL_OPTIONS
         if is_local and context.params[option.name or ""] != option.default:
             fail(f"{option.opts[0]} is for a local model, so it can't go with --upstream")
     if context.meta["engine_args"]:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from toolrail.chat.prompt import Prompter
 from toolrail.chat.request import OnBudget
+from toolrail.chat.tokenizer import load_tokenizer
 from toolrail.constraint import compile_turn
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Planner, StrictLevel
@@ -23,6 +23,7 @@ def load_generator(
     *,
     runtime: str = "transformers",
     format: str | None = None,
+    chat_template: Path | None = None,
     on_budget: OnBudget = "length",
     strict_level: StrictLevel = "parameter",
     engine_args: Sequence[str] = (),
@@ -31,7 +32,7 @@ def load_generator(
     if runtime not in RUNTIMES:
         raise ValueError(f"unknown runtime {runtime!r}; choose from {', '.join(RUNTIMES)}")
     log.info("Loading %s", model)
-    tokenizer = load_tokenizer(model)
+    tokenizer = load_tokenizer(model, chat_template)
     vocabulary = Vocabulary.from_tokenizer(tokenizer)
     prompter = Prompter(tokenizer, vocabulary, format=format)
     log.info("Tool-call format: %s", prompter.format.name)
@@ -41,18 +42,3 @@ def load_generator(
     )
     planner = Planner(prompter, vocabulary, loaded.context_length, on_budget, strict_level)
     return LocalGenerator(model, planner, loaded)
-
-
-def load_tokenizer(model: str) -> Any:
-    from transformers import AutoTokenizer
-
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
-    except Exception as error:  # The hub client and each tokenizer class have errors of their own.
-        cause = str(error).strip().partition("\n")[0]
-        if Path(model).is_dir():
-            raise ValueError(f"its tokenizer can't be loaded ({cause})") from error
-        raise ValueError(f"it is no folder, and it can't be had from the hub ({cause})") from error
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise ValueError("it has no tokenizer.json")
-    return tokenizer

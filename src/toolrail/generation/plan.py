@@ -155,7 +155,7 @@ class Planner:
                 answer=ChoiceAnswer((PLACEHOLDER,)) if isinstance(answer, Grammar) else answer,
                 key_order=request.key_order,
                 relax=True,
-                reasoning=request.thinking.enabled is not False,
+                reasoning=self._may_reason(request),
             )
         except SchemaError as error:
             if error.tool is None and answer:
@@ -164,6 +164,13 @@ class Planner:
                     message, param="response_format", code="invalid_schema"
                 ) from None
             raise
+
+    def _may_reason(self, request: TurnRequest) -> bool:
+        """A model that never learnt to reason would use reasoning to escape a forced turn."""
+        if request.thinking.enabled is not None:
+            return request.thinking.enabled
+        forced = request.tool_choice.mode == "required" or request.answer is not None
+        return self.prompter.knows_reasoning or not forced
 
     def _plain(self, prompt: Prompt) -> Constraint:
         format = self.prompter.format

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import logging
+from collections.abc import Mapping
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import Response
 
 from toolrail.apis.wire import Json, anthropic_error, openai_error
 from toolrail.chat.errors import RequestError
@@ -43,8 +45,15 @@ def error_json(http: Request, error: RequestError) -> Json:
     return anthropic_error(error) if anthropic else openai_error(error)
 
 
-def error_response(http: Request, error: Exception) -> JSONResponse:
+def json_response(
+    body: Json, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    """Escaped to ASCII, so that even a lone surrogate quoted from a schema can be sent."""
+    return Response(json.dumps(body), status, headers, "application/json")
+
+
+def error_response(http: Request, error: Exception) -> Response:
     refusal = as_request_error(http, error)
     headers = error.headers if isinstance(error, HTTPException) else HEADERS.get(refusal.status)
     http.state.outcome = (refusal.status, error_json(http, refusal))
-    return JSONResponse(error_json(http, refusal), refusal.status, headers)
+    return json_response(error_json(http, refusal), refusal.status, headers)

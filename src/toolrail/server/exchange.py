@@ -8,14 +8,14 @@ from contextlib import aclosing
 from dataclasses import replace
 
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from toolrail.apis.wire import Writer
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished, TurnEvent
 from toolrail.server.body import CLIENT_GONE
-from toolrail.server.errors import as_request_error, error_json
+from toolrail.server.errors import as_request_error, error_json, json_response
 from toolrail.server.service import service_of
 
 KEEP_ALIVE_SECONDS = 15
@@ -79,7 +79,7 @@ class TurnResponse(Response):
         if self._stream:
             await self._send(send, self._writer.last_frames(turns), last=True)
         else:
-            await JSONResponse(whole)(scope, receive, send)
+            await json_response(whole)(scope, receive, send)
 
     async def _collect(self, send: Send) -> list[Finished]:
         finished: dict[int, Finished] = {}
