@@ -15,7 +15,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NOMINSIZE LTO
   batch.cpp bindings.cpp completion.cpp dfa.cpp frame.cpp interior.cpp letters.cpp load.cpp mask.cpp
-  matcher.cpp members.cpp number.cpp planner.cpp step.cpp syntax.cpp text.cpp trie.cpp)
+  matcher.cpp members.cpp number.cpp planner.cpp step.cpp syntax.cpp text.cpp trie.cpp
+  byte_automaton.cpp narrowing.cpp token_automaton.cpp)
 target_link_libraries(_native PRIVATE Threads::Threads)
 target_compile_options(_native PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
 

@@ -1,5 +1,6 @@
 // The Python face of the native core. src/toolrail/_native.pyi gives its types.
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
@@ -8,6 +9,7 @@
 
 #include "batch.hpp"
 #include "load.hpp"
+#include "token_automaton.hpp"
 
 using namespace toolrail;
 using namespace nb::literals;
@@ -96,6 +98,24 @@ std::shared_ptr<Program> make_program(std::shared_ptr<Syntax> syntax, std::share
   return program;
 }
 
+// None if it is too large; else the reasons for narrowing, and each array as bytes.
+nb::object export_automaton(const Program& program, std::optional<std::array<u32, 7>> narrowing, u32 max_states) {
+  const Limits limits = narrowing ? std::apply([](auto... each) { return Limits{true, each...}; }, *narrowing) : Limits{};
+  std::optional<ByteAutomaton> bytes;
+  TokenAutomaton tokens;
+  {
+    const nb::gil_scoped_release released;
+    bytes = byte_automaton(program, limits, max_states);
+    if (bytes) tokens = token_automaton(program, *bytes);
+  }
+  if (!bytes) return nb::none();
+  nb::list arrays;
+  for (const auto* array : {&tokens.class_of, &tokens.sources, &tokens.targets, &tokens.labels,
+                            &tokens.label_starts, &tokens.label_classes, &tokens.distance})
+    arrays.append(nb::bytes(array->data(), array->size() * sizeof(u32)));
+  return nb::make_tuple(bytes->reasons, arrays);
+}
+
 void bind_matcher(nb::module_& module) {
   nb::class_<Matcher>(module, "Matcher", "A position in a constraint. Get one from `Constraint.matcher`.")
       .def("fill_mask", fill_mask<true>, "mask"_a,
@@ -160,6 +180,7 @@ NB_MODULE(_native, module) {
   module.def("load_shapes", load_shapes);
   module.def("link", make_program, "syntax"_a, "vocabulary"_a.none(), "control_tokens"_a, "end_tokens"_a,
              "tools"_a, "other_tools"_a.none(), "max_calls"_a, "answer"_a.none());
+  module.def("token_automaton", export_automaton, "program"_a, "narrowing"_a.none(), "max_states"_a);
   module.def("fill_masks", fill_batch);
   module.def("apply_masks", apply_rows, "logits"_a.noconvert(), "masks"_a.noconvert());
 }

@@ -116,7 +116,8 @@ std::vector<std::u32string> set_members(Objects& objects, Members members, bool 
     objects.permitted[key / 64] |= u64(members[index].second != nullptr) << key % 64;
   }
   for (u32 key : number)
-    if (declared_order && objects.values[key]) objects.order.push_back(key);
+    if (objects.values[key]) objects.declared.push_back(key);
+  if (declared_order) objects.order = objects.declared;
   return names;
 }
 

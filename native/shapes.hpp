@@ -29,6 +29,7 @@ struct Objects {
   std::vector<u64> permitted;        // One bit for each named key.
   std::vector<u64> initial_keys;     // See MemberPosition::keys.
   std::vector<std::vector<u32>> implies;  // Empty if no key implies another.
+  std::vector<u32> declared;              // The permitted keys, in the schema's order.
   std::vector<u32> order;                 // Empty if keys may come in any order.
   u32 min_properties = 0, max_properties = kUnbounded, extra_capacity = kUnbounded;
   bool repeatable = false;
