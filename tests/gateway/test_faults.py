@@ -114,7 +114,7 @@ def test_a_retry_repeats_no_text(front, upstream, stream, first, second, streame
 
 
 def test_text_that_broke_off_is_never_joined_to_other_text(front, upstream):
-    upstream.follow(Say("It is sunny.", break_at=2), Say("Expect rain."))
+    upstream.follow(Say("It is sunny.", break_at=2), Say("Well.", [INVALID]), Say("Expect rain."))
     outcome = front.ask(True)
     assert (outcome.text, outcome.error["code"]) == ("It is su", "upstream_failed")
 

@@ -117,7 +117,9 @@ class Attempts:
                 accepted = await asyncio.to_thread(self._accept, reply)
                 break
             except (InvalidTurn, RequestError) as failure:
-                self._relay.discard_attempt(text_ended=bool(reply.calls or reply.finish_reason))
+                self._relay.discard_attempt(
+                    reply.text if reply.calls or reply.finish_reason else None
+                )
                 self._spent = _sum(self._spent, reply.usage)
                 await self._recover(failure)
         due, message = self._relay.settle(accepted.message)

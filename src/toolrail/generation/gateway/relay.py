@@ -55,8 +55,9 @@ class Relay:
             self._text_is_torn = True
             yield Content(new)
 
-    def discard_attempt(self, *, text_ended: bool) -> None:
-        if text_ended:
+    def discard_attempt(self, whole_text: str | None) -> None:
+        """`whole_text` is the attempt's text, unless it broke off."""
+        if whole_text is not None and self._text.rest_of(whole_text) is not None:
             self._text_is_torn = False
         self._reasoning.restart()
         self._text.restart()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass, field
@@ -87,7 +88,7 @@ class Upstream:
         self._endpoint = endpoint
         self._url = endpoint.route("chat/completions")
         self._client = httpx.AsyncClient(
-            headers=endpoint.headers,
+            headers={"content-type": "application/json", **endpoint.headers},
             timeout=httpx.Timeout(None, connect=CONNECT_SECONDS),
             limits=httpx.Limits(max_connections=None),  # The server's queue is the limit.
         )
@@ -116,7 +117,8 @@ class Upstream:
         await self._client.aclose()
 
     async def _exchange(self, body: Json) -> AsyncGenerator[Chunk, None]:
-        async with self._client.stream("POST", self._url, json=body) as response:
+        content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        async with self._client.stream("POST", self._url, content=content) as response:
             if not response.is_success:
                 raise self._refusal(response, await _whole(response))
             yield Chunk()
