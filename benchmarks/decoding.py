@@ -9,8 +9,6 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import json
-import random
 import sys
 import time
 from dataclasses import dataclass
@@ -23,11 +21,11 @@ from rich.progress import track
 from transformers import AutoTokenizer
 
 import toolrail
+from toolrail.evals.bfcl import read_items
 from toolrail.runtimes import load_runtime
 from toolrail.runtimes.interface import Job, Runtime, Sampling
 
 CATEGORIES = ("simple_python", "multiple", "parallel", "live_simple")
-PYTHON_TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 CLIENTS = 8
 MAX_TOKENS = 256
 
@@ -50,31 +48,6 @@ class Run:
     """From the first token to the last."""
 
 
-def json_schema(node: Any) -> Any:
-    """BFCL names its types as Python does."""
-    if isinstance(node, list):
-        return [json_schema(item) for item in node]
-    if not isinstance(node, dict):
-        return node
-    schema = {key: json_schema(value) for key, value in node.items()}
-    if isinstance(kind := schema.get("type"), str):
-        schema["type"] = PYTHON_TYPES.get(kind, kind)
-        if kind == "any":
-            del schema["type"]
-    return schema
-
-
-def read_rows(folder: Path, count: int, seed: int) -> list[dict[str, Any]]:
-    """A seeded sample, with the categories in rotation."""
-    categories = []
-    for name in CATEGORIES:
-        lines = (folder / f"BFCL_v4_{name}.json").read_text(encoding="utf-8-sig").splitlines()
-        rows = [json.loads(line) for line in lines if line.strip()]
-        random.Random(seed).shuffle(rows)
-        categories.append(rows)
-    return [row for rows in zip(*categories, strict=False) for row in rows][:count]
-
-
 def render(tokenizer: Any, messages: list[Any], tools: list[Any]) -> list[int]:
     text = tokenizer.apply_chat_template(
         messages, tools=tools, add_generation_prompt=True, tokenize=False
@@ -82,9 +55,8 @@ def render(tokenizer: Any, messages: list[Any], tools: list[Any]) -> list[int]:
     return tokenizer.encode(text, add_special_tokens=False)
 
 
-def prepare(row: dict[str, Any], tokenizer: Any, vocabulary: toolrail.Vocabulary) -> Request:
-    tools = [{"type": "function", "function": json_schema(one)} for one in row["function"]]
-    messages = row["question"][0]
+def prepare(body: dict[str, Any], tokenizer: Any, vocabulary: toolrail.Vocabulary) -> Request:
+    messages, tools = body["messages"], body["tools"]
     constraint = toolrail.compile_tools(tools, vocabulary, format="hermes")
     return Request(messages, tools, render(tokenizer, messages, tools), constraint)
 
@@ -188,18 +160,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("bfcl", type=Path, help="the folder that holds BFCL_v4_*.json")
     parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
-    parser.add_argument("--requests", type=int, default=32)
+    parser.add_argument("--requests", type=int, default=24)
     parser.add_argument("--seed", type=int, default=0)
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     arguments, flags = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
     try:
-        rows = read_rows(arguments.bfcl, arguments.requests, arguments.seed)
-    except OSError as error:
+        items = read_items(arguments.bfcl, CATEGORIES, arguments.requests, arguments.seed)
+    except (OSError, ValueError) as error:
         parser.error(str(error))
 
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     vocabulary = toolrail.Vocabulary.from_tokenizer(tokenizer)
-    requests = [prepare(row, tokenizer, vocabulary) for row in rows]
+    requests = [prepare(item.request(), tokenizer, vocabulary) for item in items]
     plain, fast = (
         load_runtime(
             "transformers",
