@@ -9,7 +9,6 @@ judge, and shares no code with the masks.
 
 import argparse
 import json
-import random
 import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -19,48 +18,12 @@ from pathlib import Path
 import httpx
 import jsonschema
 
-CATEGORIES = (
-    "simple_python",
-    "multiple",
-    "parallel",
-    "parallel_multiple",
-    "live_simple",
-    "live_multiple",
-)
-TYPES = {"dict": "object", "float": "number", "tuple": "array"}
-
-
-def json_schema(schema):
-    """BFCL writes Python's type names."""
-    converted = {key: value for key, value in schema.items() if (key, value) != ("type", "any")}
-    if "type" in converted:
-        converted["type"] = TYPES.get(schema["type"], schema["type"])
-    if "properties" in schema:
-        converted["properties"] = {k: json_schema(v) for k, v in schema["properties"].items()}
-    if "items" in schema:
-        converted["items"] = json_schema(schema["items"])
-    return converted
+from toolrail.evals.bfcl import read_items
 
 
 def read_requests(folder, count):
-    """A fixed sample that takes from each category in turn."""
-    categories = []
-    for category in CATEGORIES:
-        lines = (folder / f"BFCL_v4_{category}.json").read_text("utf-8-sig").split("\n")
-        categories.append([json.loads(line) for line in lines if line.strip()])
-        random.Random(0).shuffle(categories[-1])
-    rows = [row for group in zip(*categories, strict=False) for row in group][:count]
-    return {
-        row["id"]: {
-            "messages": row["question"][0],
-            "tools": [
-                {"type": "function", "function": {**f, "parameters": json_schema(f["parameters"])}}
-                for f in row["function"]
-            ],
-            "seed": seed,
-        }
-        for seed, row in enumerate(rows)
-    }
+    items = [item for item in read_items(folder) if item.wants_call][:count]
+    return {item.id: {**item.request(), "seed": seed} for seed, item in enumerate(items)}
 
 
 def is_valid(function, tools):

@@ -1,6 +1,7 @@
 """Requests and oracles for tests of Chat Completions."""
 
 import json
+from pathlib import Path
 
 import jsonschema
 from fastapi.testclient import TestClient
@@ -9,6 +10,8 @@ from tests.server.harness import scripted_generator
 from toolrail.server.app import create_app
 
 ROUTE = "/v1/chat/completions"
+CASES_FILE = Path(__file__).parents[1] / "cases" / "requests.jsonl"
+CASES = [json.loads(line) for line in CASES_FILE.read_text().splitlines()]
 
 
 def tool(name, properties, **function):

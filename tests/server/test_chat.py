@@ -1,12 +1,12 @@
 """Chat Completions: what is delivered, streamed and not."""
 
 import json
-from pathlib import Path
 
 import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from tests.server.chatting import (
+    CASES,
     LAMP,
     WEATHER,
     Chat,
@@ -24,7 +24,6 @@ from toolrail.vocabulary import Vocabulary
 
 LAMP_ON = call_text("lamp", {"on": True})
 PARIS = call_text("weather", {"city": "Paris"})
-CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "cases/requests.jsonl").open()]
 OK_FORMAT = {
     "type": "json_schema",
     "json_schema": {

@@ -5,7 +5,6 @@ import re
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import httpx
 import jsonschema
@@ -13,12 +12,10 @@ import openai
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
-from tests.server.chatting import LAMP, WEATHER, check_case
+from tests.server.chatting import CASES, LAMP, WEATHER, check_case
 from tests.server.harness import wait_until
 
 pytestmark = pytest.mark.model
-
-CASES = [json.loads(line) for line in (Path(__file__).parents[1] / "cases/requests.jsonl").open()]
 
 
 @pytest.fixture(scope="module")

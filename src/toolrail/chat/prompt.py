@@ -33,10 +33,15 @@ class Prompter:
     """Renders prompts for one model. Safe to share between threads."""
 
     def __init__(
-        self, tokenizer: Any, vocabulary: Vocabulary, *, format: str | Format | None = None
+        self,
+        tokenizer: Any,
+        vocabulary: Vocabulary,
+        *,
+        format: str | Format | None = None,
+        encoder: Encoder | None = None,
     ) -> None:
         self._template = Template(tokenizer)
-        self.encoder = Encoder(tokenizer.backend_tokenizer, vocabulary)
+        self.encoder = encoder or Encoder(tokenizer.backend_tokenizer, vocabulary)
         self.format = get_format(format or self._detect_format(tokenizer))
         self.knows_reasoning = bool(REASONING_WORDS.search(self._template.source))
         # A client's options are variables for the template, never arguments for the tokenizer.

@@ -4,6 +4,7 @@ import typer
 
 from toolrail.cli.check import check
 from toolrail.cli.serve import ServeCommand, serve
+from toolrail.cli.verify import verify
 
 app = typer.Typer(
     help="Tool calls that are valid by construction, in the model's own format.",
@@ -13,6 +14,7 @@ app = typer.Typer(
 )
 app.command(cls=ServeCommand)(serve)
 app.command()(check)
+app.command()(verify)
 
 
 def main() -> None:

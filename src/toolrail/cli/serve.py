@@ -9,10 +9,16 @@ import typer
 from typer.core import TyperCommand
 
 from toolrail.cli.failures import fail, require_extra
+from toolrail.runtimes import choose_runtime
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 SERVER_MODULES = ("fastapi", "uvicorn", "jsonschema", "prometheus_client")
 LOCAL_OPTIONS = ("runtime", "format", "chat_template", "on_budget", "tool_strict_level")
+RUNTIME_EXTRAS = {
+    "transformers": ("serve", "torch"),
+    "llama-cpp": ("llama-cpp", "llama_cpp"),
+    "vllm": ("vllm", "vllm"),
+}
 OPERATIONS = "Operations"
 GATEWAY = "Gateway"
 
@@ -43,13 +49,19 @@ def serve(
     model: Annotated[
         str | None,
         typer.Argument(
-            help="A Hugging Face id or a folder; with --upstream, a name that it knows.",
+            help="A Hugging Face id, folder or GGUF file; with --upstream, a name that it knows.",
             show_default=f"{DEFAULT_MODEL}, or the upstream's first",
         ),
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
-    runtime: Annotated[str, typer.Option(help="What runs the model.")] = "transformers",
+    runtime: Annotated[
+        str | None,
+        typer.Option(
+            help="What runs the model: transformers, llama-cpp or vllm.",
+            show_default="llama-cpp for GGUF, else transformers",
+        ),
+    ] = None,
     format: Annotated[
         str | None, typer.Option(help="The tool-call format, if not the one detected.")
     ] = None,
@@ -119,8 +131,10 @@ def serve(
     ] = 4,
 ) -> None:
     """Serve a model whose every tool call is valid. Flags after -- go to the runtime."""
-    backend = ("transformers", "torch") if upstream is None else ("httpx", "tokenizers")
-    require_extra("serve", *SERVER_MODULES, *backend)
+    if upstream is None:
+        _require_runtime(runtime, model or DEFAULT_MODEL)
+    else:
+        require_extra("serve", *SERVER_MODULES, "httpx", "tokenizers")
     from toolrail.generation.gateway import Endpoint, Gateway
     from toolrail.generation.interface import Generator
     from toolrail.generation.loading import load_generator
@@ -163,6 +177,14 @@ def serve(
         launch.serve(generator, listener, settings)
     except OSError as error:  # Another server took the port while the model loaded.
         fail(f"can't listen on {host}:{port} ({error})")
+
+
+def _require_runtime(runtime: str | None, model: str) -> None:
+    try:
+        extra, module = RUNTIME_EXTRAS[choose_runtime(runtime, model)]
+    except (ValueError, OSError) as error:
+        fail(f"can't serve {model}: {error}")
+    require_extra(extra, *SERVER_MODULES, "transformers", module)
 
 
 def _refuse_local_options(context: typer.Context) -> None:

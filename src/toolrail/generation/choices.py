@@ -19,6 +19,7 @@ from toolrail.constraint import Matcher
 from toolrail.generation.draft import Draft
 from toolrail.generation.plan import Plan
 from toolrail.runtimes.interface import Job, Runtime, Sampling, Step
+from toolrail.runtimes.script import Script
 from toolrail.vocabulary import Vocabulary
 
 MAX_OPTIONS = 256
@@ -48,7 +49,7 @@ async def settle_choice(
     async def score(tokens: Sequence[int]) -> Scored:
         sampling = Sampling(temperature=0, top_logprobs=plan.sampling.top_logprobs or 0)
         script = [*tokens, *ending]
-        job = Job(prompt, len(script), plan.end_tokens, sampling, cast("Matcher", _Script(script)))
+        job = Job(prompt, len(script), plan.end_tokens, sampling, cast("Matcher", Script(script)))
         async with slots, aclosing(runtime.generate(job)) as generated:
             steps = [step async for step in generated]
         return Scored(steps, sum(step.logprob or 0.0 for step in steps))
@@ -95,21 +96,3 @@ def _draw(logprobs: NDArray[np.float64], sampling: Sampling) -> int:
 def _softmax(scores: NDArray[np.float64]) -> NDArray[np.float64]:
     weights: NDArray[np.float64] = np.exp(scores - scores.max())
     return weights / float(weights.sum())
-
-
-class _Script:
-    """A matcher that allows only the given tokens."""
-
-    def __init__(self, tokens: Sequence[int]) -> None:
-        self._left = list(reversed(tokens))
-
-    @property
-    def finished(self) -> bool:
-        return not self._left
-
-    def fill_mask(self, mask: NDArray[np.int32]) -> None:
-        mask[:] = 0
-        mask.view(np.uint32)[self._left[-1] >> 5] = 1 << (self._left[-1] & 31)
-
-    def accept(self, token: int) -> bool:
-        return self._left.pop() == token

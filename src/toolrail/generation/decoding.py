@@ -66,9 +66,9 @@ class Decoder:
     def _job(self) -> Job:
         plan, draft = self._plan, self.draft
         prompt = [*plan.prompt, *draft.tokens]
-        return Job(
-            prompt, draft.room, plan.end_tokens, self._sampling(), draft.reader.job_matcher()
-        )
+        matcher = draft.reader.job_matcher()
+        recipe = plan.recipe and replace(plan.recipe, accepted=draft.tokens)
+        return Job(prompt, draft.room, plan.end_tokens, self._sampling(), matcher, recipe)
 
     def _sampling(self) -> Sampling:
         sampling = self._plan.sampling

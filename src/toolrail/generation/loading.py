@@ -8,12 +8,10 @@ from pathlib import Path
 
 from toolrail.chat.prompt import Prompter
 from toolrail.chat.request import OnBudget
-from toolrail.chat.tokenizer import load_tokenizer
 from toolrail.constraint import compile_turn
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Planner, StrictLevel
-from toolrail.runtimes import RUNTIMES, load_runtime
-from toolrail.vocabulary import Vocabulary
+from toolrail.runtimes import choose_runtime, load_runtime, load_text_tools
 
 log = logging.getLogger("toolrail")
 
@@ -21,20 +19,18 @@ log = logging.getLogger("toolrail")
 def load_generator(
     model: str,
     *,
-    runtime: str = "transformers",
+    runtime: str | None = None,
     format: str | None = None,
     chat_template: Path | None = None,
     on_budget: OnBudget = "length",
     strict_level: StrictLevel = "parameter",
     engine_args: Sequence[str] = (),
 ) -> LocalGenerator:
-    """Load a hub id or a folder. Raises ValueError, with the cause, if it can't be served."""
-    if runtime not in RUNTIMES:
-        raise ValueError(f"unknown runtime {runtime!r}; choose from {', '.join(RUNTIMES)}")
+    """Load a hub id, folder or GGUF file. Raises ValueError, with the cause, if it can't be served."""
+    runtime = choose_runtime(runtime, model)
     log.info("Loading %s", model)
-    tokenizer = load_tokenizer(model, chat_template)
-    vocabulary = Vocabulary.from_tokenizer(tokenizer)
-    prompter = Prompter(tokenizer, vocabulary, format=format)
+    tokenizer, vocabulary, encoder = load_text_tools(runtime, model, chat_template, engine_args)
+    prompter = Prompter(tokenizer, vocabulary, format=format, encoder=encoder)
     log.info("Tool-call format: %s", prompter.format.name)
     compile_turn([], vocabulary, prompter.format, choice="none")  # Builds the token trie ahead.
     loaded = load_runtime(

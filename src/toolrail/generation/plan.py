@@ -11,7 +11,6 @@ from toolrail.chat.conversation import (
     AnyTool,
     Conversation,
     CustomTool,
-    Grammar,
     ToolChange,
     as_function,
 )
@@ -19,11 +18,12 @@ from toolrail.chat.errors import RequestError
 from toolrail.chat.history import without_failed_calls
 from toolrail.chat.prompt import Prompt, Prompter
 from toolrail.chat.request import OnBudget, TurnRequest
-from toolrail.constraint import ChoiceAnswer, Constraint, JsonAnswer, TurnReader, compile_turn
+from toolrail.constraint import Constraint, JsonAnswer, TurnReader, compile_turn
 from toolrail.errors import SchemaError
-from toolrail.generation.holes import PLACEHOLDER, HoleReader, Holes, placeholder_tool
+from toolrail.generation.holes import HoleReader, placeholder_tool
 from toolrail.generation.readers import FreeReader, MaskedReader, Reader
-from toolrail.runtimes.interface import Sampling
+from toolrail.generation.sources import TurnSource
+from toolrail.runtimes.interface import Recipe, Sampling
 from toolrail.schema import Tool
 from toolrail.schema.notes import Note
 from toolrail.schema.validation import Validator
@@ -48,6 +48,7 @@ class Plan:
     thinking_budget: int | None
     notes: tuple[Note, ...]
     compile_seconds: float
+    recipe: Recipe | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,8 +81,9 @@ class Planner:
         self._room(prompt)  # An overlong request is refused before its tools are compiled.
         started = time.perf_counter()
         masked = self._is_masked(request, tools)
-        constraint = self._compile(request, tools, prompt) if masked else self._plain(prompt)
-        holes = self._holes(request, tools) if masked else None
+        source = self._source(request, tools, prompt)
+        constraint = self._compile(source) if masked else self._plain(prompt)
+        holes = source.holes(self.vocabulary) if masked else None
         checks = _checks(request, tools, constraint.notes)
         compile_seconds = time.perf_counter() - started
         # A model that is shown a tool it can't call would be steered into calling another.
@@ -115,6 +117,7 @@ class Planner:
             thinking_budget=thinking,
             notes=notes,
             compile_seconds=compile_seconds,
+            recipe=Recipe(source, budget) if masked else None,
         )
 
     def _sampling(self, request: TurnRequest) -> Sampling:
@@ -140,25 +143,24 @@ class Planner:
             return False
         return request.tool_choice.mode != "auto" or any(map(_is_strict, tools))
 
-    def _compile(
-        self, request: TurnRequest, tools: Sequence[AnyTool], prompt: Prompt
-    ) -> Constraint:
-        answer = request.answer
+    def _source(self, request: TurnRequest, tools: Sequence[AnyTool], prompt: Prompt) -> TurnSource:
+        return TurnSource(
+            self.prompter.format,
+            [self._as_enforced(tool) for tool in tools],
+            choice=request.tool_choice.mode if tools else "none",
+            parallel=request.parallel,
+            prompt=prompt.tail,
+            answer=request.answer,
+            key_order=request.key_order,
+            reasoning=self._may_reason(request),
+            grammars={t.name: t.grammar for t in tools if isinstance(t, CustomTool) and t.grammar},
+        )
+
+    def _compile(self, source: TurnSource) -> Constraint:
         try:
-            return compile_turn(
-                [self._as_enforced(tool) for tool in tools],
-                self.vocabulary,
-                self.prompter.format,
-                choice=request.tool_choice.mode if tools else "none",
-                parallel=request.parallel,
-                prompt=prompt.tail,
-                answer=ChoiceAnswer((PLACEHOLDER,)) if isinstance(answer, Grammar) else answer,
-                key_order=request.key_order,
-                relax=True,
-                reasoning=self._may_reason(request),
-            )
+            return source.compile(self.vocabulary)
         except SchemaError as error:
-            if error.tool is None and answer:
+            if error.tool is None and source.answer:
                 message = f"The answer's format can't be used: {error}"
                 raise RequestError(
                     message, param="response_format", code="invalid_schema"
@@ -182,16 +184,6 @@ class Planner:
         if tool.strict or self.strict_level == "parameter":
             return tool
         return replace(tool, parameters=ANY_OBJECT)
-
-    def _holes(self, request: TurnRequest, tools: Sequence[AnyTool]) -> Holes | None:
-        grammars: dict[str | None, Grammar] = {
-            tool.name: tool.grammar
-            for tool in tools
-            if isinstance(tool, CustomTool) and tool.grammar
-        }
-        if isinstance(request.answer, Grammar):
-            grammars[None] = request.answer
-        return Holes.compile(grammars, self.vocabulary, self.prompter.format) if grammars else None
 
 
 def _is_strict(tool: AnyTool) -> bool:
