@@ -1,0 +1,108 @@
+"""What `verify`, `eval` and `study` share: their options, and how they end."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, NoReturn
+
+import typer
+
+if TYPE_CHECKING:
+    from toolrail.evals.blocks import Table
+    from toolrail.evals.endpoint import Endpoint
+    from toolrail.evals.report import Report
+
+CONNECTION = "Connection"
+
+Url = Annotated[str, typer.Argument(metavar="URL", help="A base URL, which ends in /v1.")]
+Out = Annotated[
+    Path,
+    typer.Option(
+        metavar="DIR", file_okay=False, help="Where results go. The same folder resumes a run."
+    ),
+]
+BfclFolder = Annotated[
+    Path, typer.Argument(metavar="BFCL_FOLDER", help="Holds BFCL_v4_*.json and possible_answer/.")
+]
+Categories = Annotated[
+    list[str] | None, typer.Option(help="A BFCL category, if not all. Repeat for several.")
+]
+Limit = Annotated[int | None, typer.Option(min=1, help="Take only so many items.")]
+Concurrency = Annotated[int, typer.Option(min=1, max=1024, help="The most items under way.")]
+ModelName = Annotated[str | None, typer.Option(help="The model, if not the endpoint's first.")]
+ExtraBody = Annotated[
+    str, typer.Option(metavar="JSON", help="Fields to set in every request.", show_default=False)
+]
+ApiKey = Annotated[
+    str | None,
+    typer.Option(
+        envvar=["TOOLRAIL_API_KEY", "OPENAI_API_KEY"],
+        help="Sent as a bearer token, and never written.",
+        rich_help_panel=CONNECTION,
+    ),
+]
+Retries = Annotated[
+    int,
+    typer.Option(min=0, help="After 429, 5xx or a broken connection.", rich_help_panel=CONNECTION),
+]
+Timeout = Annotated[
+    float, typer.Option(min=0.001, help="Seconds for each attempt.", rich_help_panel=CONNECTION)
+]
+
+
+def endpoint_at(
+    url: str, model: str | None, api_key: str | None, extra_body: str, retries: int, timeout: float
+) -> Endpoint:
+    from toolrail.evals.endpoint import Endpoint
+
+    try:
+        fields = json.loads(extra_body)
+    except ValueError:
+        fields = None
+    if not isinstance(fields, dict) or fields.keys() & {"messages", "model"}:
+        _stop("--extra-body must be a JSON object, without messages or model")
+    return Endpoint(url, model, api_key and api_key.strip(), fields, retries, timeout)
+
+
+def conclude(measure: Callable[[], Report], out: Path) -> None:
+    """Run a measurement, write its files, print its headline and set the exit status."""
+    from toolrail.evals.files import EvalError
+
+    try:
+        report = measure()
+        report.write(out)
+    except EvalError as error:
+        _stop(str(error))
+    except KeyboardInterrupt:
+        _stop("interrupted; the same command goes on from here", status=130)
+    _print_table(report.headline)
+    typer.echo(f"Report: {out / 'report.html'}")
+    for failure in report.failures:
+        typer.echo(f"toolrail: failed: {_printable(failure)}", err=True)
+    raise typer.Exit(1 if report.failures else 0)
+
+
+def _stop(message: str, status: int = 2) -> NoReturn:
+    typer.echo(f"toolrail: {_printable(message)}", err=True)
+    raise typer.Exit(status)
+
+
+def _printable(text: str) -> str:
+    """Messages quote servers and files, which must not drive the terminal."""
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
+def _print_table(table: Table) -> None:
+    import rich.table
+    from rich import box
+    from rich.console import Console
+
+    shown = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False)
+    for number, header in enumerate(table.headers):
+        shown.add_column(header, justify="left" if number < table.text_columns else "right")
+    for row in table.rows:
+        shown.add_row(*map(str, row))
+    console = Console(highlight=False, markup=False)
+    console.print(shown, width=None if console.is_terminal else 160, crop=False)

@@ -1,0 +1,167 @@
+"""A chat completion's first choice, read from a whole body or from a stream."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from toolrail.evals.files import describe
+from toolrail.evals.replies import Call, Reply
+
+
+class BadCompletion(Exception):
+    """The body is an error, is cut short, or is no completion."""
+
+
+class _Function(BaseModel):
+    name: str | None = None
+    arguments: Any = None
+
+    @property
+    def text(self) -> str:
+        """Some servers send the arguments as an object, which Moonshot's verifier accepts too."""
+        if self.arguments is None or isinstance(self.arguments, str):
+            return self.arguments or ""
+        return json.dumps(self.arguments)
+
+
+class _ToolCall(BaseModel):
+    index: int | None = None
+    function: _Function | None = None
+
+
+class _Message(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    content: Any = None
+    tool_calls: list[_ToolCall] | None = None
+
+    @property
+    def text(self) -> str:
+        parts = self.content if isinstance(self.content, list) else [self.content]
+        return "".join(str((p.get("text") if isinstance(p, dict) else p) or "") for p in parts)
+
+
+class _Choice(BaseModel):
+    index: int | None = None
+    message: _Message | None = None
+    delta: _Message | None = None
+    finish_reason: str | None = None
+
+
+class _Usage(BaseModel):
+    completion_tokens: int | None = None
+
+
+class _Completion(BaseModel):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    error: Any = None
+
+
+def read_completion(value: Any) -> Reply:
+    completion = _checked(value)
+    if not completion.choices or (message := completion.choices[0].message) is None:
+        raise BadCompletion(f"the answer holds no message: {json.dumps(value)}")
+    functions = [call.function or _Function() for call in message.tool_calls or ()]
+    return Reply(
+        finish_reason=completion.choices[0].finish_reason,
+        content=message.text,
+        calls=tuple(Call(name=each.name or "", arguments=each.text) for each in functions),
+        tokens=completion.usage.completion_tokens if completion.usage else None,
+    )
+
+
+async def read_whole(body: bytes) -> Reply:
+    async def as_one_chunk() -> AsyncIterator[bytes]:
+        yield body
+
+    if body.lstrip().startswith(b"data:"):  # A stream under another content type.
+        return await read_stream(as_one_chunk(), None)
+    return read_completion(_parsed(body))
+
+
+async def read_stream(chunks: AsyncIterator[bytes], started: float | None) -> Reply:
+    """`started` is when the request was sent, on the performance counter."""
+    stream = _Stream(started)
+    async for data in _events(chunks):
+        if data.strip() == b"[DONE]":
+            stream.finish_reason = stream.finish_reason or "stop"
+            break
+        stream.add(_checked(_parsed(data)))
+    if stream.finish_reason is None:
+        raise BadCompletion("the stream ended before the answer did")
+    return stream.reply()
+
+
+class _Stream:
+    def __init__(self, started: float | None) -> None:
+        self.finish_reason: str | None = None
+        self._started = started
+        self._first_token_seconds: float | None = None
+        self._tokens: int | None = None
+        self._content: list[str] = []
+        self._names: dict[int, str] = {}
+        self._arguments: dict[int, list[str]] = {}
+
+    def add(self, chunk: _Completion) -> None:
+        self._tokens = chunk.usage.completion_tokens if chunk.usage else self._tokens
+        for choice in chunk.choices or ():
+            if not choice.index:
+                self.finish_reason = choice.finish_reason or self.finish_reason
+                self._add_delta(choice.delta or _Message())
+
+    def _add_delta(self, delta: _Message) -> None:
+        reasons = any(map((delta.model_extra or {}).get, ("reasoning", "reasoning_content")))
+        says = delta.text or delta.tool_calls or reasons
+        if says and self._first_token_seconds is None and self._started is not None:
+            self._first_token_seconds = time.perf_counter() - self._started
+        self._content.append(delta.text)
+        for call in delta.tool_calls or ():
+            index, function = call.index or 0, call.function or _Function()
+            self._names[index] = function.name or self._names.get(index, "")
+            self._arguments.setdefault(index, []).append(function.text)
+
+    def reply(self) -> Reply:
+        names, arguments = self._names, self._arguments
+        return Reply(
+            finish_reason=self.finish_reason,
+            content="".join(self._content),
+            calls=tuple(Call(name=names[i], arguments="".join(arguments[i])) for i in names),
+            tokens=self._tokens,
+            first_token_seconds=self._first_token_seconds,
+        )
+
+
+async def _events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """Each event's data. Lines are split as bytes, since as text U+2028 would end one too."""
+    unfinished = b""
+    async for chunk in chunks:
+        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        for line in lines:
+            if line.startswith(b"data:") and line[5:].strip():
+                yield line[5:]
+    if unfinished.startswith(b"data:"):
+        yield unfinished[5:]
+
+
+def _parsed(data: bytes) -> Any:
+    text = data.decode(errors="replace")
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise BadCompletion(f"the answer is not JSON: {text.strip()}") from None
+
+
+def _checked(value: Any) -> _Completion:
+    try:
+        completion = _Completion.model_validate(value)
+    except ValueError as fault:
+        raise BadCompletion(f"the answer is no chat completion: {describe(fault)}") from None
+    if completion.error:
+        raise BadCompletion(f"the server reported an error: {json.dumps(completion.error)}")
+    return completion

@@ -1,0 +1,132 @@
+"""A report as one HTML file, with no script and nothing to fetch."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from html import escape
+from importlib.resources import files
+
+import numpy as np
+
+from toolrail.evals.blocks import Block, Examples, Histogram, Intervals, Section, Table
+
+MAX_EXAMPLE_LENGTH = 2000
+# Should any text ever escape its element, the browser still runs and loads nothing.
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_WIDTH, _LEFT, _RIGHT, _ROW = 760, 270, 700, 26
+
+
+class _Markup(str):
+    """Made by `_tag`, and so safe. Any other string is escaped."""
+
+
+def _tag(name: str, *children: object, **attributes: object) -> _Markup:
+    listed = "".join(f' {k.rstrip("_")}="{escape(str(v))}"' for k, v in attributes.items())
+    inside = "".join(c if isinstance(c, _Markup) else escape(str(c)) for c in children)
+    return _Markup(f"<{name}{listed}>{inside}</{name}>")
+
+
+def render_page(
+    title: str, subject: str, failures: Sequence[str], sections: Sequence[Section]
+) -> str:
+    style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    body = _tag(
+        "main",
+        _tag("h1", title),
+        _tag("p", subject, class_="subject"),
+        *(_tag("p", f"Failed: {failure}.", class_="failure") for failure in failures),
+        *(_tag("section", _tag("h2", s.heading), *map(_block, s.blocks)) for s in sections),
+    )
+    return (
+        '<!doctype html>\n<html lang="en"><meta charset="utf-8">\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        f"{_tag('title', title)}\n<style>\n{style}</style>\n{body}\n</html>\n"
+    )
+
+
+def _block(block: Block) -> _Markup:
+    match block:
+        case str():
+            return _tag("p", block)
+        case Table():
+            return _table(block)
+        case Intervals():
+            return _intervals(block)
+        case Histogram():
+            return _histogram(block)
+        case Examples():
+            return _examples(block)
+
+
+def _table(table: Table) -> _Markup:
+    def row(cell: str, values: Iterable[object]) -> _Markup:
+        kinds = ("text" if i < table.text_columns else "number" for i in range(len(table.headers)))
+        return _tag("tr", *(_tag(cell, v, class_=k) for v, k in zip(values, kinds, strict=True)))
+
+    rows = (row("td", values) for values in table.rows)
+    return _tag("div", _tag("table", row("th", table.headers), *rows), class_="wide")
+
+
+def _examples(block: Examples) -> _Markup:
+    def entry(label: str, text: str) -> tuple[_Markup, _Markup]:
+        shown = text if len(text) <= MAX_EXAMPLE_LENGTH else f"{text[:MAX_EXAMPLE_LENGTH]} […]"
+        return _tag("dt", label), _tag("dd", shown or "(nothing)")
+
+    lists = (
+        _tag("dl", *(part for pair in example.items() for part in entry(*pair)))
+        for example in block.examples
+    )
+    return _tag("details", _tag("summary", block.heading), *lists)
+
+
+def _intervals(plot: Intervals) -> _Markup:
+    rows = {label: each for label, each in plot.rows.items() if each}
+    if not rows:
+        return _Markup()
+    reach = max(max(-each.low, each.high, 0.01) for each in rows.values())
+    high = math.ceil(reach * 25) / 25 if plot.signed else 1.0
+    low, bottom = -high if plot.signed else 0.0, len(rows) * _ROW + 6
+
+    def x(value: float) -> float:
+        return round(_LEFT + (value - low) / (high - low) * (_RIGHT - _LEFT), 1)
+
+    shapes = []
+    for tick in np.linspace(low, high, 5):
+        kind = "zero" if plot.signed and abs(tick) < 1e-9 else "grid"
+        text = f"{100 * tick:+z.0f}" if plot.signed else f"{tick:.0%}"
+        shapes.append(_tag("line", x1=x(tick), x2=x(tick), y1=0, y2=bottom, class_=kind))
+        shapes.append(_tag("text", text, x=x(tick), y=bottom + 16, class_="tick"))
+    for number, (label, each) in enumerate(rows.items()):
+        y = number * _ROW + 16
+        value = f"{100 * each.value:+z.1f}" if plot.signed else f"{each.value:.1%}"
+        shapes += [
+            _tag("text", label, x=_LEFT - 14, y=y + 4, class_="label"),
+            _tag("line", x1=x(each.low), x2=x(each.high), y1=y, y2=y, class_="interval"),
+            _tag("circle", cx=x(each.value), cy=y, r=4.5),
+            _tag("text", value, x=_WIDTH - 2, y=y + 4, class_="label"),
+        ]
+    return _figure(shapes, bottom + 24, "Estimates with their 95% intervals")
+
+
+def _histogram(plot: Histogram) -> _Markup:
+    if not plot.values:
+        return _Markup()
+    counts, edges = np.histogram(plot.values, bins=30, range=(0, max(plot.values) or 1))
+    step, bottom = (_RIGHT - 60) / len(counts), 130
+    shapes = [_tag("line", x1=60, x2=_RIGHT, y1=bottom, y2=bottom, class_="grid")]
+    for number in np.flatnonzero(counts).tolist():
+        left, height = round(60 + number * step, 1), round(110 * counts[number] / counts.max(), 1)
+        shapes.append(_tag("rect", x=left, y=bottom - height, width=step - 2, height=height))
+        above = {"x": left + step / 2 - 1, "y": bottom - height - 5}
+        shapes.append(_tag("text", counts[number], **above, class_="tick"))
+    for number in range(0, len(edges), 5):
+        text = f"{edges[number]:.3g} {plot.unit}"
+        shapes.append(_tag("text", text, x=60 + number * step, y=bottom + 16, class_="tick"))
+    return _figure(shapes, bottom + 24, "A histogram")
+
+
+def _figure(shapes: Sequence[_Markup], height: int, title: str) -> _Markup:
+    svg = _tag("svg", _tag("title", title), *shapes, viewBox=f"0 0 {_WIDTH} {height}", role="img")
+    return _tag("div", svg, class_="wide")

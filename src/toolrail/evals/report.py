@@ -1,0 +1,39 @@
+"""A run's findings as plain data, and the three files that they are written to."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from toolrail.evals.blocks import Section, Table
+from toolrail.evals.files import EvalError, Json, write_atomically
+from toolrail.evals.page import render_page
+from toolrail.evals.runner import VERSION
+
+RESULTS = "results.jsonl"
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    title: str
+    subject: str
+    summary: Json
+    results: Sequence[Json]
+    headline: Table
+    """What the terminal shows."""
+    sections: Sequence[Section]
+    failures: Sequence[str] = ()
+    """Why the command should exit with 1."""
+
+    def write(self, out: Path) -> None:
+        lines = (json.dumps({"version": VERSION, **r}, ensure_ascii=False) for r in self.results)
+        summary = json.dumps({"version": VERSION, **self.summary}, indent=2, ensure_ascii=False)
+        page = render_page(self.title, self.subject, self.failures, self.sections)
+        try:
+            write_atomically(out / RESULTS, "".join(f"{line}\n" for line in lines))
+            write_atomically(out / "report.html", page)
+            write_atomically(out / "summary.json", f"{summary}\n")
+        except OSError as fault:
+            raise EvalError(f"can't write to {out}: {fault.strerror or fault}") from None

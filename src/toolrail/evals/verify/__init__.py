@@ -1,0 +1,1 @@
+"""Whether an endpoint delivers valid tool calls."""
