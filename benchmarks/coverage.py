@@ -12,6 +12,7 @@ import argparse
 import gzip
 import json
 import multiprocessing
+import os
 import random
 import resource
 import sys
@@ -98,6 +99,7 @@ def xgrammar_engine():
     info = xgrammar.TokenizerInfo([*TOKENS[:END], b"<end>"], stop_token_ids=[END])
 
     def compile_schema(schema):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # It warns of each keyword that it ignores.
         compiler = xgrammar.GrammarCompiler(info, max_threads=1)
         grammar = compiler.compile_json_schema(json.dumps(schema), strict_mode=False)
         return lambda text: all(map(xgrammar.GrammarMatcher(grammar).accept_token, [*text, END]))
@@ -126,7 +128,7 @@ def verdicts(engine, row):
         accepts = engine(row["schema"])
     except (ValueError, RuntimeError):
         return None
-    rng = random.Random(0)
+    rng = random.Random(row["id"])
     found = []
     for test in row["tests"]:
         texts = (

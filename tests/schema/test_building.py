@@ -79,6 +79,7 @@ class TestToolParameters:
         ({"type": "string", "max_length": 1}, "abc", 1),
         ({"type": "string", "format": "colour"}, "abc", 1),
         ({"divisibleBy": 2}, 4, 3),
+        ({"type": "object", "properties": {"a": {"b": STRING}}}, {"a": {"b": 1}}, 1),
         ({"$ref": "#/definitions/a", "$defs": {"a": INTEGER}}, 1, "a"),
         ({"$schema": DRAFT_4, "const": 1}, 1, 2),
         (having(a={"type": "integer", "enum": ["1"]}), {}, {"a": 1}),
@@ -93,6 +94,29 @@ def test_keywords_beside_a_reference():
     assert_means(schema, [{"a": 1}], [{"a": 2}])
     assert_means({"$schema": DRAFT_7, **schema}, [{"a": 2}], [{"a": "x"}])
     assert_means({"$schema": DRAFT_7, **schema}, [{"a": 1}], [{"a": 2}], tool="t")
+
+
+def test_a_reference_by_the_name_of_the_root():
+    name = "https://example.com/a.json"
+    schema = {
+        "id": name,
+        "items": {"$ref": f"{name}#/definitions/n"},
+        "definitions": {"n": INTEGER},
+    }
+    assert assert_means(schema, [[1]], [["a"]]) == []
+
+
+@pytest.mark.parametrize("relax", [False, True])
+@pytest.mark.parametrize("size", [2, 5, 12])
+def test_overlapping_branches_keep_their_ordinary_values(size, relax):
+    """Pydantic doesn't require a tag that has a default, so its branches aren't disjoint."""
+    branches, valid = [], []
+    for n in range(size):
+        own = dict.fromkeys([f"a{n}", f"b{n}", f"c{n}"], INTEGER)
+        branches.append({**having(tag={"const": n}, **own), "required": [f"a{n}", f"b{n}"]})
+        valid += [{"tag": n, f"a{n}": 1, f"b{n}": 1}, dict.fromkeys(own, 1)]
+    invalid = [] if relax else [valid[1] | valid[3]]
+    assert_means({"oneOf": branches}, valid, invalid, tool="t", relax=relax)
 
 
 def test_recursive_references_of_2019():

@@ -9,7 +9,7 @@ import pytest
 
 from tests.schema.fuzzing import THEMES, judge, random_schema, random_value
 from tests.schema.oracle import assert_invariants, member
-from toolrail.errors import SchemaError
+from toolrail import SchemaError, Vocabulary, compile_schema
 from toolrail.schema import build_shape
 from toolrail.schema.keywords import READERS
 from toolrail.schema.validation import Validator
@@ -58,6 +58,20 @@ def test_shapes_differ_from_jsonschema_only_as_their_notes_say(first, relax):
                 if wider:
                     assert (validator.error(json.dumps(value)) is None) == valid, (seed, value)
     assert compared > 3000
+
+
+def test_the_matcher_accepts_exactly_the_members_of_a_shape():
+    vocabulary = Vocabulary([bytes([byte]) for byte in range(256)] + [b""], end_tokens=[256])
+    accepted = 0
+    for seed in range(1000, 1400):
+        schema, values = sample(seed)
+        with contextlib.suppress(SchemaError):
+            shape, constraint = build_shape(schema).shape, compile_schema(schema, vocabulary)
+            for value in values:
+                found = all(map(constraint.matcher().accept, [*json.dumps(value).encode(), 256]))
+                assert found == member(shape, value), (seed, value)
+                accepted += found
+    assert accepted > 2000
 
 
 def test_closing_objects_never_admits_an_invalid_value():

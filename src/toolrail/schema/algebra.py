@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import Any
 
+from toolrail.schema.containers import ObjectRule
 from toolrail.schema.limits import MAX_ALTERNATIVES, MAX_DIFFERENCE, MAX_STEPS
 from toolrail.schema.nodes import ANYTHING, BRANCHING, CONTAINERS, Node, conjuncts, resolved
 from toolrail.schema.proofs import Prover
@@ -253,7 +254,14 @@ class SoundAlgebra(Algebra):
             raise TooManyAlternatives
         how = "of the many ways to differ from a branch, only the likeliest are kept"
         self.report.narrowed(origin.place, keyword, how)
-        return rules[:limit]
+        return sorted(rules, key=_demands)[:limit]
 
     def _give_up(self, node: Node, keyword: str) -> None:
         self.report.unenforceable(node.place, keyword, "it makes too many alternatives")
+
+
+def _demands(rule: Rule) -> tuple[int, int]:
+    """Ordinary values lie in the rules that ask least: one tag, say, or only absent keys."""
+    if isinstance(rule, ObjectRule):
+        return len(rule.broken), len(rule.required) + len(rule.properties)
+    return 0, rule.size

@@ -41,8 +41,8 @@ class NodeReader:
                 self.keyword = keyword
                 reader = READERS.get(keyword)
                 if reader is None:
-                    if self.keyword not in _COMMON_ANNOTATIONS:
-                        self._unknown()
+                    if keyword not in _COMMON_ANNOTATIONS:
+                        self._unknown(value)
                 elif value is None and self.keyword != "const":
                     self.remark("null is read as if the keyword were absent")
                 elif (result := reader(self, value)) is not None:
@@ -53,10 +53,12 @@ class NodeReader:
     def remark(self, how: str) -> None:
         self.document.report.interpreted(self.place, self.keyword, how)
 
-    def _unknown(self) -> None:
+    def _unknown(self, value: object) -> None:
         meant = _BY_LETTERS.get(str(self.keyword).replace("_", "").replace("-", "").lower())
         if meant is not None:
             self.remark(f"is no keyword, and has no effect; {meant!r} is one")
+        elif isinstance(value, dict) and "type" in value and READERS.keys().isdisjoint(self.schema):
+            self.remark("is no keyword, and has no effect; a property belongs under 'properties'")
 
     def _add(self, keywords: dict[str, Any], kinds: int = ALL_KINDS) -> None:
         self.node.all_of += (Node(keywords, self.place, kinds),)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
+from toolrail.schema.drafts import ignores_ref_siblings
 from toolrail.schema.limits import MAX_DEPTH
 from toolrail.schema.nodes import Place
 from toolrail.schema.report import Report
@@ -31,6 +32,10 @@ class References:
         self._draft = draft
         self._report = report
         self._resources = {"": root, self._base_in(root.value, ""): root}
+        for keyword in ("id", "$id"):  # The root answers to its name in any draft's spelling.
+            name = root.value.get(keyword) if isinstance(root.value, dict) else None
+            if isinstance(name, str):
+                self._resources[name.partition("#")[0]] = root
         self._anchors: dict[tuple[str, str], Place] = {}
         self._dynamic: dict[str, list[str]] = {}
         self._indexed = False
@@ -94,10 +99,12 @@ class References:
     def _identifier(self, schema: object) -> str:
         if not isinstance(schema, dict):
             return ""
-        if self._draft is not None and self._draft <= 7 and "$ref" in schema:
-            is_root = schema is self._root.value
-            if not is_root:
-                return ""
+        if (
+            "$ref" in schema
+            and ignores_ref_siblings(self._draft)
+            and schema is not self._root.value
+        ):
+            return ""
         name = schema.get("id" if self._draft in (3, 4) else "$id")
         return name if isinstance(name, str) else ""
 
