@@ -20,6 +20,7 @@ INVALID_CALLS = [
     ("", {"on": True}),
     ("lamp", {"on": "yes"}),
     ("lamp", {}),
+    ("lamp", {"on": True, "watts": 40}),
     ("lamp", ""),
     ("lamp", [True]),
     ("lamp", '{"on": tr'),
@@ -39,6 +40,28 @@ def test_an_invalid_call_is_retried_from_the_same_context(front, upstream, strea
     assert upstream.bodies[0] == upstream.bodies[1]
     assert (outcome.usage["prompt_tokens"], outcome.usage["completion_tokens"]) == (20, 6)
     assert outcome.usage["prompt_tokens_details"]["cached_tokens"] == 4
+
+
+NAMED = {"type": "object", "properties": {"a": {}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "passes"),
+    [
+        (NAMED, {"b": 1}, False),
+        (NAMED, {"a": {"b": 1}}, True),
+        ({"type": "array", "items": NAMED}, [{"a": 1}, {"b": 1}], False),
+        ({**NAMED, "additionalProperties": True}, {"b": 1}, True),
+        ({**NAMED, "patternProperties": {"^x": {}}}, {"x1": 1}, True),
+        ({**NAMED, "patternProperties": {"^x": {}}}, {"y1": 1}, False),
+        ({"anyOf": [NAMED, {"type": "object", "required": ["b"]}]}, {"b": 1}, True),
+        ({"const": {"b": [{"c": 1}]}}, {"b": [{"c": 1}]}, True),
+        ({"type": "object"}, {"b": 1}, True),
+    ],
+)
+def test_only_an_object_that_lists_its_keys_is_closed(front, upstream, schema, value, passes):
+    upstream.follow(Say(calls=[("put", {"value": value})]))
+    assert bool(front.ask(False, tools=[tool("put", {"value": schema})]).calls) == passes
 
 
 def test_retries_are_bounded(front, upstream, stream):

@@ -19,6 +19,7 @@ from toolrail.chat.errors import RequestError
 from toolrail.chat.request import AnyAnswer, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer
 from toolrail.errors import SchemaError
+from toolrail.generation.gateway.keys import invented_key
 from toolrail.generation.gateway.reply import RawCall
 from toolrail.generation.grammar import grammar_error
 from toolrail.schema import Tool, build_shape
@@ -39,7 +40,7 @@ class Checks:
 
     def __init__(self, request: TurnRequest) -> None:
         self._request = request
-        self._validators: dict[str, Validator] = {}
+        self._arguments: dict[str, Check] = {}
         self.tools: dict[str, AnyTool] = {}
         self.notes: list[Note] = []
         tools = request.callable_tools()
@@ -63,7 +64,7 @@ class Checks:
     def _admit(self, tool: AnyTool) -> None:
         if isinstance(tool, CustomTool) and tool.grammar:
             grammar_error(tool.grammar, "")  # Refuses a broken grammar now.
-        self._validators[tool.name] = _validator(_text_of(as_function(tool).parameters), tool.name)
+        self._arguments[tool.name] = _json_check(_text_of(as_function(tool).parameters), tool.name)
         self.tools[tool.name] = tool
 
     def calls(self, written: Sequence[RawCall], *, cut: bool) -> tuple[ToolCall, ...]:
@@ -87,7 +88,7 @@ class Checks:
     def _call(self, raw: RawCall, arguments: str) -> ToolCall:
         if (tool := self.tools.get(raw.name)) is None:
             raise InvalidTurn(f"it called {raw.name[:100]!r}, which is not on offer")
-        if problem := _json_problem(self._validators[tool.name], arguments):
+        if problem := self._arguments[tool.name](arguments):
             raise InvalidTurn(f"its call to {tool.name!r} is invalid: {problem}")
         if isinstance(tool, Tool):
             return ToolCall(new_call_id(), tool.name, arguments)
@@ -105,26 +106,30 @@ def _text_of(schema: object) -> str:
 
 
 @lru_cache(maxsize=4096)
-def _validator(schema_text: str, tool: str | None) -> Validator:
+def _json_check(schema_text: str, tool: str | None) -> Check:
     schema = json.loads(schema_text)
-    build_shape(schema, tool=tool, relax=True)  # No retry could meet an unsatisfiable schema.
-    return Validator(schema, tool=tool)
+    shape = build_shape(schema, tool=tool, relax=True).shape  # Refuses what no retry could meet.
+    validator = Validator(schema, tool=tool)
 
+    def check(text: str) -> str | None:
+        if problem := validator.error(text):
+            return problem
+        try:
+            value = json.loads(text)
+            json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+        except (ValueError, RecursionError):
+            return "it holds half of a surrogate pair, or a number too large for a double"
+        if tool is not None and (key := invented_key(shape, value)) is not None:
+            return f"the schema names no key {key[:100]!r}"
+        return None
 
-def _json_problem(validator: Validator, text: str) -> str | None:
-    if problem := validator.error(text):
-        return problem
-    try:
-        json.dumps(json.loads(text), ensure_ascii=False, allow_nan=False).encode()
-    except (ValueError, RecursionError):
-        return "it holds half of a surrogate pair, or a number too large for a double"
-    return None
+    return check
 
 
 def _answer_check(answer: AnyAnswer) -> Check:
     try:
         if isinstance(answer, JsonAnswer):
-            return partial(_json_problem, _validator(_text_of(answer.schema), None))
+            return _json_check(_text_of(answer.schema), None)
         if isinstance(answer, ChoiceAnswer):
             return lambda text: None if text in answer.options else "it is not one of the options"
         if isinstance(answer, Grammar):
