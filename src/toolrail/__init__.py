@@ -3,6 +3,7 @@
 from toolrail.constraint import (
     Call,
     Constraint,
+    LogitsProcessor,
     Matcher,
     Turn,
     apply_mask,
@@ -22,6 +23,7 @@ __all__ = [
     "Call",
     "Constraint",
     "Format",
+    "LogitsProcessor",
     "Matcher",
     "Note",
     "SchemaError",

@@ -7,6 +7,7 @@ from toolrail.constraint.compiling import compile_regex, compile_schema, compile
 from toolrail.constraint.constraint import Constraint
 from toolrail.constraint.logits import apply_mask, fill_masks
 from toolrail.constraint.parsing import Turn, parse
+from toolrail.constraint.processor import LogitsProcessor
 from toolrail.constraint.reader import TurnReader
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "ChoiceAnswer",
     "Constraint",
     "JsonAnswer",
+    "LogitsProcessor",
     "Matcher",
     "RegexAnswer",
     "Turn",

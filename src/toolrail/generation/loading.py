@@ -26,7 +26,7 @@ def load_generator(
     strict_level: StrictLevel = "parameter",
     engine_args: Sequence[str] = (),
 ) -> LocalGenerator:
-    """Load a hub id, folder or GGUF file. Raises ValueError, with the cause, if it can't be served."""
+    """Load a hub id, folder or GGUF file. If it can't be served, ValueError says why."""
     runtime = choose_runtime(runtime, model)
     log.info("Loading %s", model)
     tokenizer, vocabulary, encoder = load_text_tools(runtime, model, chat_template, engine_args)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from toolrail.constraint import Matcher
@@ -29,6 +29,21 @@ class Sampling:
     """None reports no log-probabilities; 0 reports only the chosen token's."""
 
 
+class Source(Protocol):
+    def as_json(self) -> Mapping[str, Any]:
+        """What a constraint is compiled from."""
+        ...
+
+
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """How to make a job's matcher again, for a runtime that masks in another process."""
+
+    source: Source
+    budget: int | None = None
+    accepted: Sequence[int] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class Job:
     prompt: Sequence[int]
@@ -40,6 +55,7 @@ class Job:
 
     Any object with `fill_mask`, `accept` and `finished` will do, but gets no drafts.
     """
+    recipe: Recipe | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolrail.runtimes.backend import Backend, Feed, Logits
+from toolrail.runtimes.checks import check_job
 from toolrail.runtimes.decoding import Decoding
 from toolrail.runtimes.drafts import Draft, Drafter
 from toolrail.runtimes.history import History
@@ -81,7 +82,8 @@ class Scheduler:
         return self._limits.context_length
 
     async def generate(self, job: Job) -> AsyncGenerator[Step, None]:
-        _check(job, self._limits)
+        limits = self._limits
+        check_job(job, limits.context_length, min(limits.vocabulary_size, limits.embedding_size))
         if job.max_tokens <= 0:
             return
         task = self._submit(job)
@@ -205,15 +207,3 @@ class Scheduler:
         if not decoding.room:
             task.stopped = True
             task.send(None)
-
-
-def _check(job: Job, limits: Limits) -> None:
-    if not 0 < len(job.prompt) < limits.context_length:
-        raise ValueError(
-            f"the prompt has {len(job.prompt)} tokens; "
-            f"it must have between 1 and {limits.context_length - 1}"
-        )
-    size = min(limits.vocabulary_size, limits.embedding_size)
-    for name, tokens in (("the prompt", job.prompt), ("logit_bias", job.sampling.logit_bias)):
-        if tokens and not 0 <= min(tokens) <= max(tokens) < size:
-            raise ValueError(f"{name} has a token id outside 0 to {size - 1}")

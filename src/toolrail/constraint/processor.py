@@ -1,0 +1,81 @@
+"""Masks for transformers' own `generate`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from toolrail._native import Matcher
+from toolrail.constraint.constraint import Constraint
+from toolrail.constraint.logits import apply_mask, fill_masks
+
+
+class LogitsProcessor:
+    """Constrains one call of `model.generate(..., logits_processor=[processor])`.
+
+    Give one constraint for the whole batch, or one for each prompt. With `budget`, usually
+    `max_new_tokens`, every output ends within that many tokens. Call `reset` before using it again.
+
+    A row's mask depends only on the row's own tokens, so it doesn't matter how beam search reorders
+    the rows, or how far assisted generation runs ahead and comes back.
+    """
+
+    def __init__(
+        self, constraint: Constraint | Sequence[Constraint], budget: int | None = None
+    ) -> None:
+        constraints = list(constraint) if isinstance(constraint, Sequence) else [constraint]
+        if not constraints or not all(isinstance(one, Constraint) for one in constraints):
+            raise TypeError("expected a Constraint, or a list with one for each prompt")
+        self._constraints = constraints
+        self._starts = [one.matcher(budget) for one in constraints]
+        self._words = max(len(one.new_mask()) for one in constraints)
+        self.reset()
+
+    def reset(self) -> None:
+        """Take the next input for new prompts."""
+        self._prompts: Any = None
+        self._last_outputs: list[list[int]] = [[]]
+        self._known: dict[tuple[int, tuple[int, ...]], Matcher] = {}
+
+    def __call__(self, input_ids: Any, scores: Any) -> Any:
+        outputs = self._outputs(input_ids)
+        copies = len(outputs) // len(self._starts)  # Beams or samples of each prompt.
+        rows = [(row // copies, tuple(tokens)) for row, tokens in enumerate(outputs)]
+        matchers = [self._matcher(*row) for row in rows]
+        self._known = {r: m for r, m in zip(rows, matchers, strict=True) if m is not None}
+        live = [None if m is None or m.finished else m for m in matchers]
+        masks = np.zeros((len(rows), self._words), np.int32)
+        fill_masks(live, masks, threads=None if len(rows) > 64 else 1)
+        for mask, matcher, (owner, _) in zip(masks, live, rows, strict=True):
+            if matcher is None:  # A row that has ended, a dead beam, or a draft that is wrong.
+                mask[:] = 0
+                for end in self._constraints[owner].end_tokens:
+                    mask.view(np.uint32)[end >> 5] |= 1 << (end & 31)
+        scores = scores.clone()  # `generate` may return the originals as the model's logits.
+        apply_mask(scores, masks)
+        return scores
+
+    def _outputs(self, input_ids: Any) -> list[list[int]]:
+        """The tokens after the prompts, which are what the first call saw."""
+        if self._prompts is None:
+            if len(input_ids) % len(self._starts):
+                count = len(self._starts)
+                raise ValueError(f"there are {count} constraints, but {len(input_ids)} rows")
+            self._prompts = input_ids.clone()
+        length = self._prompts.shape[1]
+        outputs: list[list[int]] = input_ids[:, length:].tolist()
+        same_prompts = self._prompts.equal(input_ids[:, :length].to(self._prompts.device))
+        # Whatever the search, a row is one token on from a start of some row of the last call.
+        parent = outputs[0][:-1]
+        if not same_prompts or all(row[: len(parent)] != parent for row in self._last_outputs):
+            raise ValueError("this LogitsProcessor was used for other prompts; call reset() first")
+        self._last_outputs = outputs
+        return outputs
+
+    def _matcher(self, owner: int, tokens: tuple[int, ...]) -> Matcher | None:
+        """None if the tokens leave the constraint."""
+        parent = self._known.get((owner, tokens[:-1])) if tokens else None
+        matcher = (parent or self._starts[owner]).fork()
+        return matcher if all(map(matcher.accept, tokens[-1:] if parent else tokens)) else None

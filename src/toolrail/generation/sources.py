@@ -1,0 +1,127 @@
+"""All that a turn's masks are made from, as data that can cross into another process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from toolrail.chat.conversation import Grammar
+from toolrail.chat.request import AnyAnswer
+from toolrail.constraint import (
+    ChoiceAnswer,
+    Constraint,
+    JsonAnswer,
+    RegexAnswer,
+    TurnReader,
+    compile_turn,
+)
+from toolrail.constraint.caching import KeyOrder
+from toolrail.constraint.syntax.turns import Choice
+from toolrail.formats import Format
+from toolrail.generation.grammar import Mask
+from toolrail.generation.holes import PLACEHOLDER, HoleReader, Holes
+from toolrail.schema import Tool
+from toolrail.vocabulary import Vocabulary
+
+ANSWERS = {kind.__name__: kind for kind in (JsonAnswer, RegexAnswer, ChoiceAnswer, Grammar)}
+
+
+@dataclass(frozen=True)
+class TurnSource:
+    format: Format
+    tools: Sequence[Tool] = ()
+    choice: Choice = "none"
+    parallel: bool = True
+    prompt: str = ""
+    answer: AnyAnswer | None = None
+    key_order: KeyOrder = "any"
+    reasoning: bool = True
+    grammars: Mapping[str, Grammar] = field(default_factory=dict)
+    """By the name of the custom tool whose input each describes."""
+
+    def compile(self, vocabulary: Vocabulary) -> Constraint:
+        answer = self.answer
+        return compile_turn(
+            self.tools,
+            vocabulary,
+            self.format,
+            choice=self.choice,
+            parallel=self.parallel,
+            prompt=self.prompt,
+            answer=ChoiceAnswer((PLACEHOLDER,)) if isinstance(answer, Grammar) else answer,
+            key_order=self.key_order,
+            relax=True,
+            reasoning=self.reasoning,
+        )
+
+    def holes(self, vocabulary: Vocabulary) -> Holes | None:
+        grammars: dict[str | None, Grammar] = dict(self.grammars.items())
+        if isinstance(self.answer, Grammar):
+            grammars[None] = self.answer
+        return Holes.compile(grammars, vocabulary, self.format) if grammars else None
+
+    def as_json(self) -> dict[str, Any]:
+        return vars(self) | {
+            "format": asdict(self.format),
+            "tools": [[tool.name, None, tool.parameters, tool.strict] for tool in self.tools],
+            "answer": self.answer and [type(self.answer).__name__, asdict(self.answer)],
+            "grammars": {name: asdict(grammar) for name, grammar in self.grammars.items()},
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> TurnSource:
+        answer = data["answer"]
+        typed = {
+            "format": Format(**data["format"]),
+            "tools": [Tool(*fields) for fields in data["tools"]],
+            "answer": answer and ANSWERS[answer[0]](**answer[1]),
+            "grammars": {name: Grammar(**fields) for name, fields in data["grammars"].items()},
+        }
+        return cls(**{**data, **typed})
+
+
+def rebuild_matcher(data: Mapping[str, Any], vocabulary: Vocabulary, budget: int | None) -> Any:
+    """A matcher at the start of the turn that `TurnSource.as_json` described."""
+    source = TurnSource.from_json(data)
+    constraint = source.compile(vocabulary)
+    if holes := source.holes(vocabulary):
+        return _HoleMatcher(HoleReader(TurnReader(constraint), holes), constraint.new_mask())
+    return constraint.matcher(budget)
+
+
+class _HoleMatcher:
+    """Gives a `HoleReader` what drafts need: refusing a token, and taking tokens back."""
+
+    MAX_ROLLBACK = 256  # Far more than any draft.
+
+    def __init__(self, reader: HoleReader, mask: Mask) -> None:
+        self._readers = [reader]
+        self._mask = mask
+        self._masked: HoleReader | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self._readers[-1].finished
+
+    def fill_mask(self, mask: Mask) -> None:
+        mask[:] = self._current_mask()
+
+    def accept(self, token: int) -> bool:
+        words = self._current_mask().view(np.uint32)
+        if not (0 <= token >> 5 < len(words) and words[token >> 5] >> (token & 31) & 1):
+            return False
+        (reader := self._readers[-1].job_matcher()).accept(token)
+        self._readers = [*self._readers[-self.MAX_ROLLBACK :], reader]
+        return True
+
+    def rollback(self, n: int = 1) -> None:
+        del self._readers[len(self._readers) - n :]
+
+    def _current_mask(self) -> Mask:
+        if self._masked is not self._readers[-1]:
+            self._readers[-1].fill_mask(self._mask)
+            self._masked = self._readers[-1]
+        return self._mask

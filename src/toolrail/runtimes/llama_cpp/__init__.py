@@ -1,0 +1,81 @@
+"""GGUF models, through llama-cpp-python's bindings to llama.cpp's C interface."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import llama_cpp
+
+from toolrail.runtimes.drafts import Drafter
+from toolrail.runtimes.gguf import locate
+from toolrail.runtimes.llama_cpp.backend import LlamaBackend
+from toolrail.runtimes.llama_cpp.model import Model
+from toolrail.runtimes.options import OptionParser, SchedulerOptions, at_least
+from toolrail.runtimes.scheduler import Limits, Scheduler
+from toolrail.vocabulary import Vocabulary
+
+# llama.cpp claims the memory for its whole context at the start, so a model's own limit, often
+# 128k tokens or more, is too much for a laptop.
+DEFAULT_CONTEXT_LENGTH = 32_768
+MAX_BATCH = 63  # Older builds have 64 sequences, and one is kept for copying a prefix.
+
+# The fixed cost of a forward pass, in units of one more token in it.
+CPU_PASS_COST = 3
+GPU_PASS_COST = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Options(SchedulerOptions):
+    gpu_layers: int = 999
+
+
+def load(source: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Scheduler:
+    options = _read_options(flags)
+    model = Model(locate(source), gpu_layers=options.gpu_layers)
+    if options.context_length and options.context_length > model.context_length:
+        asked = options.context_length
+        raise ValueError(
+            f"--context-length {asked} is more than the model's {model.context_length}"
+        )
+    context_length = options.context_length or min(model.context_length, DEFAULT_CONTEXT_LENGTH)
+    prefill_chunk = options.prefill_chunk or 512
+    backend = LlamaBackend(
+        model,
+        cells=context_length,
+        sequences=options.max_batch + 1,
+        pass_tokens=prefill_chunk + options.max_batch * (1 + options.draft_tokens),
+        threads=options.threads or max((os.cpu_count() or 1) // 2, 1),
+    )
+    limits = Limits(
+        context_length=context_length,
+        vocabulary_size=len(vocabulary),
+        embedding_size=model.vocabulary_size,
+        max_batch=options.max_batch if backend.batches else 1,
+        max_queue=options.max_queue,
+        prefill_chunk=prefill_chunk,
+        prefix_cache_bytes=options.prefix_cache_mb << 20,
+    )
+    drafter = None
+    if backend.batches and options.draft_tokens:
+        on_gpu = options.gpu_layers and llama_cpp.llama_supports_gpu_offload()
+        pass_cost = GPU_PASS_COST if on_gpu else CPU_PASS_COST
+        drafter = Drafter(vocabulary, model.encode, options.draft_tokens, pass_cost)
+    return _Runtime(backend, limits, drafter)
+
+
+def _read_options(flags: Sequence[str]) -> Options:
+    parser = OptionParser("llama-cpp", Options)
+    parser.add_argument("--gpu-layers", type=at_least(0))
+    options = Options(**vars(parser.parse_args(flags)))
+    if options.max_batch > MAX_BATCH:
+        parser.error(f"--max-batch can be at most {MAX_BATCH}")
+    return options
+
+
+class _Runtime(Scheduler):
+    def close(self) -> None:
+        super().close()
+        assert isinstance(self._backend, LlamaBackend)
+        self._backend.close()

@@ -1,0 +1,121 @@
+"""Starting a vLLM of our own."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import os
+import signal
+import threading
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from importlib.metadata import entry_points
+from typing import Any, NoReturn
+
+from toolrail.runtimes.interface import Runtime
+from toolrail.runtimes.vllm import PLUGIN
+from toolrail.vocabulary import Vocabulary
+
+log = logging.getLogger("toolrail")
+
+
+def read_flags(model: str, flags: Sequence[str]) -> Any:
+    """vLLM's `AsyncEngineArgs`, by its own parser."""
+    _prepare_environment()
+    from vllm.engine.arg_utils import AsyncEngineArgs
+    from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+    def refuse(message: str) -> NoReturn:
+        raise ValueError(f"{message}. The vllm runtime takes vLLM's engine flags")
+
+    parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser(prog="toolrail serve MODEL --"))
+    parser.error = refuse
+    parser.set_defaults(model=model)
+    arguments = AsyncEngineArgs.from_cli_args(parser.parse_args(list(flags)))
+    if arguments.skip_tokenizer_init:
+        raise ValueError("vLLM applies no masks under --skip-tokenizer-init")
+    return arguments
+
+
+def _prepare_environment() -> None:
+    """The engine core inherits this. vLLM reads it once, so it comes before any import of vLLM."""
+    if "VLLM_PLUGINS" in os.environ:
+        wanted = os.environ["VLLM_PLUGINS"].split(",")
+    else:  # Unset, it means all of them.
+        found = entry_points()
+        groups = [group for group in found.groups if group.startswith("vllm.")]
+        wanted = [name for group in groups for name in found.select(group=group).names]
+    os.environ["VLLM_PLUGINS"] = ",".join(dict.fromkeys(filter(None, [*wanted, PLUGIN])))
+    os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # We have threads by now.
+
+
+def load(model: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Runtime:
+    arguments = read_flags(model, flags)
+    from vllm.v1.engine.async_llm import AsyncLLM
+
+    from toolrail.runtimes.vllm.runtime import VllmRuntime
+
+    try:
+        engine = EngineThread(AsyncLLM.from_engine_args(arguments))
+    except (RuntimeError, OSError) as error:
+        raise ValueError(f"vLLM failed to start: {error}") from error
+    runtime = VllmRuntime(engine, vocabulary, engine.close)
+    try:
+        asyncio.run(runtime.check_masks())
+    except BaseException:
+        engine.close()
+        raise
+    return runtime
+
+
+class EngineThread:
+    """An `AsyncLLM` belongs to the first event loop that uses it, so it gets one of its own."""
+
+    def __init__(self, engine: Any) -> None:
+        self.vllm_config = engine.vllm_config
+        self._engine = engine
+        self._loop = asyncio.new_event_loop()
+        self._closed = asyncio.Event()
+        self._thread = threading.Thread(target=self._run, name="toolrail-vllm", daemon=True)
+        self._thread.start()
+
+    async def generate(self, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
+        caller = asyncio.get_running_loop()
+        inbox: asyncio.Queue[Any] = asyncio.Queue()
+
+        async def relay() -> None:
+            async with aclosing(self._engine.generate(*args, **kwargs)) as outputs:
+                async for output in outputs:
+                    caller.call_soon_threadsafe(inbox.put_nowait, output)
+
+        relaying = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(relay(), self._loop))
+        relaying.add_done_callback(lambda _: inbox.put_nowait(None))
+        try:
+            while (output := await inbox.get()) is not None:
+                yield output
+            relaying.result()
+        finally:
+            relaying.cancel()  # vLLM aborts a request whose reader is cancelled.
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._loop.call_soon_threadsafe(self._closed.set)
+            self._thread.join()
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(self._until_closed())
+
+    async def _until_closed(self) -> None:
+        watch = asyncio.create_task(self._watch())
+        await self._closed.wait()
+        watch.cancel()
+        self._engine.shutdown()
+
+    async def _watch(self) -> None:
+        """A server whose engine has died must exit, so that its supervisor restarts it."""
+        while not self._engine.errored:
+            await asyncio.sleep(1)
+        log.error("vLLM's engine core has died, so the server is stopping.")
+        os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,195 @@
+"""Jobs as requests to a vLLM engine client."""
+
+from __future__ import annotations
+
+import math
+import random
+import uuid
+from collections.abc import AsyncGenerator, Callable, Mapping
+from contextlib import aclosing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import vllm
+from vllm.exceptions import GracefulHTTPError, VLLMValidationError
+from vllm.inputs import tokens_input
+from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+
+from toolrail.chat.errors import RequestError
+from toolrail.runtimes.checks import check_job
+from toolrail.runtimes.interface import Job, OverloadedError, Recipe, Step
+from toolrail.runtimes.script import Script
+from toolrail.runtimes.vllm import PLUGIN, SUPPORTED_VERSIONS
+from toolrail.runtimes.vllm.envelope import Scripted, seal
+from toolrail.vocabulary import Vocabulary
+
+# Only a request with some structured output reaches the hook, which then replaces it.
+STAND_IN_PATTERN = "0"
+CHECK_TOKENS = 6
+
+
+class VllmRuntime:
+    def __init__(
+        self, engine: Any, vocabulary: Vocabulary, close: Callable[[], None] = lambda: None
+    ) -> None:
+        """`engine` has the `generate` and `vllm_config` of vLLM's `EngineClient`."""
+        self._engine = engine
+        self._vocabulary = vocabulary
+        self.close = close
+        model = engine.vllm_config.model_config
+        self.context_length: int = model.max_model_len
+        self._vocabulary_size = min(len(vocabulary), model.get_vocab_size())
+
+    async def check_masks(self) -> None:
+        """Dictate random tokens through masks on every engine core, or raise ValueError."""
+        parallel = self._engine.vllm_config.parallel_config
+        local_only = parallel.local_engines_only
+        ranks = parallel.data_parallel_size_local if local_only else parallel.data_parallel_size
+        end = self._vocabulary.end_tokens[0]
+        words = [t for t in range(self._vocabulary_size) if t not in self._vocabulary._controls]
+        for rank in range(ranks):
+            script = [*random.sample(words, CHECK_TOKENS), end]
+            job = Job(script[:1], len(script), frozenset([end]), recipe=Recipe(Scripted(script)))
+            try:
+                steps = self._steps(job, rank if ranks > 1 else None)
+                if [step.token async for step in steps] == script:
+                    continue
+                problem = "it wrote tokens that they forbid"
+            except (RuntimeError, RequestError) as error:
+                problem = str(error)
+            raise ValueError(
+                f"vLLM doesn't apply Toolrail's masks on data-parallel rank {rank}: {problem}. "
+                f"Every node needs Toolrail installed and {PLUGIN!r} in VLLM_PLUGINS. "
+                f"This is vLLM {vllm.__version__}, and {SUPPORTED_VERSIONS} are supported"
+            )
+
+    async def generate(self, job: Job) -> AsyncGenerator[Step, None]:
+        check_job(job, self.context_length, self._vocabulary_size)
+        job = replace(job, max_tokens=min(job.max_tokens, self.context_length - len(job.prompt)))
+        if job.max_tokens <= 0:
+            return
+        if job.matcher is None:
+            steps = self._steps(job)
+        elif isinstance(job.matcher, Script):
+            steps = self._scored(job, job.matcher)
+        elif job.recipe is not None:
+            steps = self._masked(job, job.matcher, job.recipe)
+        else:
+            raise ValueError("on vLLM, a job with a matcher needs its recipe")
+        async with aclosing(steps):
+            async for step in steps:
+                yield step
+
+    async def _masked(self, job: Job, matcher: Any, recipe: Recipe) -> AsyncGenerator[Step, None]:
+        """The budget joins the masks only once it refuses a token.
+
+        That draws from the same distribution, and tells a forced close from the model's own.
+        """
+        tokens: list[int] = []
+        unbudgeted = replace(job, recipe=replace(recipe, budget=None))
+        async with aclosing(self._steps(unbudgeted)) as steps:
+            async for step in steps:
+                if not matcher.accept(step.token):
+                    break
+                tokens.append(step.token)
+                yield step
+            else:
+                return
+        if recipe.budget is None:
+            raise _mask_failure(step.token)
+        rest = replace(
+            job,
+            prompt=[*job.prompt, *tokens],
+            max_tokens=job.max_tokens - len(tokens),
+            recipe=replace(recipe, accepted=[*recipe.accepted, *tokens]),
+        )
+        async with aclosing(self._steps(rest)) as steps:
+            async for step in steps:
+                forced = self._budget_narrows(matcher)
+                if not matcher.accept(step.token):
+                    raise _mask_failure(step.token)
+                yield replace(step, budget_forced=forced)
+
+    def _budget_narrows(self, matcher: Any) -> bool:
+        within, without = np.zeros((2, (len(self._vocabulary) + 31) // 32), np.int32)
+        matcher.fill_mask(within)
+        matcher._fill_unbudgeted(without)
+        return not np.array_equal(within, without)
+
+    async def _steps(self, job: Job, rank: int | None = None) -> AsyncGenerator[Step, None]:
+        top = job.sampling.top_logprobs
+        async with aclosing(self._outputs(job, rank, logprobs=top)) as outputs:
+            async for output in outputs:
+                (delta,) = output.outputs
+                if delta.finish_reason not in (None, "stop", "length"):
+                    raise RuntimeError(
+                        f"vLLM ended a request by {delta.finish_reason}; see its log"
+                    )
+                for position, token in enumerate(delta.token_ids):
+                    logprobs = None if top is None else delta.logprobs[position]
+                    yield _step(token, output, logprobs, top)
+
+    async def _scored(self, job: Job, script: Script) -> AsyncGenerator[Step, None]:
+        """vLLM takes log-probabilities after the mask, so a script is scored as a prompt."""
+        tokens = script.tokens[: min(job.max_tokens, self.context_length - len(job.prompt) - 1)]
+        whole = Job([*job.prompt, *tokens], 1, job.end_tokens)
+        top = job.sampling.top_logprobs
+        async with aclosing(self._outputs(whole, None, prompt_logprobs=top or 0)) as outputs:
+            output = await anext(outputs)
+        for token, logprobs in zip(tokens, output.prompt_logprobs[len(job.prompt) :], strict=True):
+            script.accept(token)
+            yield _step(token, output, logprobs, top)
+
+    async def _outputs(self, job: Job, rank: int | None, **asked: Any) -> AsyncGenerator[Any, None]:
+        try:
+            outputs = self._engine.generate(
+                tokens_input(list(job.prompt)),
+                self._sampling_params(job, asked),
+                f"toolrail-{uuid.uuid4().hex}",
+                data_parallel_rank=rank,
+                reasoning_ended=True,  # Or a reasoning parser would hide reasoning from the masks.
+            )
+            async with aclosing(outputs):
+                async for output in outputs:
+                    yield output
+        except VLLMValidationError as error:
+            raise RequestError(f"vLLM refuses this request: {error}") from None
+        except GracefulHTTPError as error:
+            raise OverloadedError(str(error)) from None
+
+    def _sampling_params(self, job: Job, asked: Mapping[str, Any]) -> Any:
+        sampling, recipe = job.sampling, job.recipe
+        return SamplingParams(
+            temperature=sampling.temperature,
+            top_p=sampling.top_p or 1.0,
+            top_k=max(sampling.top_k or 0, 0) if sampling.top_p else 1,
+            min_p=sampling.min_p,
+            frequency_penalty=sampling.frequency_penalty,
+            presence_penalty=sampling.presence_penalty,
+            repetition_penalty=sampling.repetition_penalty,
+            logit_bias=dict(sampling.logit_bias) or None,
+            seed=None if sampling.seed is None else sampling.seed % 2**63,
+            max_tokens=job.max_tokens,
+            ignore_eos=True,  # The job's end tokens are the only ones.
+            stop_token_ids=sorted(job.end_tokens),
+            detokenize=False,
+            output_kind=RequestOutputKind.DELTA,
+            structured_outputs=recipe and StructuredOutputsParams(regex=STAND_IN_PATTERN),
+            extra_args=recipe and seal(recipe, self._vocabulary),
+            skip_clone=True,
+            **asked,
+        )
+
+
+def _step(token: int, output: Any, logprobs: Mapping[int, Any] | None, top: int | None) -> Step:
+    step = Step(token, cached_tokens=output.num_cached_tokens or 0)
+    if logprobs is None:
+        return step
+    ranked = sorted(logprobs.items(), key=lambda item: -item[1].logprob)[: top or 0]
+    likeliest = [(other, entry.logprob) for other, entry in ranked if math.isfinite(entry.logprob)]
+    return replace(step, logprob=logprobs[token].logprob, top_logprobs=likeliest)
+
+
+def _mask_failure(token: int) -> RuntimeError:
+    return RuntimeError(f"vLLM wrote token {token}, which the mask forbids")
