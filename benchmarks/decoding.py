@@ -165,7 +165,9 @@ def main() -> None:
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     arguments, flags = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
     try:
-        items = read_items(arguments.bfcl, CATEGORIES, arguments.requests, arguments.seed)
+        items = read_items(
+            arguments.bfcl, CATEGORIES, limit=arguments.requests, seed=arguments.seed
+        )
     except (OSError, ValueError) as error:
         parser.error(str(error))
 
