@@ -3,7 +3,9 @@
 import typer
 
 from toolrail.cli.check import check
+from toolrail.cli.eval import evaluate
 from toolrail.cli.serve import ServeCommand, serve
+from toolrail.cli.study import study
 from toolrail.cli.verify import verify
 
 app = typer.Typer(
@@ -15,6 +17,8 @@ app = typer.Typer(
 app.command(cls=ServeCommand)(serve)
 app.command()(check)
 app.command()(verify)
+app.command("eval")(evaluate)
+app.add_typer(study, name="study")
 
 
 def main() -> None:

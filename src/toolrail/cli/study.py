@@ -1,0 +1,91 @@
+"""`toolrail study`: what the constraint does to a model's answers."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toolrail.cli import measuring
+from toolrail.cli.failures import require_extra
+from toolrail.cli.serve import DEFAULT_MODEL, ServeCommand
+
+if TYPE_CHECKING:
+    from toolrail.evals.report import Report
+    from toolrail.evals.studies.subject import Model
+
+study = typer.Typer(
+    help="Compare ways of decoding, over the same items, prompts and seeds.", no_args_is_help=True
+)
+
+ModelName = Annotated[str, typer.Option(help="A Hugging Face id or a folder.")]
+RuntimeName = Annotated[str, typer.Option(help="What runs the model.")]
+FormatName = Annotated[str | None, typer.Option(help="The tool-call format, if not that detected.")]
+Temperature = Annotated[float, typer.Option(min=0, max=2, help="Of every condition.")]
+MaxTokens = Annotated[int, typer.Option(min=1, help="Of each answer.")]
+Seeds = Annotated[int, typer.Option(min=1, help="How many times each item is asked.")]
+
+
+@study.command(cls=ServeCommand)
+def quality(
+    context: typer.Context,
+    folder: measuring.BfclFolder,
+    out: measuring.Out,
+    model: ModelName = DEFAULT_MODEL,
+    category: measuring.Categories = None,
+    limit: measuring.Limit = None,
+    temperature: Temperature = 1.0,
+    max_tokens: MaxTokens = 1024,
+    seeds: Seeds = 1,
+    concurrency: measuring.Concurrency = 8,
+    runtime: RuntimeName = "transformers",
+    format: FormatName = None,
+) -> None:
+    """Validity, accuracy and cost on BFCL: unconstrained, masked, and retried until valid.
+
+    Flags after -- go to the runtime.
+    """
+    subject = _model(context, model, runtime, format)
+    from toolrail.evals.bfcl import read_items
+    from toolrail.evals.runner import Runner
+    from toolrail.evals.studies.design import Design
+    from toolrail.evals.studies.quality import study_quality
+
+    def measure() -> "Report":
+        items = read_items(folder, category or (), limit=limit)
+        design = Design(temperature, max_tokens, seeds)
+        return study_quality(subject, items, design, Runner(out, concurrency))
+
+    measuring.conclude(measure, out)
+
+
+@study.command(cls=ServeCommand)
+def abstention(
+    context: typer.Context,
+    out: measuring.Out,
+    model: ModelName = DEFAULT_MODEL,
+    limit: measuring.Limit = None,
+    temperature: Temperature = 0.7,
+    max_tokens: MaxTokens = 32,
+    seeds: Seeds = 1,
+    concurrency: measuring.Concurrency = 8,
+    runtime: RuntimeName = "transformers",
+    format: FormatName = None,
+) -> None:
+    """How a stop, an enum and Toolrail's own constraint change the choice not to call.
+
+    The items are built in, in English and Korean. Flags after -- go to the runtime.
+    """
+    subject = _model(context, model, runtime, format)
+    from toolrail.evals.runner import Runner
+    from toolrail.evals.studies.abstention import study_abstention
+    from toolrail.evals.studies.abstention_items import read_items
+    from toolrail.evals.studies.design import Design
+
+    design, runner = Design(temperature, max_tokens, seeds), Runner(out, concurrency)
+    measuring.conclude(lambda: study_abstention(subject, read_items(limit), design, runner), out)
+
+
+def _model(context: typer.Context, name: str, runtime: str, format: str | None) -> "Model":
+    require_extra("serve", "transformers", "torch")
+    from toolrail.evals.studies.subject import Model
+
+    return Model(name, runtime, format, context.meta["engine_args"])
