@@ -269,6 +269,7 @@ class TestSize:
         [
             lambda: nested(10_000, lambda inner: {"items": inner}),
             lambda: nested(2_000, lambda inner: {"not": inner}),
+            lambda: {"not": {"prefixItems": [INTEGER] * 50_000}},
             lambda: {"const": nested(10_000, lambda inner: [inner])},
             lambda: {"const": nested(60, lambda inner: [inner, inner])},
             lambda: nested(60, lambda inner: {"type": "array", "items": inner, "minItems": 2}),

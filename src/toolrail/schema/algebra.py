@@ -170,7 +170,11 @@ class Algebra:
         for own in self._own_rules(node, kind):
             if len(rules) > MAX_DIFFERENCE:
                 rules = self._shortened(rules, MAX_DIFFERENCE, origin, keyword)
-            rules = self._product(rules, list(own.violations()))
+            violations = []
+            for violation in own.violations():  # Those of a long tuple are quadratic in size.
+                self.report.spend(violation.size)
+                violations.append(violation)
+            rules = self._product(rules, violations)
         return rules
 
     def _breaking_branches(
