@@ -1,0 +1,125 @@
+"""`sample`: one output of a constraint, by the method of the caller's choice."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from toolrail.constraint import Constraint, TurnReader
+from toolrail.constraint.automaton import token_automaton
+from toolrail.errors import BudgetError
+from toolrail.sampling.hmm import HMM
+from toolrail.sampling.model import Model, Predictor
+from toolrail.sampling.prefixes import Prefix
+from toolrail.sampling.retry import Retry, Scope
+from toolrail.sampling.smc import run_particles
+from toolrail.schema.notes import Note
+
+Method = Literal["mask", "gcd", "retry", "smc", "pgcd"]
+
+ATTEMPTS = 32
+PARTICLES = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    tokens: list[int]
+    """What was generated, up to and including the end token."""
+    finished: bool
+    """False only if `mask`, which ignores the budget, was cut by it."""
+    log_total_probability: float | None = None
+    """The logarithm of an unbiased estimate of the chance that the model, left alone, writes a
+    valid output within the budget. `retry` gives none."""
+    rejections: int = 0
+    """The attempts that `retry` abandoned."""
+    fell_back: bool = False
+    """`retry` ran out of attempts and used masks, so this is valid but not an exact sample."""
+    notes: tuple[Note, ...] = ()
+    """The valid outputs that the automaton of `pgcd` leaves out."""
+
+
+def sample(
+    model: Any,
+    constraint: Constraint,
+    prompt: Sequence[int] = (),
+    method: Method = "smc",
+    budget: int = 64,
+    particles: int = PARTICLES,
+    seed: int | None = 0,
+    *,
+    temperature: float = 1.0,
+    attempts: int = ATTEMPTS,
+    scope: Scope = "call",
+    hmm: HMM | None = None,
+) -> Sample:
+    """Sample an output of at most `budget` tokens that satisfies the constraint.
+
+    `model` is a transformers causal language model, or any callable from token lists (the prompt
+    and what was generated) to log-probabilities [lists, vocabulary].
+
+    - `mask` masks token by token. It is biased, and the budget may cut it.
+    - `gcd` also masks the tokens that can't finish within the budget. It is biased too.
+    - `retry` is exact unless its `attempts` run out. It backs up to the start of the `scope`;
+      a constraint without tools has only the whole output.
+    - `smc` weighs and resamples `particles` samples of `gcd`, and is exact in the limit.
+    - `pgcd` is `smc` whose particles look ahead through an `hmm` of the model.
+
+    A `seed` of None takes fresh randomness.
+    """
+    _check(method, scope, hmm, budget=budget, particles=particles, attempts=attempts)
+    predictor = Predictor(_as_model(model), prompt, len(constraint._vocabulary), temperature)
+    rng = np.random.default_rng(None if seed is None else seed % 2**64)
+    start = start_of(constraint, budget, budgeted=method != "mask", hmm=hmm)
+    if method == "retry":
+        retry = Retry(predictor, rng, scope if constraint._turn else "turn", attempts)
+        for prefix in retry.run(start):
+            start = prefix
+        return Sample(start.tokens, True, rejections=retry.rejections, fell_back=retry.fell_back)
+    population = run_particles(predictor, start, particles if method in ("smc", "pgcd") else 1, rng)
+    chosen = population.choose(rng)
+    notes = token_automaton(constraint).notes if hmm else ()
+    log_total = population.without_cut().log_mean_weight
+    return Sample(chosen.tokens, chosen.finished, log_total, notes=notes)
+
+
+def start_of(
+    constraint: Constraint, budget: int, *, budgeted: bool = True, hmm: HMM | None = None
+) -> Prefix:
+    if hmm is None:
+        return Prefix(TurnReader(constraint, budget if budgeted else None), budget)
+    from toolrail.sampling.product import look_ahead
+
+    # The automaton's distances are exact, so the matcher's cautious ones must stay out of it.
+    return Prefix(TurnReader(constraint), budget, look_ahead(constraint, hmm, budget))
+
+
+def _check(method: str, scope: str, hmm: HMM | None, **counts: int) -> None:
+    for name, value, kind in (("method", method, Method), ("scope", scope, Scope)):
+        if value not in get_args(kind):
+            raise ValueError(f"{name} must be one of {', '.join(get_args(kind))}, not {value!r}")
+    if method == "pgcd" and hmm is None:
+        raise ValueError("pgcd needs hmm=HMM.load(file); `toolrail distil` makes the file")
+    if method != "pgcd" and hmm is not None:
+        raise ValueError(f"only pgcd takes an hmm, and the method is {method}")
+    for name, count in counts.items():
+        if count is None or operator.index(count) < 1:
+            error = BudgetError if name == "budget" else ValueError
+            raise error(f"{name} must be at least 1, not {count}")
+
+
+def _as_model(model: Any) -> Model:
+    if hasattr(model, "config") and hasattr(model, "get_input_embeddings"):
+        from toolrail.sampling.transformers import as_model
+
+        return as_model(model)
+    if not callable(model):
+        raise TypeError(
+            "model must be a transformers causal language model, or a callable from token lists "
+            f"to log-probabilities, not {type(model).__name__}"
+        )
+    callable_model: Model = model
+    return callable_model
