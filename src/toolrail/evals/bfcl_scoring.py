@@ -78,7 +78,7 @@ def _value_mistake(value: Any, schema: Json, accepted: list[Any]) -> str | None:
         value = float(value)
     if type(value) not in (declared, written):
         return "wrong_type"
-    if type(value) is declared and item_type and not _items_typed(value, item_type, accepted):
+    if isinstance(value, list) and item_type and not _items_typed(value, item_type, accepted):
         return "wrong_type"
     if written not in (None, declared):  # The answer is a variable's name, or null.
         right = value in accepted

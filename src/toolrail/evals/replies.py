@@ -59,7 +59,8 @@ _CALL_MARKUP = re.compile(
     r"""
     <[/|｜]?(?:\w+[:｜])?(?:tool|function)[_▁]?calls?(?:[_▁]\w+)*[|｜]?>
     | <\|tool_call | <｜tool▁call | <function= | <start_function_call> | <\|python_tag\|>
-    | \[TOOL_CALLS\] | \bto=functions\.
+    | \[TOOL_CALLS\] | \bto=functions\. | <｜DSML｜ | <\|open\|>(?:tools|call)
+    | \A\s*(?:<\|python_start\|>)?\[[\w.]+\((?:\w+=|\)[],])
     | \A\s*\[?\s*\{\s*"name"\s*:\s*"[^"]*"\s*,\s*"(?:arguments|parameters)"
     """,
     re.VERBOSE,
