@@ -22,6 +22,7 @@ from transformers import AutoTokenizer
 
 import toolrail
 from toolrail.evals.bfcl import read_items
+from toolrail.evals.files import EvalError
 from toolrail.runtimes import load_runtime
 from toolrail.runtimes.interface import Job, Runtime, Sampling
 
@@ -168,7 +169,7 @@ def main() -> None:
         items = read_items(
             arguments.bfcl, CATEGORIES, limit=arguments.requests, seed=arguments.seed
         )
-    except (OSError, ValueError) as error:
+    except EvalError as error:
         parser.error(str(error))
 
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
