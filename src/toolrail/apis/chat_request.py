@@ -156,6 +156,8 @@ class ChatRequest(Wire):
             on_budget=options.on_budget,
             key_order=options.key_order,
             clean_history=options.clean_history,
+            sampler=options.sampler_choice(),
+            pressure_limit=options.pressure_limit(),
         )
 
     def _answer(self) -> AnyAnswer | None:

@@ -127,6 +127,7 @@ def _overall(turns: Sequence[Finished]) -> Report:
         retries=sum(report.retries for report in reports),
         budget_forced=any(report.budget_forced for report in reports),
         budget_forced_calls=tuple(id for report in reports for id in report.budget_forced_calls),
+        pressure={id: each for report in reports for id, each in report.pressure.items()},
     )
 
 

@@ -90,6 +90,8 @@ class CountRequest(Wire):
             on_budget=options.on_budget,
             key_order=options.key_order,
             clean_history=options.clean_history,
+            sampler=options.sampler_choice(),
+            pressure_limit=options.pressure_limit(),
         )
         return Reading(turn, tuple(toolbox.notes), (*self._ignored(), *reader.ignored))
 

@@ -97,6 +97,8 @@ class ResponsesRequest(Wire):
             on_budget=options.on_budget,
             key_order=options.key_order,
             clean_history=options.clean_history,
+            sampler=options.sampler_choice(),
+            pressure_limit=options.pressure_limit(),
         )
         ignored = (*self._ignored(), *reader.ignored)
         return Reading(turn, catalog.addresses, tuple(catalog.notes), ignored)

@@ -10,7 +10,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from toolrail.chat.errors import RequestError
-from toolrail.chat.request import OnBudget
+from toolrail.chat.request import Method, OnBudget, PressureLimit, SamplerChoice, Scope
 from toolrail.chat.turn import Finished, Report, TurnEvent
 
 Json = dict[str, Any]
@@ -35,6 +35,28 @@ class Options(Wire):
     clean_history: bool = False
     thinking: bool | None = None
     thinking_budget: int | None = Field(default=None, ge=0)
+    sampler: Method = "mask"
+    particles: int | None = Field(default=None, ge=1)
+    attempts: int | None = Field(default=None, ge=1, le=256)
+    scope: Scope | None = None
+    max_pressure: float | None = Field(default=None, ge=0, le=1)
+    on_pressure: Literal["retry", "refuse"] | None = None
+
+    def sampler_choice(self) -> SamplerChoice:
+        takers = {"particles": ("smc", "pgcd"), "attempts": ("retry",), "scope": ("retry",)}
+        given = {name: value for name in takers if (value := getattr(self, name)) is not None}
+        for name in given:
+            if self.sampler not in takers[name]:
+                message = f"{name} needs the sampler to be {' or '.join(takers[name])}."
+                raise RequestError(message, param=f"toolrail.{name}")
+        return SamplerChoice(self.sampler, **given)
+
+    def pressure_limit(self) -> PressureLimit | None:
+        if self.max_pressure is not None:
+            return PressureLimit(self.max_pressure, self.on_pressure or "refuse")
+        if self.on_pressure:
+            raise RequestError("on_pressure needs max_pressure.", param="toolrail.on_pressure")
+        return None
 
 
 W = TypeVar("W", bound=Wire)

@@ -12,6 +12,8 @@ from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
 
 AnyAnswer = JsonAnswer | RegexAnswer | ChoiceAnswer | Grammar
 OnBudget = Literal["length", "close"]
+Method = Literal["mask", "gcd", "retry", "smc", "pgcd"]
+Scope = Literal["call", "turn"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +34,24 @@ class Thinking:
 
 
 @dataclass(frozen=True, slots=True)
+class SamplerChoice:
+    """See `toolrail.sampling.sample`."""
+
+    method: Method = "mask"
+    particles: int = 8
+    attempts: int = 32
+    scope: Scope = "call"
+
+
+@dataclass(frozen=True, slots=True)
+class PressureLimit:
+    """What becomes of a call at one of whose arguments the masks removed more than `maximum`."""
+
+    maximum: float
+    action: Literal["retry", "refuse"]
+
+
+@dataclass(frozen=True, slots=True)
 class TurnRequest:
     conversation: Conversation
     tool_choice: ToolChoice = ToolChoice()
@@ -48,6 +68,8 @@ class TurnRequest:
     """None takes the server's default."""
     key_order: Literal["any", "declared"] = "any"
     clean_history: bool = False
+    sampler: SamplerChoice = SamplerChoice()
+    pressure_limit: PressureLimit | None = None
     streamed: bool = False
     """Whether events reach the client as they come, and so can't be taken back."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from toolrail.chat.conversation import Assistant
 from toolrail.constraint.events import Arguments, CallEnd, Content, Reasoning
@@ -17,6 +17,7 @@ __all__ = [
     "Content",
     "Finished",
     "Logprob",
+    "Pressure",
     "Reasoning",
     "Report",
     "Started",
@@ -61,6 +62,16 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
+class Pressure:
+    """The chance that the model, left alone, would have strayed from the masks in this call."""
+
+    removed: float
+    argument: str | None
+    """Where they overruled it most, and by how much."""
+    argument_removed: float
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     """What Toolrail did to the turn; responses carry it under the `toolrail` key."""
 
@@ -71,6 +82,9 @@ class Report:
     """Ids of the calls in which the budget overruled the model."""
     probabilities: Mapping[str, float] = field(default_factory=dict)
     """Of each option, when the answer is a choice."""
+    pressure: Mapping[str, Pressure] = field(default_factory=dict)
+    """By call id, where the runtime shows logits."""
+    sampler: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

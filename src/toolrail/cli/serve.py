@@ -13,7 +13,7 @@ from toolrail.runtimes import choose_runtime
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 SERVER_MODULES = ("fastapi", "uvicorn", "jsonschema", "prometheus_client")
-LOCAL_OPTIONS = ("runtime", "format", "chat_template", "on_budget", "tool_strict_level")
+LOCAL_OPTIONS = ("runtime", "format", "chat_template", "on_budget", "tool_strict_level", "hmm")
 RUNTIME_EXTRAS = {
     "transformers": ("serve", "torch"),
     "llama-cpp": ("llama-cpp", "llama_cpp"),
@@ -78,6 +78,12 @@ def serve(
         StrictLevel,
         typer.Option(help="How much is enforced. Only 'parameter' makes all calls valid."),
     ] = StrictLevel.parameter,
+    hmm: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True, dir_okay=False, help="From `toolrail distil`; enables the pgcd sampler."
+        ),
+    ] = None,
     api_key: Annotated[
         list[str] | None,
         typer.Option(
@@ -167,6 +173,7 @@ def serve(
                 runtime=runtime,
                 format=format,
                 chat_template=chat_template,
+                hmm=hmm,
                 on_budget=on_budget.value,
                 strict_level=tool_strict_level.value,
                 engine_args=context.meta["engine_args"],

@@ -12,6 +12,8 @@ from toolrail.chat.errors import RequestError
 from toolrail.generation.choices import settle_choice
 from toolrail.generation.draft import Draft, Piece, Unchecked
 from toolrail.generation.plan import Plan
+from toolrail.generation.pressure import excess
+from toolrail.generation.samplers import TurnSampler
 from toolrail.runtimes.interface import Job, Runtime, Sampling, Step
 from toolrail.vocabulary import Vocabulary
 
@@ -26,12 +28,14 @@ class Decoder:
         vocabulary: Vocabulary,
         plan: Plan,
         options: Mapping[str, Sequence[int]],
+        sampler: TurnSampler | None = None,
     ) -> None:
         """`options` are the tokens of each option, if the answer is a choice to be scored."""
         self._runtime = runtime
         self._vocabulary = vocabulary
         self._plan = plan
         self._options = options
+        self.sampler = sampler
         self._failures = 0  # Of the call now being written.
         self.draft = Draft(plan, {*plan.checks, *([None] if options else [])})
         self.retries = 0
@@ -48,7 +52,9 @@ class Decoder:
                     draft.add(Step(token))
                 yield draft.release()
                 continue
-            async with aclosing(self._runtime.generate(self._job())) as steps:
+            job = self._job()
+            steps = self.sampler.steps(job, draft) if self.sampler else self._runtime.generate(job)
+            async with aclosing(steps):
                 async for step in steps:
                     goes_on = await self._take(step)
                     yield draft.release()
@@ -94,24 +100,34 @@ class Decoder:
                 self.probabilities = await settle_choice(
                     self._runtime, self._vocabulary, self._plan, self.draft, self._options
                 )
-            elif problem := await asyncio.to_thread(
-                self._plan.checks[unchecked.tool], unchecked.text
-            ):
-                self._retry(unchecked, problem)
+            elif not await self._passes(unchecked):
                 return False
         if completed and self._failures:
             self._failures = 0  # The rest of the turn is sampled as the client asked.
             return False
         return True
 
-    def _retry(self, unchecked: Unchecked, problem: str) -> None:
-        if self._failures == len(RETRY_TEMPERATURES):
+    async def _passes(self, unchecked: Unchecked) -> bool:
+        """If it doesn't, the draft goes back to its start, or the request fails."""
+        limit, check = self._plan.pressure_limit, self._plan.checks.get(unchecked.tool)
+        if limit and (refusal := excess(limit, unchecked.tool, self.draft.pieces[-1].pressure)):
+            if limit.action == "refuse":
+                raise refusal
+            self._retry(refusal)
+            return False
+        if check and (problem := await asyncio.to_thread(check, unchecked.text)):
             what = f"call to {unchecked.tool!r}" if unchecked.tool else "answer"
             message = (
                 f"The model wrote no valid {what} in {self._failures + 1} attempts. Masks can't "
                 f"enforce all of its schema, and the last attempt failed validation: {problem}"
             )
-            raise RequestError(message, code="regeneration_exhausted", status=422)
+            self._retry(RequestError(message, code="regeneration_exhausted", status=422))
+            return False
+        return True
+
+    def _retry(self, if_exhausted: RequestError) -> None:
+        if self._failures == len(RETRY_TEMPERATURES):
+            raise if_exhausted
         self._failures += 1
         self.retries += 1
         self.draft.rewrite(self.draft.held_from or 0)

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from toolrail.chat.conversation import INPUT_KEY, Assistant, CustomTool, ToolCall, new_call_id
 from toolrail.chat.request import TurnRequest
-from toolrail.chat.turn import CallOpened, FinishReason, Logprob, TurnEvent
+from toolrail.chat.turn import CallOpened, FinishReason, Logprob, Pressure, TurnEvent
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
 from toolrail.generation.draft import Piece
 from toolrail.generation.plan import Plan
@@ -34,6 +34,7 @@ class Delivery:
         self.logprobs: list[Logprob] = []
         self.budget_forced = False
         self.budget_forced_calls: list[str] = []
+        self.pressure: dict[str, Pressure] = {}
 
     @property
     def stop_string(self) -> str | None:
@@ -63,7 +64,10 @@ class Delivery:
                 self._call_was_forced = False
             else:  # Before a call's name is known, the budget may have chosen that too.
                 self._call_was_forced |= step.budget_forced
+            closed = len(self._calls)
             yield from self._deliver(piece.events)
+            if piece.pressure and len(self._calls) > closed:
+                self.pressure[self._calls[closed].id] = piece.pressure
             wanted = self._plan.sampling.top_logprobs is not None
             if wanted and step.logprob is not None and step.token not in self._plan.end_tokens:
                 top = tuple((self._spellings[token], value) for token, value in step.top_logprobs)

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from toolrail.chat.turn import Pressure
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Content, Event
 from toolrail.generation.plan import Plan
+from toolrail.generation.pressure import PressureMeter
 from toolrail.runtimes.interface import Step
 
 
@@ -15,6 +17,8 @@ class Piece:
     step: Step
     events: list[Event]
     is_reasoning: bool
+    pressure: Pressure | None = None
+    """Of the call that it ends."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +42,7 @@ class Draft:
         self.reader = self._plan.new_reader()
         self.pieces: list[Piece] = []
         self.reasoning_tokens = 0
+        self._meter = PressureMeter()
         self.held_from: int | None = None
         self._owner: str | None = None
         self._held_text: list[str] | None = None
@@ -56,9 +61,10 @@ class Draft:
 
     def add(self, step: Step) -> list[Unchecked]:
         """Take a token. What it completes must be checked before the next `release`."""
-        was_reasoning = self.reader.in_reasoning
+        was_reasoning, was_in_call = self.reader.in_reasoning, self.reader.in_call
         events = self.reader.feed(step.token)
-        self.pieces.append(Piece(step, events, was_reasoning or self.reader.in_reasoning))
+        pressure = self._meter.add(step.removed if was_in_call else None, events)
+        self.pieces.append(Piece(step, events, was_reasoning or self.reader.in_reasoning, pressure))
         self.reasoning_tokens += self.pieces[-1].is_reasoning
         unchecked = [found for event in events if (found := self._track(event))]
         if self.ended and self._held_text is not None:
@@ -67,7 +73,7 @@ class Draft:
 
     def _track(self, event: Event) -> Unchecked | None:
         match event:
-            case CallStart(name) if name in self._held:
+            case CallStart(name) if name in self._held or self._plan.pressure_limit:
                 self._hold(name)
             case Content() if None in self._held and self._held_text is None:
                 self._hold(None)

@@ -77,6 +77,10 @@ class HoleReader:
         return self._turn.in_reasoning
 
     @property
+    def in_call(self) -> bool:
+        return self._turn.in_call
+
+    @property
     def finished(self) -> bool:
         return self._turn.matcher.finished
 

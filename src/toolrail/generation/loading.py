@@ -12,6 +12,7 @@ from toolrail.constraint import compile_turn
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Planner, StrictLevel
 from toolrail.runtimes import choose_runtime, load_runtime, load_text_tools
+from toolrail.sampling import HMM
 
 log = logging.getLogger("toolrail")
 
@@ -24,12 +25,16 @@ def load_generator(
     chat_template: Path | None = None,
     on_budget: OnBudget = "length",
     strict_level: StrictLevel = "parameter",
+    hmm: Path | None = None,
     engine_args: Sequence[str] = (),
 ) -> LocalGenerator:
     """Load a hub id, folder or GGUF file. If it can't be served, ValueError says why."""
     runtime = choose_runtime(runtime, model)
     log.info("Loading %s", model)
     tokenizer, vocabulary, encoder = load_text_tools(runtime, model, chat_template, engine_args)
+    guide = HMM.load(hmm) if hmm else None
+    if guide and len(guide.bucket_of) != len(vocabulary):
+        raise ValueError(f"{hmm} was distilled from a model with another vocabulary")
     prompter = Prompter(tokenizer, vocabulary, format=format, encoder=encoder)
     log.info("Tool-call format: %s", prompter.format.name)
     compile_turn([], vocabulary, prompter.format, choice="none")  # Builds the token trie ahead.
@@ -37,4 +42,4 @@ def load_generator(
         runtime, model, tokenizer=tokenizer, vocabulary=vocabulary, engine_args=engine_args
     )
     planner = Planner(prompter, vocabulary, loaded.context_length, on_budget, strict_level)
-    return LocalGenerator(model, planner, loaded)
+    return LocalGenerator(model, planner, loaded, guide)

@@ -15,7 +15,9 @@ from toolrail.generation.choices import MAX_OPTIONS
 from toolrail.generation.decoding import Decoder
 from toolrail.generation.delivery import Delivery
 from toolrail.generation.plan import Plan, Planner
+from toolrail.generation.samplers import sampler_for, with_sampler_budget
 from toolrail.runtimes.interface import Runtime
+from toolrail.sampling import HMM
 
 T = TypeVar("T")
 
@@ -24,15 +26,17 @@ PLANNING_THREADS = 32
 
 
 class LocalGenerator:
-    def __init__(self, model: str, planner: Planner, runtime: Runtime) -> None:
+    def __init__(
+        self, model: str, planner: Planner, runtime: Runtime, hmm: HMM | None = None
+    ) -> None:
         self.model = model
         self._planner = planner
         self._runtime = runtime
+        self._hmm = hmm
         self._threads = ThreadPoolExecutor(PLANNING_THREADS, thread_name_prefix="toolrail-plan")
 
     async def generate(self, request: TurnRequest) -> AsyncGenerator[TurnEvent, None]:
-        plan = await self._on_thread(self._planner.plan, request)
-        decoder = Decoder(self._runtime, self._planner.vocabulary, plan, self._options(request))
+        plan, decoder = await self._on_thread(self._prepare, request)
         delivery = Delivery(request, plan, self._planner.vocabulary)
         yield Started(len(plan.prompt))
         async with aclosing(decoder.pieces()) as released:
@@ -56,6 +60,12 @@ class LocalGenerator:
     async def _on_thread(self, work: Callable[[TurnRequest], T], request: TurnRequest) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, request)
 
+    def _prepare(self, request: TurnRequest) -> tuple[Plan, Decoder]:
+        plan = self._planner.plan(with_sampler_budget(request))
+        sampler = sampler_for(request, plan, self._runtime, self._hmm)
+        options = self._options(request)
+        return plan, Decoder(self._runtime, self._planner.vocabulary, plan, options, sampler)
+
     def _options(self, request: TurnRequest) -> dict[str, list[int]]:
         answer, encoder = request.answer, self._planner.prompter.encoder
         if not isinstance(answer, ChoiceAnswer) or len(answer.options) > MAX_OPTIONS:
@@ -64,7 +74,7 @@ class LocalGenerator:
 
 
 def _finished(plan: Plan, decoder: Decoder, delivery: Delivery) -> Finished:
-    draft = decoder.draft
+    draft, sampler = decoder.draft, decoder.sampler
     return Finished(
         message=delivery.message,
         reason=delivery.reason(draft.ended),
@@ -75,11 +85,13 @@ def _finished(plan: Plan, decoder: Decoder, delivery: Delivery) -> Finished:
             reasoning_tokens=draft.reasoning_tokens,
         ),
         report=Report(
-            notes=plan.notes,
+            notes=plan.notes + (sampler.notes if sampler else ()),
             retries=decoder.retries,
             budget_forced=delivery.budget_forced,
             budget_forced_calls=tuple(delivery.budget_forced_calls),
             probabilities=decoder.probabilities,
+            pressure=delivery.pressure,
+            sampler=sampler.report if sampler else {},
         ),
         stop_string=delivery.stop_string,
         logprobs=tuple(delivery.logprobs),

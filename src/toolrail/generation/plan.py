@@ -17,7 +17,7 @@ from toolrail.chat.conversation import (
 from toolrail.chat.errors import RequestError
 from toolrail.chat.history import without_failed_calls
 from toolrail.chat.prompt import Prompt, Prompter
-from toolrail.chat.request import OnBudget, TurnRequest
+from toolrail.chat.request import OnBudget, PressureLimit, TurnRequest
 from toolrail.constraint import Constraint, JsonAnswer, TurnReader, compile_turn
 from toolrail.errors import SchemaError
 from toolrail.generation.holes import HoleReader, placeholder_tool
@@ -49,6 +49,7 @@ class Plan:
     notes: tuple[Note, ...]
     compile_seconds: float
     recipe: Recipe | None = None
+    pressure_limit: PressureLimit | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +119,7 @@ class Planner:
             notes=notes,
             compile_seconds=compile_seconds,
             recipe=Recipe(source, budget) if masked else None,
+            pressure_limit=request.pressure_limit,
         )
 
     def _sampling(self, request: TurnRequest) -> Sampling:

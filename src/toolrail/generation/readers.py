@@ -16,6 +16,9 @@ class Reader(Protocol):
     @property
     def in_reasoning(self) -> bool: ...
 
+    @property
+    def in_call(self) -> bool: ...
+
     def feed(self, token: int) -> list[Event]: ...
 
     def finish(self) -> list[Event]:
@@ -59,6 +62,10 @@ class FreeReader:
     @property
     def in_reasoning(self) -> bool:
         return self._is_plain and self._plain.in_reasoning
+
+    @property
+    def in_call(self) -> bool:
+        return False  # Calls show only at the end.
 
     def feed(self, token: int) -> list[Event]:
         if token in self._end_tokens:

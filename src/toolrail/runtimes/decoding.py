@@ -9,7 +9,7 @@ import numpy as np
 
 from toolrail.runtimes.backend import Cache, Logits
 from toolrail.runtimes.interface import Job, Step
-from toolrail.runtimes.sampler import Mask, Sampler, log_probabilities
+from toolrail.runtimes.sampler import Mask, Sampler, log_probabilities, removed_by
 
 
 class Decoding:
@@ -24,6 +24,7 @@ class Decoding:
         self._vocabulary_size = vocabulary_size
         self._mask = np.zeros((vocabulary_size + 31) // 32, dtype=np.int32)
         self._mask_seconds = 0.0
+        self._removed: float | None = None
 
     @property
     def takes_drafts(self) -> bool:
@@ -68,6 +69,7 @@ class Decoding:
             top_logprobs=likeliest,
             mask_seconds=self._mask_seconds,
             drafted=token == guess,
+            removed=self._removed,
         )
 
     def _choose(self, logits: Logits) -> tuple[int, bool]:
@@ -76,6 +78,7 @@ class Decoding:
         if matcher is None:
             return self._sampler.draw(logits), False
         token = self._draw(logits, getattr(matcher, "_fill_unbudgeted", matcher.fill_mask))
+        self._removed = removed_by(self._mask, logits)
         if matcher.accept(token):
             return token, False
         token = self._draw(logits, matcher.fill_mask)

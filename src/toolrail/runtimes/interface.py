@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
+    from threading import Event
+
     from toolrail.constraint import Matcher
+    from toolrail.runtimes.branches import Branches
 
 
 class OverloadedError(RuntimeError):
@@ -72,6 +75,8 @@ class Step:
     top_logprobs: Sequence[tuple[int, float]] = ()
     mask_seconds: float = 0.0
     """The time spent filling masks for this step."""
+    removed: float | None = None
+    """The probability that the model gave to what the mask forbade, whatever the budget."""
     drafted: bool = False
     """A draft had guessed this token, which saved a forward pass."""
 
@@ -85,3 +90,17 @@ class Runtime(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class ShowsLogits(Protocol):
+    """A runtime whose steps say what the masks removed."""
+
+    @property
+    def max_branches(self) -> int:
+        """The most sequences that `branches` may be given at once. 0 if there is no such model."""
+        ...
+
+    def branches(self, prompt: Sequence[int], stop: Event | None = None) -> Branches:
+        """A sampler's model. It blocks, raises once `stop` is set, and must be closed."""
+        ...

@@ -21,7 +21,7 @@ class PrefixCache:
             return None
         best, best_length = None, 0
         for cache in [*running, *reversed(self._entries)]:
-            length = _shared_length(cache.tokens, tokens)
+            length = shared_length(cache.tokens, tokens)
             if length > best_length and cache.can_crop(length):
                 best, best_length = cache, length
         if best is None:
@@ -46,7 +46,7 @@ def _covers(cache: Cache, other: Cache) -> bool:
     return cache.can_crop(length) and cache.tokens[:length] == other.tokens
 
 
-def _shared_length(left: Sequence[int], right: Sequence[int]) -> int:
+def shared_length(left: Sequence[int], right: Sequence[int]) -> int:
     # Bisecting on slices keeps the comparisons in C.
     low, high = 0, min(len(left), len(right))
     while low < high:

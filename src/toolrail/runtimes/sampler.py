@@ -95,3 +95,10 @@ def log_probabilities(
     likeliest = np.argpartition(-logprobs, top - 1)[:top].tolist() if top else []
     likeliest.sort(key=lambda other: (-logprobs[other], other))
     return float(logprobs[token]), [(other, float(logprobs[other])) for other in likeliest]
+
+
+def removed_by(mask: Mask, logits: Logits) -> float:
+    """The model's own probability of the tokens that the mask forbids."""
+    allowed = np.unpackbits(mask.view(np.uint8), count=len(logits), bitorder="little")
+    weights = np.exp(logits - logits.max())
+    return min(float((weights * (allowed == 0)).sum() / weights.sum()), 1.0)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from toolrail.runtimes.backend import Backend, Feed, Logits
+from toolrail.runtimes.branches import Branches
 from toolrail.runtimes.checks import check_job
 from toolrail.runtimes.decoding import Decoding
 from toolrail.runtimes.drafts import Draft, Drafter
@@ -28,6 +30,7 @@ class Limits:
     max_queue: int
     prefill_chunk: int
     prefix_cache_bytes: int
+    max_branches: int = 0
 
 
 class _Task:
@@ -69,9 +72,10 @@ class Scheduler:
         self._limits = limits
         self._drafter = drafter
         self._prefixes = PrefixCache(limits.prefix_cache_bytes)
-        self._changed = threading.Condition()  # Guards changes to the next three.
+        self._changed = threading.Condition()  # Guards changes to the next four.
         self._waiting: deque[_Task] = deque()
         self._running: list[_Task] = []
+        self._errands: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._closed = False
         self._oldest_first = False
         self._worker = threading.Thread(target=self._work, name="toolrail-runtime", daemon=True)
@@ -98,6 +102,17 @@ class Scheduler:
                 if task in self._waiting:
                     self._waiting.remove(task)
 
+    @property
+    def max_branches(self) -> int:
+        return self._limits.max_branches
+
+    def branches(self, prompt: Sequence[int], stop: threading.Event | None = None) -> Branches:
+        limits, stop = self._limits, stop or threading.Event()
+        size = min(limits.vocabulary_size, limits.embedding_size)
+        check_job(Job(prompt, 1, frozenset()), limits.context_length, size)
+        chunk = limits.prefill_chunk
+        return Branches(self._backend, self._prefixes, self._on_worker, prompt, chunk, stop)
+
     def close(self) -> None:
         with self._changed:
             self._closed = True
@@ -118,15 +133,36 @@ class Scheduler:
             self._changed.notify()
         return task
 
+    def _on_worker(self, errand: Callable[[], Any]) -> Any:
+        result: Future[Any] = Future()
+        with self._changed:
+            if self._closed:
+                raise RuntimeError("the runtime is closed")
+            self._errands.append((errand, result))
+            self._changed.notify()
+        return result.result()
+
+    def _run_errands(self) -> None:
+        """Only those that wait now, so that samplers and the batch take turns."""
+        for _ in range(len(self._errands)):
+            errand, result = self._errands.popleft()
+            try:
+                result.set_result(errand())
+            except Exception as error:
+                result.set_exception(error)
+
     def _work(self) -> None:
         try:
             while self._admit():
+                self._run_errands()
                 self._advance()
         finally:
             with self._changed:
                 self._closed = True
                 for task in [*self._running, *self._waiting]:
                     task.fail(RuntimeError("the runtime is closed"))
+                for _, result in self._errands:
+                    result.set_exception(RuntimeError("the runtime is closed"))
 
     def _admit(self) -> bool:
         """Retire stopped jobs, wait for work and fill the batch. False once closed."""
@@ -135,7 +171,9 @@ class Scheduler:
                 self._running.remove(task)
                 if not task.failed:
                     self._prefixes.store(task.decoding.cache)
-            self._changed.wait_for(lambda: self._closed or self._running or self._waiting)
+            self._changed.wait_for(
+                lambda: self._closed or self._running or self._waiting or self._errands
+            )
             while self._waiting and len(self._running) < self._limits.max_batch:
                 self._running.append(self._waiting.popleft())
             return not self._closed

@@ -21,9 +21,6 @@ from toolrail.schema.notes import Note
 
 Method = Literal["mask", "gcd", "retry", "smc", "pgcd"]
 
-ATTEMPTS = 32
-PARTICLES = 8
-
 
 @dataclass(frozen=True, slots=True)
 class Sample:
@@ -48,11 +45,11 @@ def sample(
     prompt: Sequence[int] = (),
     method: Method = "smc",
     budget: int = 64,
-    particles: int = PARTICLES,
+    particles: int = 8,
     seed: int | None = 0,
     *,
     temperature: float = 1.0,
-    attempts: int = ATTEMPTS,
+    attempts: int = 32,
     scope: Scope = "call",
     hmm: HMM | None = None,
 ) -> Sample:

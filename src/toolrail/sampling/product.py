@@ -7,7 +7,6 @@ and automaton state, the chance that the HMM goes on to finish a valid output in
 from __future__ import annotations
 
 import weakref
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,7 +38,7 @@ class Product:
 
     def _table(self, tensors: AutomatonTensors) -> list[Tensor]:
         """Logarithms, [hidden state that emitted the last token, automaton state]."""
-        rows = self.emissions.log().split(16)  # A whole [states, tokens] array could be huge.
+        rows = torch.split(self.emissions.log(), 16)  # All of [states, tokens] could be huge.
         weights = torch.cat([tensors.edge_weights(part[:, self.bucket_of]) for part in rows])
         table = [weights.new_full((len(weights), self.automaton.states), -torch.inf)]
         table[0][:, -1] = 0
@@ -84,10 +83,8 @@ class Position:
 _products: weakref.WeakKeyDictionary[Constraint, Product] = weakref.WeakKeyDictionary()
 
 
-def look_ahead(
-    constraint: Constraint, hmm: HMM, budget: int, written: Sequence[int] = ()
-) -> Position:
-    """The position after `written`, which counts against the budget."""
+def look_ahead(constraint: Constraint, hmm: HMM, budget: int) -> Position:
+    """The start. The table is kept for as long as the constraint is."""
     if len(hmm.bucket_of) != len(constraint._vocabulary):
         raise ValueError(
             f"the HMM is for a vocabulary of {len(hmm.bucket_of):,} tokens, "
@@ -104,7 +101,4 @@ def look_ahead(
     is_same = product and (product.automaton, product.hmm) == (automaton, hmm)
     if not product or not is_same or product.budget < budget:
         product = _products[constraint] = Product(automaton, hmm, budget)
-    position = Position(product, 0, budget, product.initial)
-    for token in written:
-        position = position.after(token)
-    return position
+    return Position(product, 0, budget, product.initial)

@@ -54,7 +54,7 @@ def improved(hmm: HMM, sequences: Sequence[Sequence[int]]) -> tuple[HMM, float]:
     total = 0.0
     for first in range(0, len(sequences), _BATCH):
         batch = [hmm.bucket_of[list(each)] for each in sequences[first : first + _BATCH]]
-        likelihood = _log_likelihood(*parameters, [torch.from_numpy(each) for each in batch])
+        likelihood = _log_likelihood(parameters, [torch.from_numpy(each) for each in batch])
         torch.autograd.backward(likelihood)
         total += likelihood.item()
     # A parameter's expected count is itself times the gradient, so autograd is the backward pass.
@@ -65,11 +65,10 @@ def improved(hmm: HMM, sequences: Sequence[Sequence[int]]) -> tuple[HMM, float]:
     return _normalised(*counts, bucket_of=hmm.bucket_of), total / sum(map(len, sequences))
 
 
-def _log_likelihood(
-    initial: Tensor, transitions: Tensor, emissions: Tensor, batch: list[Tensor]
-) -> Tensor:
+def _log_likelihood(parameters: list[Tensor], batch: list[Tensor]) -> Tensor:
+    initial, transitions, emissions = parameters
     packed = pack_sequence(batch, enforce_sorted=False)  # Longest first, so no padding is needed.
-    steps = emissions.T[packed.data.to(emissions.device)].split(packed.batch_sizes.tolist())
+    steps = torch.split(emissions.T[packed.data.to(emissions.device)], packed.batch_sizes.tolist())
     belief, total = initial.expand(len(batch), -1), initial.new_zeros(())
     for emitted in steps:
         joint = belief[: len(emitted)] * emitted

@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from toolrail.chat.turn import Finished
 
 SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
+PROBABILITIES = (0.001, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
 
 
 class Metrics:
@@ -22,6 +23,13 @@ class Metrics:
         self._closes = self._counter("budget_closes", "Turns that the budget forced to a close.")
         self._compile_seconds = self._histogram("compile_seconds", "Time to compile a turn.")
         self._mask_seconds = self._counter("mask_seconds", "Time spent on masks.")
+        self._pressure = Histogram(
+            "toolrail_call_pressure",
+            "The probability that masks removed, from a whole call and from its worst argument.",
+            ["part"],
+            registry=self.registry,
+            buckets=PROBABILITIES,
+        )
         self.turns_in_progress = Gauge(
             "toolrail_turns_in_progress", "Turns running or queued.", registry=self.registry
         )
@@ -40,6 +48,9 @@ class Metrics:
         self._closes.inc(turn.report.budget_forced)
         self._compile_seconds.observe(turn.compile_seconds)
         self._mask_seconds.inc(turn.mask_seconds)
+        for pressure in turn.report.pressure.values():
+            self._pressure.labels("call").observe(pressure.removed)
+            self._pressure.labels("argument").observe(pressure.argument_removed)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"toolrail_{name}", meaning, labels, registry=self.registry)

@@ -18,6 +18,7 @@ from toolrail.chat.conversation import (
     as_function,
 )
 from toolrail.chat.declarations import quote_result
+from toolrail.chat.errors import RequestError
 from toolrail.chat.history import Round, arguments_of, in_rounds, paragraphs, without_failed_calls
 from toolrail.chat.request import AnyAnswer, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
@@ -35,6 +36,10 @@ DISPUTED_FIELDS = {
 
 def chat_body(request: TurnRequest, tools: Sequence[AnyTool], model: str) -> Json:
     """`tools` are the callable ones: many servers ignore `tool_choice`, so they see no others."""
+    if request.sampler.method != "mask" or request.pressure_limit:
+        name = "max_pressure" if request.pressure_limit else "sampler"
+        message = f"{name} needs the model's logits, which a gateway doesn't have."
+        raise RequestError(message, param=f"toolrail.{name}")
     body: Json = {"model": model, "messages": _messages(request), **request.sampling}
     if "top_logprobs" in body:
         body["logprobs"] = True

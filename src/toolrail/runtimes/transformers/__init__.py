@@ -48,6 +48,7 @@ def load(source: str, tokenizer: Any, vocabulary: Vocabulary, flags: Sequence[st
         max_queue=options.max_queue,
         prefill_chunk=options.prefill_chunk or (128 if on_cpu else 512),
         prefix_cache_bytes=options.prefix_cache_mb << 20,
+        max_branches=options.max_batch,
     )
     if on_cpu:
         pack_linear_layers(model)
