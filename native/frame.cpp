@@ -3,10 +3,12 @@
 namespace toolrail {
 namespace {
 
-Fingerprint extend(Fingerprint hash, const Frame& frame, bool blind) {
+enum Omit { kNothing, kWritten, kTaken };
+
+Fingerprint extend(Fingerprint hash, const Frame& frame, Omit omit = kNothing) {
   hash.add(frame.shape).add(frame.address, frame.type | frame.tracks << 8);
-  if (frame.taken) hash.add(frame.taken->digest + frame.taken->unknown);
-  if (frame.written && !blind) hash.add(frame.written->digest);
+  if (frame.taken && omit != kTaken) hash.add(frame.taken->digest + frame.taken->unknown);
+  if (frame.written && omit != kWritten) hash.add(frame.written->digest);
   switch (frame.type) {
     case Frame::OnShape: break;
     case Frame::OnObject:
@@ -25,6 +27,22 @@ Fingerprint extend(Fingerprint hash, const Frame& frame, bool blind) {
     }
   }
   return hash;
+}
+
+// Whether the frame is in a member of a container that could close without inventing another.
+bool is_in_last_member(const Frame& frame) {
+  const Frame& parent = *frame.parent;
+  const bool is_key = frame.type == Frame::InText && (frame.tracks || !frame.text->language);
+  if (frame.type != Frame::OnShape && !is_key) return false;
+  if (parent.type == Frame::OnArray) return parent.in_members.count >= parent.arrays->min_items;
+  return parent.type == Frame::OnObject && parent.in_members.count >= parent.objects->min_properties;
+}
+
+Fingerprint ending_below(const Frame& frame, const Arena& scratch) {
+  if (!frame.parent) return Fingerprint::start();
+  const Frame& parent = *frame.parent;
+  const Fingerprint below = scratch.owns(&parent) ? ending_below(parent, scratch) : parent.ending_below;
+  return extend(below, parent, is_in_last_member(frame) ? kTaken : kNothing);
 }
 
 const Written* relocate(const Written* written, const Arena& from, Arena& to) {
@@ -51,11 +69,11 @@ const Letters* retrace(const Taken* taken, const Written* written) {
 Fingerprint fingerprint(const Frame* frame, const Arena& scratch) {
   if (!frame) return Fingerprint::start();
   if (!scratch.owns(frame)) return frame->sealed_as;
-  return extend(fingerprint(frame->parent, scratch), *frame, false);
+  return extend(fingerprint(frame->parent, scratch), *frame);
 }
 
-Fingerprint blind_fingerprint(const Frame* frame, const Arena& scratch) {
-  return extend(fingerprint(frame->parent, scratch), *frame, true).add(~0ull);
+Fingerprint ending_fingerprint(const Frame* frame, const Arena& scratch, bool blind) {
+  return extend(ending_below(*frame, scratch), *frame, blind ? kWritten : kNothing).add(blind);
 }
 
 const Frame* seal(const Frame* frame, const Arena& scratch, Arena& storage) {
@@ -75,7 +93,8 @@ const Frame* seal(const Frame* frame, const Arena& scratch, Arena& storage) {
       at.open_words = storage.copy(at.open_words, frame->parent->objects->key_words());
     if (scratch.owns(at.taken)) at.taken = retrace(copy->taken, copy->written);
   }
-  copy->sealed_as = extend(fingerprint(copy->parent, scratch), *copy, false);
+  copy->sealed_as = extend(fingerprint(copy->parent, scratch), *copy);
+  copy->ending_below = ending_below(*copy, scratch);
   return copy;
 }
 

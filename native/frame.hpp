@@ -42,18 +42,21 @@ struct Frame {
     TextPosition in_text;
     NumberPosition in_number;
   };
-  Fingerprint sealed_as;  // Valid only outside the scratch arena.
+  // Valid only outside the scratch arena: its fingerprint, and what the frames below add to its ending.
+  Fingerprint sealed_as, ending_below;
 
   Frame(const Frame* parent, Type type, u32 address)
       : parent(parent), shape(nullptr), taken(nullptr), written(nullptr), address(address),
-        forks(parent ? parent->forks : 1), type(type), tracks(false), in_text{}, sealed_as{} {}
+        forks(parent ? parent->forks : 1), type(type), tracks(false), in_text{}, sealed_as{},
+        ending_below{} {}
 };
 
 // Equal fingerprints mean equal futures. `scratch` holds the frames that are not sealed yet.
 Fingerprint fingerprint(const Frame* frame, const Arena& scratch);
 
-// The same, but blind to what the top frame has written.
-Fingerprint blind_fingerprint(const Frame* frame, const Arena& scratch);
+// Equal for stacks that have the same shortest ending: it leaves out the keys and items taken by
+// containers that need no more. If `blind`, it also leaves out what the top frame has written.
+Fingerprint ending_fingerprint(const Frame* frame, const Arena& scratch, bool blind = false);
 
 // Moves what a stack has in `scratch` into `storage`.
 const Frame* seal(const Frame* frame, const Arena& scratch, Arena& storage);

@@ -147,7 +147,7 @@ class Walker {
 
   bool fits(const Frame* stack) {
     if (!budget_) return true;
-    const u32 need = budget_->planner.need(stack);
+    const u32 need = budget_->planner.exhausted() ? Planner::kImpossible : budget_->planner.need(stack);
     budget_->peak = std::max(budget_->peak, need);
     return need <= budget_->limit;
   }

@@ -138,7 +138,9 @@ bool NumberLexer::exponent_viable(const NumberPosition& at) const {
 bool NumberLexer::can_end(const NumberPosition& at) const {
   using enum NumberPosition::Phase;
   if (at.phase != Zero && at.phase != Whole && at.phase != Fraction && at.phase != Exponent) return false;
-  return at.count ? at_least(at.negative, value_of(at)) == value_of(at) : allows_zero();
+  if (!at.count) return allows_zero();
+  if (taken_ && is_taken(taken_, identity(at))) return false;
+  return at_least(at.negative, value_of(at)) == value_of(at);
 }
 
 // JSON's number syntax, and the bounds on digit runs.
@@ -194,7 +196,11 @@ bool NumberLexer::finish_within(const NumberPosition& at, int bytes, std::string
   for (char byte : std::string_view("0123456789-.e")) {
     NumberPosition next = at;
     out.push_back(byte);
-    if (shift(next, byte) && finish_within(next, bytes - 1, out)) return true;
+    // Testing the value first is far cheaper than testing each prefix.
+    if (spell(next, byte) && finish_within(next, bytes - 1, out)) {
+      if (viable(next)) return true;
+      out.resize(out.size() - (bytes - 1));
+    }
     out.pop_back();
   }
   return false;

@@ -49,10 +49,10 @@ Planner::Cursor Planner::completion(const Frame* stack) {
     return memory_.completions[key] = simulate(stack);
   };
   if (blind) {
-    const Cursor shared = lookup(blind_fingerprint(stack, stepper_.arena));
+    const Cursor shared = lookup(ending_fingerprint(stack, stepper_.arena, true));
     if (fresh_below(shared) <= stack->written->length) return shared;
   }
-  return lookup(fingerprint(stack, stepper_.arena));
+  return lookup(ending_fingerprint(stack, stepper_.arena));
 }
 
 Planner::Cursor Planner::simulate(const Frame* stack) {
@@ -60,12 +60,13 @@ Planner::Cursor Planner::simulate(const Frame* stack) {
   std::vector<std::pair<Fingerprint, u32>> passed;
   Cursor tail;
   Completion head = complete(stepper_, stack, [&](const Frame* reached, std::size_t offset) {
-    const Fingerprint key = fingerprint(reached, stepper_.arena);
+    const Fingerprint key = ending_fingerprint(reached, stepper_.arena);
     const auto hit = memory_.completions.find(key);
     if (hit == memory_.completions.end()) return passed.emplace_back(key, offset), false;
     return tail = hit->second, true;
   });
   if (head.too_long) passed.clear();
+  else if (head.fresh_below) simulated_bytes_ += head.text.size();
   const Cursor start = store(std::move(head), tail);
   for (const auto& [key, offset] : passed) memory_.completions.emplace(key, start.after(offset));
   return start;

@@ -57,9 +57,14 @@ class Planner {
   // Whether the completion invents keys or items, which what is written now could collide with.
   bool depends_on_taken(const Frame* stack) { return fresh_below(completion(stack)); }
 
+  // Completions that invent many unique items never converge, so each costs its whole length.
+  bool exhausted() const { return simulated_bytes_ > kMaxSimulatedBytes; }
+
   u32& peak(const Fingerprint& stack) { return memory_.peaks.try_emplace(stack, kUnbounded).first->second; }
 
  private:
+  static constexpr std::size_t kMaxSimulatedBytes = 1 << 20;
+
   static u32 fresh_below(Cursor cursor) { return cursor.plan ? cursor.plan->head.fresh_below : 0; }
 
   Cursor best(const Frame* stack);
@@ -73,6 +78,7 @@ class Planner {
   Stepper& stepper_;
   Memory& memory_;
   std::lock_guard<std::mutex> lock_;
+  std::size_t simulated_bytes_ = 0;
 };
 
 }  // namespace toolrail

@@ -124,7 +124,7 @@ class _Reader:
         return None, b""
 
     def _believes(self, call: Call | None, *, was_cut: bool) -> bool:
-        """A doubtful call is taken only if it names a tool, and a cut one only if it looks whole."""
+        """An unmarked call amid text must name a tool, and a cut one must look whole."""
         if call is None:
             return False
         tool = self._tools.get(call.name)

@@ -73,7 +73,7 @@ def optional(*sequence: Rule) -> Rule:
 def factored(sequences: list[tuple[Rule, ...]]) -> Rule:
     """Any of the sequences. Shared beginnings are merged, so they are read on one stack."""
     rests: dict[Rule, list[tuple[Rule, ...]]] = {}
-    for sequence in dict.fromkeys(sequences):
+    for sequence in sorted(dict.fromkeys(sequences), key=lambda each: not each):  # Longer wins.
         rests.setdefault(sequence[:1], []).append(sequence[1:])
     options = [
         (first, tails[0] if len(tails) == 1 else factored(tails)) for first, tails in rests.items()

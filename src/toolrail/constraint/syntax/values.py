@@ -43,17 +43,23 @@ def spelling_of(format: Format) -> Spelling | None:
     """Raw text has no escapes, so it can't hold what would end it."""
     encoding = format.args
     if isinstance(encoding, Tagged):
-        _, after_key, *_, after_value = PLACEHOLDER.split(encoding.arg)
-        key_end = found[0] if (found := MARKER.match(after_key)) else after_key[0]
-        closer = after_value.rstrip()
-        ends = (after_value, closer + encoding.arg[0], closer + "\n" + encoding.arg[0])
-        return Spelling(top_key=without(key_end, "\n"), top_string=without(*ends))
+        before_key, after_key, *_, after_value = PLACEHOLDER.split(encoding.arg)
+        # The closer alone is text. It ends a value when whole, or when more markup follows it.
+        after_arguments = (_first_tag(call.partition("$args")[2].lstrip()) for call in format.call)
+        ends = [
+            after_value.rstrip() + markup for markup in (before_key, *after_arguments) if markup
+        ]
+        return Spelling(without(_first_tag(after_key), "\n"), without(after_value, *ends))
     if isinstance(encoding, Quoted):
         keys = regex(r"[^:,{}\[\]\x00-\x20][^:,{}\[\]\x00-\x1f]*") & without(encoding.quote)
         return Spelling(keys, without(encoding.quote), keys, without(encoding.quote))
     if encoding == "python":
         return Spelling(top_key=regex(r"""[^=,(){}\[\]"'\x00-\x20]+"""))
     return None
+
+
+def _first_tag(markup: str) -> str:
+    return found[0] if (found := MARKER.match(markup)) else markup[:1]
 
 
 def _say(json: str) -> Mark:
@@ -186,7 +192,8 @@ class Values:
             (self._between_tags(lead), after_key[len(lead) :], Run(Op.VALUE, "tagged"), closer),
             self._between_tags(after_value[len(closer) :]),
         )
-        return self._members(member, (_say(", "), self._between_tags(encoding.sep)))
+        members = self._members(member, (_say(", "), self._between_tags(encoding.sep)))
+        return self._between_tags(""), members
 
     def _self_typed(self, encoding: Tagged, after_type: str, raw: Rule) -> Rule:
         by_name = encoding.types == "type_name"
@@ -202,4 +209,6 @@ class Values:
     def _between_tags(self, markup: str) -> Rule:
         if self._lenient and not markup.strip():
             return self._gap
-        return read_pattern(markup, {}, lenient=False)
+        rules = read_pattern(markup, {}, lenient=self._lenient)
+        # A raw value may follow, so no spacing is added at the end.
+        return rules[:-1] if markup.strip() and isinstance(rules[-1], Text) else rules

@@ -1,0 +1,105 @@
+"""`parse` on text that no constraint watched over."""
+
+import random
+
+import pytest
+
+import toolrail
+from tests.constraint.walking import cases
+from toolrail import Call, Turn
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"a": {"type": "integer"}, "s": {"type": "string"}},
+    "required": ["a"],
+}
+TOOLS = [{"name": "f", "parameters": SCHEMA}]
+GOOD = '<tool_call>\n{"name": "f", "arguments": {"a": 1}}\n</tool_call>'
+CALL = Call("f", {"a": 1})
+
+
+@pytest.mark.parametrize(
+    ("format", "text"),
+    [
+        ("hermes", '<tool_call>{"name": "f", "arguments": "{\\"a\\": 1}"}</tool_call>'),
+        ("hermes", '<tool_call> { "arguments" : {"a":1} , "name" : "f" } </tool_call>\n<|im_end|>'),
+        ("hermes", '<tool_call>\r\n{"name": "f", "parameters": {"a": 1}}\r\n</tool_call>\r\n'),
+        ("hermes", GOOD.removesuffix("\n</tool_call>")),
+        ("hermes", GOOD.removesuffix("call>")),
+        ("smollm2", '<tool_call>[\n  {"name": "f", "arguments": {"a": 1}}\n]'),
+        (
+            "kimi_k2",
+            "<|tool_calls_section_begin|>\n<|tool_call_begin|> functions.f:0 "
+            '<|tool_call_argument_begin|> {"a": 1} <|tool_call_end|>',
+        ),
+        ("qwen_xml", "<tool_call>\n<function=f>\n<parameter=a>\n1\n</parameter>\n</function>"),
+        ("glm_4_7", "<tool_call>f\n<arg_key>a</arg_key>\n<arg_value>1</arg_value>"),
+        ("llama4_pythonic", "<|python_start|>[ f(a = 1) ]<|python_end|>"),
+        ("llama3_json", '<|python_tag|>{"name":"f","parameters":{"a":1}}'),
+        ("mistral_array", '[TOOL_CALLS] [{"name": "f", "arguments": {"a": 1}}]'),
+    ],
+)
+def test_sloppy_calls_are_read(format, text):
+    assert toolrail.parse(text, TOOLS, format) == Turn(None, None, [CALL])
+
+
+@pytest.mark.parametrize(
+    ("format", "text"),
+    [
+        ("hermes", '<tool_call>\n{"name": "f", "arguments": {"a": 1'),
+        ("hermes", '<tool_call>\n{"name": "f"'),
+        ("hermes", '<tool_call>{"name": "f", "arguments": "not json"}</tool_call>'),
+        ("hermes", '<tool_call>{"name": "f", "arguments": {"a": 1, "a": 2}}</tool_call>'),
+        ("hermes", '<tool_call>{"name": "f", "arguments": {"a": ' + "[" * 5000 + "]" * 5000 + "}}"),
+        ("hermes", "Write <tool_call> to call."),
+        ("hermes", "<tool_call>" * 400),
+        ("glm_4_7", "<tool_call>f"),
+        ("llama4_pythonic", "[f(a=1"),
+        ("llama4_pythonic", "[note] Use [dict(a=1)] here."),
+        ("llama3_json", '{"name": "Ada", "age": 36}'),
+        ("harmony", "No channel at all."),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_what_cannot_be_read_stays_visible(format, text):
+    assert toolrail.parse(text, TOOLS, format) == Turn(None, text, [])
+
+
+def test_calls_around_a_broken_one_survive():
+    turn = toolrail.parse(f"One. {GOOD}<tool_call>oops</tool_call> Two. {GOOD} Three.", TOOLS)
+    assert turn.calls == [CALL, CALL]
+    assert turn.content.split() == ["One.", "<tool_call>oops</tool_call>", "Two.", "Three."]
+
+
+def test_calls_are_not_validated():
+    text = '<tool_call>{"name": "g", "arguments": {"b": "x\ny", "n": 1e999999}}</tool_call>'
+    assert toolrail.parse(text, TOOLS).calls == [Call("g", {"b": "x\ny", "n": float("inf")})]
+
+
+def test_an_invalid_tagged_call_is_still_typed_by_its_schema():
+    pairs = {"a": "many", "s": "12", "other": "[1]"}
+    members = "".join(f"<arg_key>{k}</arg_key><arg_value>{v}</arg_value>" for k, v in pairs.items())
+    turn = toolrail.parse(f"<tool_call>f{members}</tool_call>", TOOLS, "glm_4_7")
+    assert turn.calls == [Call("f", {"a": "many", "s": "12", "other": [1]})]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Still thinking", Turn("Still thinking", None, [])),
+        ("Use <tool_call> now.</think>Hi", Turn("Use <tool_call> now.", "Hi", [])),
+        (f"Hm.{GOOD}</think>Hi", Turn("Hm.", "Hi", [CALL])),
+    ],
+)
+def test_open_reasoning(text, expected):
+    assert toolrail.parse(text, TOOLS, prompt="assistant\n<think>\n") == expected
+
+
+def test_damaged_turns_never_crash_and_never_vanish():
+    rng = random.Random(0)
+    for row in cases("turns.jsonl") * 6:
+        text = row["text"].removesuffix(row["end"])
+        cut, resume = sorted(rng.randrange(len(text) + 1) for _ in range(2))
+        filler = rng.choice(["", '"', "\\", "<", "\ud800", "\0", text[resume:]])
+        damaged = text[:cut] + "§" + filler + text[rng.choice((cut, resume, len(text))) :]
+        assert "§" in repr(toolrail.parse(damaged, row["tools"], row["family"], row["prompt_tail"]))
