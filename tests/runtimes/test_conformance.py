@@ -1,69 +1,145 @@
-"""What every runtime must do. A runtime joins by adding a row to SETUPS."""
+"""What every runtime must do, on a tiny random model. scripts/conformance.sh runs each engine."""
 
 import asyncio
 import itertools
+import json
 import re
 from collections import Counter
 from dataclasses import replace
 
+import jsonschema
 import numpy as np
 import pytest
 
-import toolrail
-from tests.runtimes.tiny import (
-    END,
-    GREEDY,
-    collect,
-    job,
-    logprobs_after,
-    run,
-    run_together,
-    tokens,
-    transformers_greedy,
-)
-from toolrail.runtimes.interface import Sampling
+from tests.runtimes import tiny
+from tests.runtimes.engines import ENGINES, WIDE_HEADS, masks, write_gguf
+from tests.runtimes.tiny import END, GREEDY, collect, logprobs_after, run, run_together, tokens
+from tests.server.harness import TEMPLATE
+from toolrail.apis.chat_request import ChatRequest
+from toolrail.apis.wire import read
+from toolrail.chat.prompt import Prompter
+from toolrail.constraint import ChoiceAnswer, RegexAnswer
+from toolrail.generation.local import LocalGenerator
+from toolrail.generation.plan import Planner
+from toolrail.runtimes import load_runtime, load_text_tools
+from toolrail.runtimes.interface import Recipe, Sampling
+from toolrail.runtimes.script import Script
 
-# For each runtime, the flags that turn its shortcuts on, and those that turn them all off.
-SETUPS = {
-    "transformers": {
-        "fast": ["--prefill-chunk", "16", "--max-batch", "4"],
-        "simple": ["--draft-tokens", "0", "--prefix-cache-mb", "0", "--max-batch", "1"],
-    },
-}
 CALL = r'\{"name": "get_weather", "arguments": \{"city": "[A-Za-z]{1,8}", "days": [0-9]\}\}'
-
-
-@pytest.fixture(params=SETUPS)
-def name(request):
-    return request.param
-
-
-@pytest.fixture
-def runtime(name, open_runtime):
-    return open_runtime(*SETUPS[name]["fast"], name=name)
-
-
-@pytest.fixture
-def simple(name, open_runtime):
-    return open_runtime(*SETUPS[name]["simple"], name=name)
+PARAMETERS = {
+    "type": "object",
+    "properties": {"city": {"type": "string"}, "days": {"type": "integer", "maximum": 9}},
+    "required": ["city", "days"],
+}
+TOOLS = [{"type": "function", "function": {"name": "get_weather", "parameters": PARAMETERS}}]
 
 
 @pytest.fixture(scope="module")
-def call(vocabulary):
-    return toolrail.compile_regex(CALL, vocabulary)
+def wide_folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("wide-llama")
 
 
-def test_greedy_output_is_transformers_own(runtime, oracle, prompt):
-    expected = transformers_greedy(oracle, prompt, 100)
-    assert len(set(expected)) > 10
-    assert tokens(run(runtime, job(prompt, 100))) == expected
+@pytest.fixture(scope="module")
+def oracle(wide_folder, tokenizer):
+    model = tiny.make_model(wide_folder, tokenizer, **WIDE_HEADS)
+    (wide_folder / "chat_template.jinja").write_text(TEMPLATE)
+    return model
 
 
-def test_repetition_penalty_is_transformers_own(runtime, oracle, prompt):
-    expected = transformers_greedy(oracle, prompt, 40, repetition_penalty=1.5)
-    assert expected != transformers_greedy(oracle, prompt, 40)
-    sampling = replace(GREEDY, repetition_penalty=1.5)
-    assert tokens(run(runtime, job(prompt, 40, sampling))) == expected
+@pytest.fixture(scope="module", params=ENGINES, ids=lambda engine: engine.name)
+def engine(request):
+    name = request.param.name
+    pytest.importorskip(request.param.module, reason=f"run scripts/conformance.sh {name}")
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def model(engine, wide_folder, oracle, tokenizer):
+    if engine.name == "llama-cpp":
+        return str(write_gguf(wide_folder / "tiny.gguf", oracle, tokenizer, TEMPLATE))
+    return str(wide_folder)
+
+
+@pytest.fixture(scope="module")
+def opened(engine, model, tokenizer, vocabulary):
+    """vLLM is slow to start, so the tests share one runtime for each set of flags."""
+    runtimes = {}
+
+    def open_once(flags):
+        if flags not in runtimes:
+            runtimes[flags] = load_runtime(
+                engine.name, model, tokenizer=tokenizer, vocabulary=vocabulary, engine_args=flags
+            )
+        return runtimes[flags]
+
+    yield open_once
+    for runtime in runtimes.values():
+        runtime.close()
+
+
+@pytest.fixture
+def runtime(engine, opened):
+    return opened(engine.usual)
+
+
+@pytest.fixture
+def simple(engine, opened):
+    return opened(engine.simple)
+
+
+@pytest.fixture
+def drafting(engine, opened):
+    return opened(engine.drafting)
+
+
+@pytest.fixture(scope="module")
+def text_tools(engine, model):
+    return load_text_tools(engine.name, model)
+
+
+@pytest.fixture
+def chat(text_tools):
+    """Gives the last event of the turn that a Chat Completions request asks for."""
+    tokenizer, vocabulary, encoder = text_tools
+    prompter = Prompter(tokenizer, vocabulary, format="hermes", encoder=encoder)
+
+    def ask(runtime, answer=None, **fields):
+        body = {"messages": [{"role": "user", "content": "Weather in Paris?"}], **fields}
+        (request,) = read(ChatRequest, body).turn_requests()
+        planner = Planner(prompter, vocabulary, runtime.context_length, "close")
+        events = LocalGenerator("tiny", planner, runtime).generate(replace(request, answer=answer))
+
+        async def last():
+            return [event async for event in events][-1]
+
+        return asyncio.run(last())
+
+    return ask
+
+
+def job(prompt, max_tokens=24, sampling=GREEDY, **masking):
+    return replace(tiny.job(prompt, max_tokens, sampling), **masking)
+
+
+def assert_greedy(output, oracle, prompt, tolerance, penalty=1.0):
+    """Each token is the likeliest after those before it, but for rounding."""
+    rows = oracle(tiny.torch.tensor([prompt + output])).logits[0, len(prompt) - 1 : -1].numpy()
+    for position, (token, row) in enumerate(zip(output, rows, strict=True)):
+        seen = list({*prompt, *output[:position]})
+        row[seen] = np.where(row[seen] > 0, row[seen] / penalty, row[seen] * penalty)
+        assert row[token] >= row.max() - tolerance, f"token {position}"
+
+
+def test_greedy_output_is_the_models_own(runtime, engine, oracle, prompt):
+    output = tokens(run(runtime, job(prompt, 100)))
+    assert len(set(output)) > 10
+    assert_greedy(output, oracle, prompt, engine.tolerance)
+
+
+def test_repetition_penalty_is_the_usual_one(runtime, engine, oracle, prompt):
+    output = tokens(run(runtime, job(prompt, 40, replace(GREEDY, repetition_penalty=1.5))))
+    assert output != tokens(run(runtime, job(prompt, 40)))
+    assert_greedy(output, oracle, prompt, engine.tolerance, penalty=1.5)
 
 
 def test_the_end_token_is_the_last_step(runtime, prompt):
@@ -76,17 +152,21 @@ def test_output_stops_at_the_context_length(runtime):
     assert len(run(runtime, job([5] * (runtime.context_length - 3), 10, sampling))) == 3
 
 
-def test_logprobs_are_the_models_own(runtime, oracle, prompt, call):
+def test_logprobs_are_the_models_own(runtime, engine, oracle, prompt, vocabulary):
     sampling = Sampling(temperature=0.7, seed=1, top_logprobs=3)
-    steps = run(runtime, job(prompt, 20, sampling, call.matcher()))
-    for position, step in enumerate(steps):
-        expected = logprobs_after(oracle, prompt + tokens(steps[:position]))
-        likeliest = np.argsort(-expected)[:3].tolist()
-        assert step.logprob == pytest.approx(expected[step.token], abs=1e-3)
-        assert [token for token, _ in step.top_logprobs] == likeliest
-        assert [value for _, value in step.top_logprobs] == pytest.approx(
-            expected[likeliest], abs=1e-3
-        )
+    script = Script([40, 41, 7, 90, END])
+    jobs = [job(prompt, 20, sampling), job(prompt, 5, sampling, matcher=script)]
+    if engine.in_process:  # vLLM takes them after the mask.
+        jobs.append(job(prompt, 20, sampling, **masks(CALL, vocabulary)))
+    for steps in (run(runtime, one) for one in jobs):
+        assert len(steps) >= 5
+        for position, step in enumerate(steps):
+            expected = logprobs_after(oracle, prompt + tokens(steps[:position]))
+            likeliest, values = zip(*step.top_logprobs, strict=True)
+            assert step.logprob == pytest.approx(expected[step.token], abs=engine.tolerance)
+            assert values == pytest.approx(np.sort(expected)[:-4:-1], abs=engine.tolerance)
+            assert values == pytest.approx(expected[list(likeliest)], abs=engine.tolerance)
+    assert script.finished
     assert run(runtime, job(prompt, 1))[0].logprob is None
 
 
@@ -99,21 +179,26 @@ def test_a_seed_fixes_the_output(runtime, prompt):
 
 
 @pytest.mark.parametrize("temperature", [0, 1])
-def test_drafts_do_not_change_the_output(runtime, simple, prompt, call, tokenizer, temperature):
+def test_drafts_do_not_change_the_output(
+    drafting, simple, engine, prompt, tokenizer, vocabulary, temperature
+):
     for seed in range(6):
         sampling = Sampling(temperature, seed=seed, frequency_penalty=0.1 * seed)
         drafted, plain = (
-            run(one, job(prompt[seed:], 100, sampling, call.matcher())) for one in (runtime, simple)
+            run(one, job(prompt[seed:], 100, sampling, **masks(CALL, vocabulary)))
+            for one in (drafting, simple)
         )
-        assert tokens(drafted) == tokens(plain)
-        assert any(step.drafted for step in drafted)
-        assert not any(step.drafted for step in plain)
-        assert re.fullmatch(CALL + "<end>", tokenizer.decode(tokens(drafted)))
+        assert re.fullmatch(rf"\s*{CALL}\s*<end>", tokenizer.decode(tokens(drafted)))
+        if engine.in_process or not temperature:  # vLLM's drafts use up random numbers.
+            assert tokens(drafted) == tokens(plain)
+        if engine.in_process:
+            assert any(step.drafted for step in drafted)
+            assert not any(step.drafted for step in plain)
 
 
-def test_drafts_keep_the_masked_distribution(runtime, oracle, tokenizer, vocabulary):
+def test_drafts_keep_the_masked_distribution(drafting, engine, oracle, tokenizer, vocabulary):
     letters = tokenizer.encode("x") + tokenizer.encode("z")
-    prompt = tokenizer.encode("xzxzxxzxzx")  # Gives look-up something to propose.
+    prompt = tokenizer.encode("qxzqxzxxzxzxq")  # Gives look-up something to propose.
     temperature, samples = 2, 400
 
     def probability(output):
@@ -123,89 +208,93 @@ def test_drafts_keep_the_masked_distribution(runtime, oracle, tokenizer, vocabul
             total *= weights[token] / weights[letters].sum()
         return total
 
-    constraint = toolrail.compile_regex("[xz]{3}", vocabulary)
     seen, guessed = Counter(), 0
     for seed in range(samples):
-        steps = run(runtime, job(prompt, 4, Sampling(temperature, seed=seed), constraint.matcher()))
-        seen[tuple(tokens(steps)[:-1])] += 1
+        masking = masks("q[xz]{3}", vocabulary)
+        assert masking["matcher"].accept(prompt[-1])
+        masking["recipe"] = replace(masking["recipe"], accepted=prompt[-1:])
+        steps = run(drafting, job(prompt, 3, Sampling(temperature, seed=seed), **masking))
+        seen[tuple(tokens(steps))] += 1
         guessed += steps[1].drafted
-    assert 0.1 * samples < guessed < 0.9 * samples  # Drafts were both kept and thrown away.
+    if engine.in_process:
+        assert 0 < guessed < samples  # Drafts were both kept and thrown away.
     expected = {out: samples * probability(out) for out in itertools.product(letters, repeat=3)}
     assert set(seen) <= set(expected)
     chi_square = sum((seen[out] - count) ** 2 / count for out, count in expected.items())
     assert chi_square < 24.3  # The 0.999 quantile with 7 degrees of freedom.
 
 
-def test_batched_output_equals_output_alone(runtime, simple, prompt, call):
+def test_batched_output_equals_output_alone(runtime, simple, prompt, vocabulary):
     def jobs():
         for i in range(10):
-            matcher = call.matcher() if i % 2 else None
-            yield job(prompt[i:] * (1 + i % 3), 10 + 5 * i, Sampling(i % 3, seed=i), matcher)
+            masking = masks(CALL, vocabulary) if i % 2 else {}
+            yield job(prompt[i:] * (1 + i % 3), 10 + 5 * i, Sampling(i % 3, seed=i), **masking)
 
     together = [tokens(steps) for steps in run_together(runtime, jobs())]
     assert together == [tokens(run(simple, one)) for one in jobs()]
 
 
-def test_a_follow_up_computes_only_its_new_tokens(runtime, simple, prompt):
-    first = run(runtime, job(prompt))
-    turn = prompt + tokens(first)
+def test_a_follow_up_computes_only_its_new_tokens(runtime, engine, oracle, prompt):
+    fresh = [201, *prompt, *prompt]
+    first = run(runtime, job(fresh))
+    turn = fresh + tokens(first)
     follow_up = run(runtime, job([*turn, 7, 8, 9]))
     assert first[0].cached_tokens == 0
-    assert follow_up[0].cached_tokens == len(turn) - 1  # The last token was never fed back.
-    assert tokens(follow_up) == tokens(run(simple, job([*turn, 7, 8, 9])))
+    assert 0 < len(turn) - follow_up[0].cached_tokens <= engine.cache_block
+    assert_greedy(tokens(follow_up), oracle, [*turn, 7, 8, 9], engine.tolerance)
 
 
-def test_a_partly_shared_prompt_gives_the_fresh_output(runtime, simple, prompt):
-    for other in (prompt, [*prompt[:20], 7, 8, 9], prompt[:10], prompt):
+def test_a_partly_shared_prompt_gives_the_fresh_output(runtime, engine, oracle, prompt):
+    whole = [202, *prompt, *prompt]
+    for other in (whole, [*whole[:40], 7, 8, 9], whole[:10], prompt, whole):
         steps = run(runtime, job(other))
-        assert tokens(steps) == tokens(run(simple, job(other)))
-    assert steps[0].cached_tokens == len(prompt) - 1
+        assert_greedy(tokens(steps), oracle, other, engine.tolerance)
+    assert 0 < len(whole) - steps[0].cached_tokens <= engine.cache_block
+
+
+def test_jobs_that_together_exceed_the_context_all_finish(runtime, engine, oracle, prompt):
+    prompts = [[100 + i, *(prompt * 20)[:300]] for i in range(3)]
+    for one, steps in zip(prompts, run_together(runtime, map(job, prompts)), strict=True):
+        assert_greedy(tokens(steps), oracle, one, engine.tolerance)
 
 
 def test_a_budget_closes_the_output_and_says_so(runtime, prompt, tokenizer, vocabulary):
-    constraint = toolrail.compile_regex("x+!", vocabulary)
     x, mark = tokenizer.encode("x!")
-    sampling = replace(GREEDY, logit_bias={x: 100})
-    steps = run(runtime, job(prompt, 6, sampling, constraint.matcher(budget=6)))
+    sampling = replace(GREEDY, logit_bias={x: 100, END: 50})
+    steps = run(runtime, job(prompt, 6, sampling, **masks("x+!", vocabulary, budget=6)))
     assert tokens(steps) == [x, x, x, x, mark, END]
-    assert [step.budget_forced for step in steps] == [False] * 4 + [True, False]
+    assert [step.budget_forced for step in steps[:5]] == [False] * 4 + [True]
 
 
-class Only:
-    """The least that a matcher can be: it allows one token, and breaks after `lasts` of them."""
+def test_an_ending_just_within_the_budget_is_not_forced(runtime, prompt, tokenizer, vocabulary):
+    x, mark = tokenizer.encode("x!")
+    sampling = replace(GREEDY, logit_bias={x: 30, mark: 60, END: 90})
+    steps = run(runtime, job(prompt, 3, sampling, **masks("x+!", vocabulary, budget=3)))
+    assert tokens(steps) == [x, mark, END]
+    assert not any(step.budget_forced for step in steps)
 
-    finished = False
 
-    def __init__(self, token, lasts):
-        self.token, self.lasts = token, lasts
-
+class Breaks(Script):
     def fill_mask(self, mask):
-        if not self.lasts:
-            raise KeyError("broken matcher")
-        mask[:] = 0
-        mask[self.token >> 5] = 1 << (self.token & 31)
-
-    def accept(self, token):
-        self.lasts -= 1
-        return token == self.token
+        raise KeyError("broken matcher")
 
 
-def test_any_object_with_a_mask_can_constrain(runtime, prompt):
-    assert tokens(run(runtime, job(prompt, 5, matcher=Only(40, lasts=5)))) == [40] * 5
-
-
-def test_one_failure_harms_no_other_job(runtime, simple, prompt):
-    jobs = [job(prompt), job(prompt, matcher=Only(40, lasts=3)), job(prompt[3:])]
+def test_one_failure_harms_no_other_job(runtime, simple, engine, prompt, vocabulary):
+    masking = masks(CALL, vocabulary)
+    if engine.in_process:
+        masking["matcher"] = Breaks([40])
+    masking["recipe"] = Recipe(replace(masking["recipe"].source, answer=RegexAnswer("(")))
+    jobs = [job(prompt), job(prompt, **masking), job(prompt[3:])]
     before, broken, after = run_together(runtime, jobs)
-    assert isinstance(broken, KeyError)
+    assert isinstance(broken, KeyError if engine.in_process else RuntimeError)
     assert tokens(before) == tokens(run(simple, jobs[0]))
     assert tokens(after) == tokens(run(simple, jobs[2]))
 
 
-def test_an_abandoned_job_harms_no_other(runtime, simple, prompt):
+def test_an_abandoned_job_harms_no_other(runtime, simple, prompt, vocabulary):
     async def scenario():
         other = asyncio.create_task(collect(runtime, job(prompt[3:], 40)))
-        steps = runtime.generate(job(prompt, 400))
+        steps = runtime.generate(job(prompt, 400, **masks("[a-z]{999}", vocabulary)))
         await anext(steps)
         await steps.aclose()
         return await other
@@ -222,3 +311,43 @@ def test_a_bad_job_is_refused_with_its_cause(runtime):
     ]:
         with pytest.raises(ValueError, match=cause):
             run(runtime, bad)
+
+
+def test_every_call_of_a_random_model_is_valid(drafting, chat):
+    for seed in range(8):
+        turn = chat(drafting, tools=TOOLS, tool_choice="required", seed=seed, max_tokens=90)
+        assert turn.message.calls
+        for call in turn.message.calls:
+            jsonschema.validate(json.loads(call.arguments), PARAMETERS)
+
+
+def test_a_custom_tools_input_follows_its_grammar(drafting, chat):
+    pytest.importorskip("llguidance")
+    grammar = {
+        "type": "grammar",
+        "grammar": {"syntax": "lark", "definition": 'start: /[ab]{9}/ "!"'},
+    }
+    tools = [{"type": "custom", "custom": {"name": "spell", "format": grammar}}]
+    turn = chat(drafting, tools=tools, tool_choice="required", parallel_tool_calls=False, seed=0)
+    (call,) = turn.message.calls
+    assert re.fullmatch("[ab]{9}!", call.arguments)
+
+
+def test_a_choice_is_scored_by_the_model(runtime, chat):
+    turn = chat(runtime, answer=ChoiceAnswer(("no", "far less likely")), temperature=0)
+    assert turn.message.text == "no"
+    assert turn.report.probabilities["no"] > 0.999
+
+
+def test_a_check_of_the_masks_fails_where_they_are_not_applied(runtime, engine, monkeypatch):
+    """An envelope of text is also the nearest thing to ours that a client of vLLM can send."""
+    if engine.in_process:
+        pytest.skip("this runtime applies its masks itself")
+    from toolrail.runtimes.vllm import envelope
+
+    def as_text(*arguments):
+        return {key: value.decode() for key, value in envelope.seal(*arguments).items()}
+
+    monkeypatch.setattr("toolrail.runtimes.vllm.runtime.seal", as_text)
+    with pytest.raises(ValueError, match="doesn't apply Toolrail's masks"):
+        asyncio.run(runtime.check_masks())

@@ -29,17 +29,19 @@ class Grammar:
     def accept_tokens(self, request_id: str, tokens: Sequence[int]) -> bool:
         taken = self._advance(tokens)
         if taken < len(tokens):
-            self.rollback(taken)
+            self._undo(taken)
         return taken == len(tokens)
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
         taken = self._advance(tokens)
-        self.rollback(taken)
+        self._undo(taken)
+        if taken < len(tokens):
+            log.debug("Cut a draft from %d tokens to %d", len(tokens), taken)
         return tokens[:taken]
 
     def rollback(self, num_tokens: int) -> None:
-        self._matcher.rollback(num_tokens)
-        self._accepted -= num_tokens
+        log.debug("Rolled back %d drafted tokens", num_tokens)
+        self._undo(num_tokens)
 
     def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
         row = _as_array(bitmask)[batch_index]
@@ -53,7 +55,7 @@ class Grammar:
         return bool(self._matcher.finished)
 
     def reset(self) -> None:
-        self.rollback(self._accepted)
+        self._undo(self._accepted)
 
     def _fill(self, row: NDArray[np.int32]) -> None:
         # A model's output layer is often wider than its vocabulary, and sometimes narrower.
@@ -77,6 +79,10 @@ class Grammar:
         except Exception:
             self._break()
         return self._accepted - start
+
+    def _undo(self, count: int) -> None:
+        self._matcher.rollback(count)
+        self._accepted -= count
 
     def _break(self) -> None:
         if not self._broken:

@@ -1,0 +1,196 @@
+"""Toolrail beside a stock engine on the same BFCL requests, and what masks cost a vLLM step.
+
+    python benchmarks/engines.py run BFCL_FOLDER --name NAME --url URL --out results.jsonl
+    python benchmarks/engines.py report results.jsonl
+    python benchmarks/engines.py masks results.jsonl --name NAME     (needs vLLM's classes)
+
+Run one freshly started server at a time, on an idle machine. The first round has a cold prefix
+cache, and later rounds are mostly decoding. Finished rounds are kept in --out, and not run again.
+Every tool is marked `strict`, which a stock vLLM needs in order to constrain it.
+"""
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import httpx
+from validity import is_valid, read_requests
+
+WARM_UP = {
+    "messages": [{"role": "user", "content": "Ping."}],
+    "tools": [{"type": "function", "function": {"name": "ping", "parameters": {"type": "object"}}}],
+}
+
+
+def run(options):
+    fields = {"temperature": options.temperature, "max_tokens": options.max_tokens}
+    requests = [
+        strict(r) | fields for r in read_requests(options.folder, options.requests).values()
+    ]
+    done = sum(entry["name"] == options.name for entry in read_rounds(options.out))
+    with httpx.Client(base_url=options.url, timeout=None) as client:
+
+        def send(request):
+            started = time.perf_counter()
+            response = client.post("/chat/completions", json=request).json()
+            print(".", end="", file=sys.stderr, flush=True)
+            seconds = time.perf_counter() - started
+            return {"request": request, "response": response, "seconds": seconds}
+
+        send(strict(WARM_UP) | fields)
+        for number in range(done, options.rounds):
+            started = time.perf_counter()
+            with ThreadPoolExecutor(options.concurrency) as threads:
+                exchanges = list(threads.map(send, requests))
+            entry = {"name": options.name, "round": number, "exchanges": exchanges}
+            entry["seconds"] = time.perf_counter() - started
+            with options.out.open("a") as out:
+                print("\n" + json.dumps(entry), end="", file=out)
+            print(f" round {number}: {entry['seconds']:.1f} s", file=sys.stderr)
+
+
+def strict(request):
+    tools = [tool | {"function": tool["function"] | {"strict": True}} for tool in request["tools"]]
+    return request | {"tools": tools}
+
+
+def read_rounds(path):
+    rounds = []
+    for line in path.read_text("utf-8-sig").splitlines() if path.exists() else ():
+        try:
+            rounds.append(json.loads(line))
+        except ValueError:  # A blank line, or one torn by an interruption.
+            continue
+    return rounds
+
+
+def message_of(exchange):
+    return exchange["response"].get("choices", [{}])[0].get("message", {})
+
+
+def calls_of(exchange):
+    return [call["function"] for call in message_of(exchange).get("tool_calls") or ()]
+
+
+def report(options):
+    print("| Server | Round | Seconds | Output tokens | Tokens/s | Valid calls | s/call | Errors |")
+    print("|---|---|---|---|---|---|---|---|")
+    for entry in read_rounds(options.results):
+        exchanges, seconds = entry["exchanges"], entry["seconds"]
+        tokens = sum(e["response"].get("usage", {}).get("completion_tokens", 0) for e in exchanges)
+        valid = [is_valid(c, e["request"]["tools"]) for e in exchanges for c in calls_of(e)]
+        cells = [
+            *(entry["name"], entry["round"], f"{seconds:.1f}", tokens, f"{tokens / seconds:.1f}"),
+            *(f"{sum(valid)}/{len(valid)}", f"{seconds / max(len(valid), 1):.2f}"),
+            sum(not message_of(exchange) for exchange in exchanges),
+        ]
+        print(f"| {' | '.join(map(str, cells))} |")
+
+
+def masks(options):
+    """Replay a round's calls through vLLM's own manager, a full batch at every step."""
+    entry = next(e for e in read_rounds(options.results) if e["name"] == options.name)
+    manager, add = _vllm_manager(options.model, options.batch)
+    exchanges = [exchange for exchange in entry["exchanges"] if calls_of(exchange)]
+    rows, started, steps = {}, 0, []
+    for _ in range(options.steps):
+        while len(rows) < options.batch:
+            rows[str(started)] = add(str(started), exchanges[started % len(exchanges)])
+            started += 1
+        requests = {id: request for id, (request, _) in rows.items()}
+        start = time.perf_counter()
+        manager.grammar_bitmask(requests, list(requests), {})
+        accepted = [manager.accept_tokens(request, [rest.pop()]) for request, rest in rows.values()]
+        steps.append((time.perf_counter() - start) * 1e3)
+        if not all(accepted):
+            sys.exit("a recorded call is not valid")
+        rows = {id: row for id, row in rows.items() if row[1]}
+    cuts = statistics.quantiles(steps, n=100)
+    print(f"batch {options.batch}, {len(steps)} steps, {started} requests; ms a step:")
+    print(f"mean {statistics.mean(steps):.2f}, p50 {cuts[49]:.2f}, p99 {cuts[98]:.2f}")
+
+
+def _vllm_manager(model, batch):
+    """The manager, and a function from an exchange to its request and its tokens, reversed."""
+    from vllm.config import StructuredOutputsConfig
+    from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+    from vllm.v1 import structured_output
+    from vllm.v1.request import Request
+
+    from toolrail.formats import get_format
+    from toolrail.generation.sources import TurnSource, rebuild_matcher
+    from toolrail.runtimes.interface import Recipe
+    from toolrail.runtimes.vllm import envelope, hook
+    from toolrail.runtimes.vllm.tokenizer import tokenizer_of
+    from toolrail.schema import read_tools
+    from toolrail.vocabulary import Vocabulary
+
+    described = SimpleNamespace(tokenizer=model, tokenizer_revision=None, revision=None)
+    tokenizer = tokenizer_of(described)
+    vocabulary, format = Vocabulary.from_tokenizer(tokenizer), get_format("hermes")
+    vars(described).update(
+        skip_tokenizer_init=False,
+        is_diffusion=False,
+        hf_config=SimpleNamespace(model_type=""),
+        get_vocab_size=vocabulary.__len__,
+    )
+    config = SimpleNamespace(
+        model_config=described,
+        parallel_config=SimpleNamespace(distributed_executor_backend="uni"),
+        scheduler_config=SimpleNamespace(max_num_seqs=batch),
+        structured_outputs_config=StructuredOutputsConfig(),
+        speculative_config=None,
+        num_speculative_tokens=0,
+    )
+    structured_output.cached_tokenizer_from_config = lambda **_: tokenizer
+    hook.install(rebuild_matcher)
+    manager = structured_output.StructuredOutputManager(config)
+
+    def add(id, exchange):
+        source = TurnSource(format, read_tools(exchange["request"]["tools"]), choice="auto")
+        stand_in = StructuredOutputsParams(regex="0")
+        stand_in._backend = "xgrammar"
+        extra_args = envelope.seal(Recipe(source), vocabulary)
+        params = SamplingParams(structured_outputs=stand_in, extra_args=extra_args)
+        manager.grammar_init(request := Request(id, [0], params, None, reasoning_ended=True))
+        while not request.structured_output_request.is_grammar_ready:
+            time.sleep(1e-4)
+        calls = [(c["name"], json.loads(c["arguments"]), 0) for c in calls_of(exchange)]
+        tokens = tokenizer.encode(format.render_calls(calls), add_special_tokens=False)
+        return request, [vocabulary.end_tokens[0], *reversed(tokens)]
+
+    return manager, add
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    commands = parser.add_subparsers(required=True)
+    running, reporting, masking = (commands.add_parser(f.__name__) for f in (run, report, masks))
+    for command, function in ((running, run), (reporting, report), (masking, masks)):
+        command.set_defaults(function=function)
+    running.add_argument("folder", type=Path)
+    running.add_argument("--name", required=True)
+    running.add_argument("--out", type=Path, required=True)
+    running.add_argument("--url", default="http://127.0.0.1:8000/v1")
+    running.add_argument("--requests", type=int, default=30)
+    running.add_argument("--rounds", type=int, default=2)
+    running.add_argument("--concurrency", type=int, default=4)
+    running.add_argument("--temperature", type=float, default=0)
+    running.add_argument("--max-tokens", type=int, default=256)
+    reporting.add_argument("results", type=Path)
+    masking.add_argument("results", type=Path)
+    masking.add_argument("--name", required=True)
+    masking.add_argument("--model", default="ibm-granite/granite-4.0-350m")
+    masking.add_argument("--batch", type=int, default=256)
+    masking.add_argument("--steps", type=int, default=500)
+    options = parser.parse_args()
+    options.function(options)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""How the tests start each runtime, and what they may expect of it."""
+
+import json
+import os
+from dataclasses import dataclass
+
+import numpy as np
+
+from toolrail.constraint import RegexAnswer
+from toolrail.formats import get_format
+from toolrail.generation.sources import TurnSource
+from toolrail.runtimes.interface import Recipe
+
+# vLLM reports usage and probes for its own address unless told otherwise.
+os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", VLLM_HOST_IP="127.0.0.1")
+os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "1")
+os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
+
+WIDE_HEADS = {"hidden_size": 128, "initializer_range": 0.1}  # vLLM's kernels start at 32 a head.
+VLLM = (
+    *("--dtype", "float32", "--enforce-eager", "--max-num-seqs", "4", "--block-size", "32"),
+    *("--gpu-memory-utilization", "0.2"),
+)
+NGRAM = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 1}
+VLLM_DRAFTS = ("--speculative-config", json.dumps(NGRAM | {"prompt_lookup_max": 3}))
+SHORTCUTS = ("--threads", "1", "--prefill-chunk", "16", "--max-batch", "4")
+NONE = ("--threads", "1", "--draft-tokens", "0", "--prefix-cache-mb", "0", "--max-batch", "1")
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    module: str
+    usual: tuple[str, ...] = SHORTCUTS
+    simple: tuple[str, ...] = NONE
+    drafting: tuple[str, ...] = SHORTCUTS
+    in_process: bool = True
+    """It runs our scheduler and sampler."""
+    cache_block: int = 1
+    tolerance: float = 1e-3
+
+
+ENGINES = [
+    Engine(
+        "transformers", "torch", *[("--device", "cpu", *f) for f in (SHORTCUTS, NONE, SHORTCUTS)]
+    ),
+    Engine("llama-cpp", "llama_cpp", tolerance=0.05),  # Its cache holds 16-bit floats.
+    Engine("vllm", "vllm", VLLM, VLLM, (*VLLM, *VLLM_DRAFTS), in_process=False, cache_block=32),
+]
+
+
+def masks(pattern, vocabulary, budget=None):
+    """A job's matcher and recipe, for an answer that matches the pattern."""
+    source = TurnSource(get_format("hermes"), answer=RegexAnswer(pattern), reasoning=False)
+    return {"matcher": source.compile(vocabulary).matcher(budget), "recipe": Recipe(source, budget)}
+
+
+def write_gguf(path, model, tokenizer, template=None):
+    """A tiny Llama and its byte-level tokenizer, as llama.cpp's converter would write them."""
+    import gguf
+
+    config = model.config
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    _write_tokenizer(writer, tokenizer, gguf.TokenType)
+    if template:
+        writer.add_chat_template(template)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
+    for name, tensor in model.state_dict().items():
+        weights = tensor.numpy()
+        if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbours, not halves.
+            halves = weights.reshape(-1, 2, config.head_dim // 2, config.hidden_size)
+            weights = np.ascontiguousarray(halves.swapaxes(1, 2)).reshape(weights.shape)
+        writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def _write_tokenizer(writer, tokenizer, kinds):
+    ids, added = range(len(tokenizer)), tokenizer.added_tokens_decoder
+    kind = {t: kinds.CONTROL if a.special else kinds.USER_DEFINED for t, a in added.items()}
+    merges = json.loads(tokenizer.backend_tokenizer.to_str())["model"]["merges"]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("gpt-2")
+    writer.add_token_list(tokenizer.convert_ids_to_tokens(list(ids)))
+    writer.add_token_types([kind.get(token, kinds.NORMAL) for token in ids])
+    writer.add_token_merges([" ".join(pair) for pair in merges])
+    writer.add_bos_token_id(tokenizer.eos_token_id)
+    writer.add_eos_token_id(tokenizer.eos_token_id)

@@ -1,0 +1,240 @@
+"""The plugins against vLLM's real classes, with no model. This runs on the official wheel too."""
+
+import asyncio
+import inspect
+import json
+import os
+import subprocess
+import sys
+from argparse import Namespace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import tests.runtimes.engines  # noqa: F401  (It keeps vLLM on loopback.)
+
+pytest.importorskip("vllm", reason="run scripts/conformance.sh vllm")
+
+from fastapi import FastAPI
+from fastapi.testclient import TestClient
+from transformers import LlamaConfig
+from vllm.config import SchedulerConfig, StructuredOutputsConfig
+from vllm.engine.protocol import EngineClient
+from vllm.outputs import CompletionOutput, RequestOutput
+from vllm.plugins.endpoint_plugins import interface as endpoint_plugins
+from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+from vllm.v1 import structured_output
+from vllm.v1.engine.async_llm import AsyncLLM
+from vllm.v1.request import Request
+from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
+
+from tests.server.harness import call_text, make_tokenizer
+from toolrail.formats import get_format
+from toolrail.generation.sources import TurnSource, rebuild_matcher
+from toolrail.runtimes.interface import Recipe
+from toolrail.runtimes.vllm import hook
+from toolrail.runtimes.vllm.envelope import seal
+from toolrail.runtimes.vllm.grammar import Grammar
+from toolrail.schema import Tool
+from toolrail.vocabulary import Vocabulary
+
+DRAFT_TOKENS = 6
+PADDING = 70  # Output layers are wider than vocabularies.
+PARAMETERS = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
+LAMP = TurnSource(get_format("hermes"), [Tool("lamp", None, PARAMETERS)], choice="required")
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return make_tokenizer()
+
+
+@pytest.fixture
+def core(tokenizer, tmp_path, monkeypatch):
+    tokenizer.save_pretrained(tmp_path)
+    monkeypatch.setattr(structured_output, "cached_tokenizer_from_config", lambda **_: tokenizer)
+    hook.install(rebuild_matcher)
+    core = Core(tokenizer, str(tmp_path))
+    yield core
+    core.manager.clear_backend()
+
+
+class Core:
+    """Drives vLLM's manager as its scheduler does. As an engine client, it samples at random."""
+
+    def __init__(self, tokenizer, folder):
+        self.vocabulary = Vocabulary.from_tokenizer(tokenizer)
+        self.encode = lambda text: tokenizer.encode(text, add_special_tokens=False)
+        self.tokenizer = tokenizer
+        model = SimpleNamespace(
+            **dict.fromkeys(("tokenizer_revision", "revision", "skip_tokenizer_init")),
+            **dict.fromkeys(("tokenizer", "model"), folder),
+            served_model_name="tiny",
+            is_diffusion=False,
+            hf_config=LlamaConfig(),
+            max_model_len=2048,
+            get_vocab_size=lambda: len(tokenizer) + PADDING,
+        )
+        self.vllm_config = SimpleNamespace(
+            model_config=model,
+            parallel_config=SimpleNamespace(
+                distributed_executor_backend="uni", local_engines_only=False, data_parallel_size=2
+            ),
+            scheduler_config=SchedulerConfig.default_factory(max_num_seqs=4),
+            # A reasoning parser would keep reasoning from an ordinary request's grammar.
+            structured_outputs_config=StructuredOutputsConfig(reasoning_parser="deepseek_r1"),
+            speculative_config=SimpleNamespace(num_speculative_tokens=DRAFT_TOKENS),
+            num_speculative_tokens=DRAFT_TOKENS,
+            lora_config=None,
+            additional_config={"toolrail": {"on_budget": "close"}},
+        )
+        self.manager = structured_output.StructuredOutputManager(self.vllm_config)
+        self.ranks_without_plugin = ()
+
+    def add(self, params, reasoning_ended=True):
+        config = self.vllm_config
+        params._validate_structured_outputs(
+            config.model_config, config.structured_outputs_config, self.tokenizer
+        )
+        params = MsgpackDecoder(SamplingParams).decode(MsgpackEncoder().encode(params))
+        request = Request("id", [1, 2], params, None, reasoning_ended=reasoning_ended)
+        self.manager.grammar_init(request)
+        while not request.structured_output_request.is_grammar_ready:
+            os.sched_yield()
+        return request
+
+    def add_turn(self, source, budget=None, extra_args=None):
+        extra_args = extra_args or seal(Recipe(source, budget), self.vocabulary)
+        stand_in = StructuredOutputsParams(regex="0")
+        return self.add(SamplingParams(structured_outputs=stand_in, extra_args=extra_args))
+
+    def masks(self, request, draft=()):
+        drafts = {"id": list(draft)} if draft else {}
+        words = self.manager.grammar_bitmask({"id": request}, ["id"], drafts)[: len(draft) + 1]
+        return np.unpackbits(words.view(np.uint8), axis=1, bitorder="little").astype(bool)
+
+    def trim(self, request, draft):
+        """From 0.35, a trimmed draft keeps its first refused token, which its mask then rejects."""
+        trim = getattr(self.manager, "trim_spec_tokens", None) or self.manager.validate_tokens
+        return trim(request, list(draft))
+
+    def accept(self, request, tokens):
+        request.append_output_token_ids(list(tokens))
+        return self.manager.accept_tokens(request, list(tokens))
+
+    async def generate(self, prompt, params, request_id, **options):
+        for client in (EngineClient, AsyncLLM):
+            inspect.signature(client.generate).bind(self, prompt, params, request_id, **options)
+        if options["data_parallel_rank"] in self.ranks_without_plugin:
+            params.extra_args = None
+        request, chance = self.add(params, options["reasoning_ended"]), np.random.default_rng(0)
+        for _ in range(params.max_tokens):
+            token = int(chance.choice(np.flatnonzero(self.masks(request)[0])))
+            assert self.accept(request, [token])
+            delta = CompletionOutput(0, "", [token], None, None)
+            yield RequestOutput(request_id, None, None, None, [delta], False)
+            if token in params.stop_token_ids:
+                return
+
+
+def allowed(matcher, width):
+    matcher.fill_mask(mask := np.zeros(width // 32, np.int32))
+    return np.unpackbits(mask.view(np.uint8), bitorder="little").astype(bool)
+
+
+def test_reasoning_can_end_in_the_middle_of_a_draft(core):
+    request, reference = core.add_turn(LAMP), LAMP.compile(core.vocabulary).matcher()
+    thought, good = core.encode("<think>Turn the"), core.encode(" lamp</think><tool_call>")
+    assert core.accept(request, thought) and all(map(reference.accept, thought))
+    prose = core.encode("Turn")  # Fine while reasoning, but not after it under "required".
+    draft = core.trim(request, [*good, *prose, *prose])
+    assert draft in (good, [*good, prose[0]])
+    masks = core.masks(request, draft)
+    for position in range(len(good) + 1):
+        assert all(map((ahead := reference.fork()).accept, good[:position]))
+        assert (masks[position] == allowed(ahead, masks.shape[1])).all()
+    assert masks[0, prose[0]] and not masks[len(good), prose[0]]
+    # The model takes none of the draft, so it is still reasoning.
+    assert (core.masks(request)[0] == masks[0]).all()
+    assert core.accept(request, prose)
+
+
+def test_masks_follow_a_turn_under_random_drafts(core):
+    turn = core.encode("<think>Lamp on.</think>" + call_text("lamp", {"on": True}) + "<|im_end|>")
+    chance, cut = np.random.default_rng(0), 0
+    for _ in range(20):
+        request, reference = core.add_turn(LAMP, 200), LAMP.compile(core.vocabulary).matcher(200)
+        done = 0
+        while done < len(turn):
+            guess = turn[done : done + DRAFT_TOKENS]
+            guess[right := chance.integers(len(guess))] = int(chance.integers(len(core.vocabulary)))
+            draft = core.trim(request, guess)
+            cut += len(draft) < len(guess)
+            masks = core.masks(request, draft)
+            taken = turn[done : done + right + 1]
+            for mask, token in zip(masks, taken, strict=False):
+                assert (mask == allowed(reference, len(mask))).all()
+                assert reference.accept(token)
+            assert core.accept(request, taken)
+            done += len(taken)
+        assert request.structured_output_request.grammar.is_terminated()
+    assert cut > 20
+
+
+def test_other_requests_are_left_to_vllm(core):
+    forged = {key: value.decode() for key, value in seal(Recipe(LAMP), core.vocabulary).items()}
+    for extra_args in ({"other": 1}, forged):
+        request = core.add_turn(None, extra_args=extra_args)
+        assert not isinstance(request.structured_output_request.grammar, Grammar | Exception)
+        assert np.flatnonzero(core.masks(request)[0]).tolist() == core.encode("0")
+        assert request.sampling_params.extra_args == extra_args
+
+
+def test_a_schema_that_fails_to_compile_fails_only_its_request(core):
+    impossible = Tool("lamp", None, {"type": "object", "not": {}}, strict=True)
+    failed = core.add_turn(TurnSource(LAMP.format, [impossible], choice="required"))
+    assert isinstance(failed.structured_output_request.grammar, Exception)
+    assert core.accept(core.add_turn(LAMP), core.encode("<tool_call>"))
+
+
+def test_a_vllm_that_does_not_ask_is_unchanged():
+    code = (
+        "import sys; from vllm.plugins import load_general_plugins as load; load();"
+        "assert 'toolrail.server.vllm_plugin' in sys.modules;"
+        "assert 'toolrail.runtimes.vllm.hook' not in sys.modules"
+    )
+    environment = {name: value for name, value in os.environ.items() if name != "VLLM_PLUGINS"}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)
+
+
+def stock_app(core, monkeypatch):
+    monkeypatch.setenv("VLLM_PLUGINS", "toolrail")
+    app = FastAPI()
+    for path in ("/v1/chat/completions", "/v1/completions"):
+        app.post(path)(lambda: "stock")
+    endpoint_plugins.attach_endpoint_plugins(app, ("generate",))
+    args = Namespace(chat_template=None, tool_strict_level="auto", default_chat_template_kwargs={})
+    asyncio.run(endpoint_plugins.init_endpoint_plugins_state(core, app.state, args))
+    return TestClient(app)
+
+
+def test_the_endpoint_plugin_replaces_only_our_routes(core, monkeypatch):
+    client = stock_app(core, monkeypatch)
+    body = {
+        "messages": [{"role": "user", "content": "Lamp on."}],
+        "tools": [{"type": "function", "function": {"name": "lamp", "parameters": PARAMETERS}}],
+        "tool_choice": "required",
+        "max_tokens": 60,
+    }
+    (choice,) = client.post("/v1/chat/completions", json=body).json()["choices"]
+    assert json.loads(choice["message"]["tool_calls"][0]["function"]["arguments"]).keys() == {"on"}
+    assert client.post("/v1/completions").json() == "stock"
+    assert client.post("/v1/messages", json={}).json()["type"] == "error"
+    assert "toolrail_calls_total" in client.get("/toolrail/metrics").text
+
+
+def test_a_server_with_one_unmasked_rank_refuses_to_start(core, monkeypatch):
+    core.ranks_without_plugin = (1,)
+    with pytest.raises(ValueError, match="masks on data-parallel rank 1"):
+        stock_app(core, monkeypatch)
