@@ -56,7 +56,7 @@ class Item:
                 "type": "function",
                 "function": {
                     "name": wire_name(function["name"]),
-                    "description": function["description"],
+                    "description": function.get("description") or "",
                     "parameters": json_schema(function["parameters"]),
                 },
             }
@@ -116,7 +116,7 @@ class _Parameters(BaseModel):
 
 class _Function(BaseModel):
     name: str
-    description: str
+    description: str | None = None
     parameters: _Parameters
 
 

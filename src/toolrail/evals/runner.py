@@ -46,8 +46,10 @@ class Runner:
             pending = {
                 key: task for key, task in zip(keys, tasks, strict=True) if key not in outcomes
             }
-            if kept := len(tasks) - len(pending):
-                _say(f"Resuming: {kept} of {len(tasks)} are already in {self.out / JOURNAL}.")
+            if not pending:
+                _say(f"{self.out} holds this whole run. To measure anew, use another folder.")
+            elif kept := len(tasks) - len(pending):
+                _say(f"Resuming: {kept} of {len(tasks)} are already in {self.out}.")
             if pending:
                 with _journal(self.out / JOURNAL) as record:
                     outcomes |= asyncio.run(self._finish(pending, len(tasks), worker, record))
