@@ -1,36 +1,44 @@
-"""A loaded model's shared cache, against running each sequence from scratch."""
+"""Caches that branch, against running each sequence from scratch."""
 
 import random
+from contextlib import closing
 
 import numpy as np
 import pytest
+import torch
 
 import toolrail
 from tests.runtimes.tiny import logprobs_after, make_model, make_tokenizer
+from toolrail.runtimes import load_runtime
 from toolrail.sampling import sample, transformers
 from toolrail.sampling.transformers import TokenTree, as_model
 
 TOKENIZER = make_tokenizer()
+VOCABULARY = toolrail.Vocabulary.from_tokenizer(TOKENIZER)
+
+
+def check_as_sequences_fork_and_back_up(cached, model):
+    rng, sequences = random.Random(0), [(5, 6, 7)]
+    for _ in range(30):
+        found = torch.as_tensor(cached([list(sequence) for sequence in sequences])).log_softmax(-1)
+        expected = [logprobs_after(model, sequence) for sequence in sequences]
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+        parents = [parent[: rng.choice([3, 99, 99, 99])] for parent in rng.choices(sequences, k=4)]
+        sequences = sorted({(*parent, rng.randrange(3)) for parent in parents})
 
 
 def test_a_tree_gives_each_sequence_its_own_logits(tmp_path, monkeypatch):
     monkeypatch.setattr(transformers, "_SPARE_SLOTS", 4)
-    model, rng = make_model(tmp_path, TOKENIZER), random.Random(0)
-    tree, sequences = as_model(model), [(5, 6, 7)]
-    assert isinstance(tree, TokenTree)
-    for _ in range(30):
-        found = tree([list(sequence) for sequence in sequences]).log_softmax(-1)
-        expected = [logprobs_after(model, sequence) for sequence in sequences]
-        np.testing.assert_allclose(found, expected, atol=1e-4)
-        parents = [parent[: rng.choice([2, 99, 99, 99])] for parent in rng.choices(sequences, k=4)]
-        sequences = sorted({(*parent, rng.randrange(3)) for parent in parents})
+    model = make_model(tmp_path, TOKENIZER)
+    assert isinstance(as_model(model), TokenTree)
+    check_as_sequences_fork_and_back_up(as_model(model), model)
 
 
 @pytest.mark.parametrize("method", ["smc", "retry"])
 @pytest.mark.parametrize("overrides", [{}, {"architecture": "mistral", "sliding_window": 4}])
 def test_a_loaded_model_samples_as_its_callable_does(tmp_path, overrides, method):
     model = make_model(tmp_path, TOKENIZER, **overrides)
-    constraint = toolrail.compile_regex("[a-z ]{6}", toolrail.Vocabulary.from_tokenizer(TOKENIZER))
+    constraint = toolrail.compile_regex("[a-z ]{6}", VOCABULARY)
 
     def from_scratch(sequences):
         return [logprobs_after(model, sequence) for sequence in sequences]
@@ -39,3 +47,14 @@ def test_a_loaded_model_samples_as_its_callable_does(tmp_path, overrides, method
     assert loaded.tokens == called.tokens
     with pytest.raises(ValueError, match="needs a prompt"):
         sample(model, constraint)
+
+
+@pytest.mark.parametrize("overrides", [{}, {"architecture": "mistral", "sliding_window": 4}])
+def test_a_runtimes_branches_give_each_sequence_its_own_logits(tmp_path, overrides):
+    model = make_model(tmp_path, TOKENIZER, **overrides)
+    flags = ["--device", "cpu", "--threads", "1", "--prefill-chunk", "1"]
+    runtime = load_runtime(
+        "transformers", str(tmp_path), tokenizer=TOKENIZER, vocabulary=VOCABULARY, engine_args=flags
+    )
+    with closing(runtime), closing(runtime.branches([5, 6, 7])) as branches:
+        check_as_sequences_fork_and_back_up(branches, model)

@@ -3,6 +3,7 @@
 import typer
 
 from toolrail.cli.check import check
+from toolrail.cli.distil import distil
 from toolrail.cli.eval import evaluate
 from toolrail.cli.serve import ServeCommand, serve
 from toolrail.cli.study import study
@@ -19,6 +20,7 @@ app.command()(check)
 app.command()(verify)
 app.command("eval")(evaluate)
 app.add_typer(study, name="study")
+app.command(cls=ServeCommand)(distil)
 
 
 def main() -> None:

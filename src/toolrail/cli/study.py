@@ -1,5 +1,7 @@
 """`toolrail study`: what the constraint does to a model's answers."""
 
+from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -82,6 +84,53 @@ def abstention(
 
     design, runner = Design(temperature, max_tokens, seeds), Runner(out, concurrency)
     measuring.conclude(lambda: study_abstention(subject, read_items(limit), design, runner), out)
+
+
+class SamplerTask(StrEnum):
+    calls = "calls"
+    keywords = "keywords"
+    sql = "sql"
+
+
+@study.command(cls=ServeCommand)
+def samplers(
+    context: typer.Context,
+    task: Annotated[SamplerTask, typer.Argument(help="What the model is asked to write.")],
+    out: measuring.Out,
+    bfcl: Annotated[Path | None, typer.Option(help="BFCL's folder, which calls needs.")] = None,
+    model: ModelName = DEFAULT_MODEL,
+    limit: Annotated[int, typer.Option(min=1, help="How many problems.")] = 40,
+    particles: Annotated[
+        list[int] | None,
+        typer.Option(min=1, max=256, help="Repeat for several.", show_default="1, 4 and 16"),
+    ] = None,
+    hmm_samples: Annotated[int, typer.Option(min=1, help="Answers that train the HMM.")] = 512,
+    format: FormatName = None,
+) -> None:
+    """Local masks against GCD and P-GCD under a tight budget, by particles and by time.
+
+    Flags after -- go to the runtime.
+    """
+    if (task == SamplerTask.calls) != (bfcl is not None):
+        raise typer.BadParameter("the calls task needs it, and no other does", param_hint="--bfcl")
+    subject = _model(context, model, "transformers", format)
+    from toolrail.evals.distilling import Distillation
+    from toolrail.evals.runner import Runner
+    from toolrail.evals.studies import sampler_problems
+    from toolrail.evals.studies.samplers import study_samplers
+
+    def measure() -> "Report":
+        if bfcl:
+            problems = sampler_problems.call_problems(bfcl)
+        elif task == SamplerTask.sql:
+            problems = sampler_problems.sql_problems()
+        else:
+            problems = sampler_problems.keyword_problems()
+        distillation = Distillation(hmm_samples, max_tokens=64 if bfcl else 24)
+        counts, runner = particles or (1, 4, 16), Runner(out, concurrency=1)
+        return study_samplers(subject, task.value, problems, limit, counts, distillation, runner)
+
+    measuring.conclude(measure, out)
 
 
 def _model(context: typer.Context, name: str, runtime: str, format: str | None) -> "Model":

@@ -34,13 +34,22 @@ class Histogram:
 
 
 @dataclass(frozen=True, slots=True)
+class Curves:
+    """Up to three series of estimates, against a logarithmic axis of `unit`."""
+
+    series: Mapping[str, Sequence[tuple[float, Estimate]]]
+    unit: str
+    of_rates: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Examples:
     heading: str
     examples: Sequence[Mapping[str, str]]
     """Each is a few labelled texts."""
 
 
-Block = str | Table | Intervals | Histogram | Examples
+Block = str | Table | Intervals | Histogram | Curves | Examples
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from toolrail.evals.blocks import Block, Examples, Histogram, Intervals, Section, Table
+from toolrail.evals.blocks import Block, Curves, Examples, Histogram, Intervals, Section, Table
 
 MAX_EXAMPLE_LENGTH = 2000
 # Should any text ever escape its element, the browser still runs and loads nothing.
@@ -56,6 +56,8 @@ def _block(block: Block) -> _Markup:
             return _intervals(block)
         case Histogram():
             return _histogram(block)
+        case Curves():
+            return _curves(block)
         case Examples():
             return _examples(block)
 
@@ -125,6 +127,44 @@ def _histogram(plot: Histogram) -> _Markup:
         text = f"{edges[number]:.3g} {plot.unit}"
         shapes.append(_tag("text", text, x=60 + number * step, y=bottom + 16, class_="tick"))
     return _figure(shapes, bottom + 24, "A histogram")
+
+
+def _curves(plot: Curves) -> _Markup:
+    points = [point for series in plot.series.values() for point in series]
+    if not points:
+        return _Markup()
+    first = math.floor(math.log2(min(place for place, _ in points)))
+    last = max(math.ceil(math.log2(max(place for place, _ in points))), first + 1)
+    low, high, bottom = 0, 1, 220
+    if not plot.of_rates:
+        low = math.floor(min(each.low for _, each in points))
+        high = low + 4 * math.ceil((max(each.high for _, each in points) - low) / 4 + 1e-9)
+
+    def x(place: float) -> float:
+        return round(80 + (math.log2(place) - first) / (last - first) * (_RIGHT - 100), 1)
+
+    def y(value: float) -> float:
+        return round(bottom - (value - low) / (high - low) * (bottom - 36), 1)
+
+    shapes = [_tag("text", plot.unit, x=_WIDTH / 2, y=bottom + 36, class_="tick")]
+    for tick in np.linspace(low, high, 5):
+        text = f"{tick:.0%}" if plot.of_rates else f"{tick:g}"
+        shapes.append(_tag("line", x1=60, x2=_RIGHT, y1=y(tick), y2=y(tick), class_="grid"))
+        shapes.append(_tag("text", text, x=36, y=y(tick) + 4, class_="tick"))
+    for place in (2.0**power for power in range(first, last + 1)):
+        shapes.append(_tag("text", f"{place:g}", x=x(place), y=bottom + 18, class_="tick"))
+    for number, (label, series) in enumerate(plot.series.items()):
+        # Each series stands a little aside, or equal places would hide each other's intervals.
+        placed = [(x(place) + 5 * (number - 1), each) for place, each in series]
+        line = " ".join(f"{at},{y(each.value)}" for at, each in placed)
+        marks = [_tag("polyline", points=line), _tag("circle", cx=80 + 130 * number, cy=12, r=4.5)]
+        marks.append(_tag("text", label, x=92 + 130 * number, y=16))
+        for at, each in placed:
+            ends = {"y1": y(each.low), "y2": y(each.high)}
+            marks.append(_tag("line", x1=at, x2=at, **ends, class_="interval"))
+            marks.append(_tag("circle", cx=at, cy=y(each.value), r=4.5))
+        shapes.append(_tag("g", *marks, class_=f"series-{number}"))
+    return _figure(shapes, bottom + 44, f"Estimates by {plot.unit}, with their 95% intervals")
 
 
 def _figure(shapes: Sequence[_Markup], height: int, title: str) -> _Markup:

@@ -43,6 +43,7 @@ class Prefix:
     log_potential: float = 0.0
     choices: tuple[Choice, ...] = ()
     ends_call: bool = False
+    logprob: float = 0.0
 
     @property
     def tokens(self) -> list[int]:
@@ -61,7 +62,7 @@ class Options:
     """The tokens that may follow a prefix, and how the proposal weighs them."""
 
     def __init__(self, prefix: Prefix, logprobs: Floats) -> None:
-        self._prefix = prefix
+        self._prefix, self._logprobs = prefix, logprobs
         matcher = prefix.reader.matcher
         masks = np.empty((2, (len(logprobs) + 31) // 32), np.int32)
         matcher._fill_unbudgeted(masks[0])
@@ -93,6 +94,7 @@ class Options:
             0.0 if self._potentials is None else float(self._potentials[token]),
             (*prefix.choices, Choice(token, self._removed, self._budget_forced)),
             CallEnd() in events,
+            prefix.logprob + float(self._logprobs[token]),
         )
 
 

@@ -1,0 +1,48 @@
+"""`toolrail distil`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from toolrail.cli import measuring
+from toolrail.cli.failures import fail, require_extra
+from toolrail.cli.serve import DEFAULT_MODEL
+from toolrail.cli.study import FormatName, ModelName
+
+
+def distil(
+    context: typer.Context,
+    requests: Annotated[
+        Path, typer.Argument(help="Chat requests like those to be served, or a recording.")
+    ],
+    out: measuring.Out,
+    model: ModelName = DEFAULT_MODEL,
+    samples: Annotated[int, typer.Option(min=1, help="Answers to draw, in all.")] = 2000,
+    max_tokens: Annotated[int, typer.Option(min=1, help="Of each answer.")] = 128,
+    states: Annotated[int, typer.Option(min=1, max=4096, help="Hidden states.")] = 128,
+    rounds: Annotated[int, typer.Option(min=1, help="Of expectation-maximisation.")] = 20,
+    concurrency: measuring.Concurrency = 16,
+    format: FormatName = None,
+) -> None:
+    """Fit an HMM to a model's own answers, for the pgcd sampler.
+
+    Flags after -- go to the runtime.
+    """
+    require_extra("serve", "transformers", "torch")
+    from toolrail.evals import distilling
+    from toolrail.evals.files import EvalError
+    from toolrail.evals.runner import Runner
+    from toolrail.evals.studies.subject import Model
+    from toolrail.evals.verify.requests import read_requests
+
+    subject = Model(model, format=format, engine_args=context.meta["engine_args"])
+    settings = distilling.Distillation(samples, max_tokens, states, rounds)
+    try:
+        bodies = [request.body for request in read_requests(requests)[0]]
+        path = distilling.distil(subject, bodies, settings, Runner(out, concurrency))
+    except EvalError as error:
+        fail(str(error))
+    except KeyboardInterrupt:
+        fail("interrupted; the same command goes on from here")
+    typer.echo(f"HMM: {path}")

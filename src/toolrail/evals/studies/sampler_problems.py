@@ -1,0 +1,145 @@
+"""The samplers study's problems. Each has a budget that a right answer only just fits."""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from toolrail.constraint import Constraint, TurnReader, compile_regex, parse
+from toolrail.evals.bfcl import Item, read_items, wire_name
+from toolrail.evals.bfcl_scoring import mistake
+from toolrail.evals.files import Json
+from toolrail.evals.replies import Call
+from toolrail.evals.studies.subject import turn_request
+from toolrail.generation.plan import Planner
+
+SLACK = 2
+"""Tokens beyond a right answer and its end token."""
+SENTENCE_BUDGET = 16
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    constraint: Constraint
+    budget: int
+    is_right: Callable[[str], bool]
+    """Of a valid output."""
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    id: str
+    body: Json
+    setting: Callable[[Planner], Setting]
+
+
+def call_problems(folder: Path) -> list[Problem]:
+    """One forced call, right if BFCL's checker takes it."""
+    problems = []
+    for item in read_items(folder, ("simple_python", "multiple")):
+        body = {**item.request(), "tool_choice": "required", "parallel_tool_calls": False}
+        problems.append(Problem(item.id, body, partial(_call_setting, item, body)))
+    return problems
+
+
+def _call_setting(item: Item, body: Json, planner: Planner) -> Setting:
+    reader, format = planner.plan(turn_request(body)).new_reader(), planner.prompter.format
+    assert isinstance(reader, TurnReader)
+    [(name, accepted)] = item.expected[0].items()
+    shortest = format.render_calls([(wire_name(name), _needed(accepted), "a" * 9)])
+
+    def is_right(text: str) -> bool:
+        calls = parse(text, body["tools"], format).calls
+        return not mistake(item, [Call(name=c.name, arguments=c.arguments_json) for c in calls])
+
+    return Setting(reader._constraint, _budget_for(shortest, planner), is_right)
+
+
+def _needed(accepted: Any) -> Any:
+    """BFCL's first acceptable value of each argument that can't be left out."""
+    if isinstance(accepted, list):
+        return [_needed(each) for each in accepted]
+    if not isinstance(accepted, dict):
+        return accepted
+    options = {key: each if isinstance(each, list) else [each] for key, each in accepted.items()}
+    return {key: _needed(each[0]) for key, each in options.items() if each and "" not in each}
+
+
+def _budget_for(answer: str, planner: Planner) -> int:
+    return len(planner.prompter.encoder.encode(answer)) + 1 + SLACK
+
+
+_ACTORS = ("dog", "child", "chef", "farmer", "teacher", "bird", "doctor", "sailor")
+_THINGS = ("ball", "apple", "letter", "boat", "hat", "lamp", "bread", "key")
+_PLACES = ("river", "garden", "kitchen", "market", "beach", "school", "forest", "bridge")
+
+
+def keyword_problems() -> list[Problem]:
+    """One sentence with three given words, in any order. Any valid output is right."""
+    problems = []
+    for words in itertools.product(_ACTORS, _THINGS, _PLACES):
+        asked = "Write one short sentence with the words {}, {} and {}.".format(*words)
+        example = "Write one short sentence with the words cat, sock and roof."
+        body = _after_example(example, "The cat took a sock up to the roof.", asked)
+        problems.append(Problem(" ".join(words), body, partial(_keyword_setting, words)))
+    return _shuffled(problems)
+
+
+def _keyword_setting(words: tuple[str, ...], planner: Planner) -> Setting:
+    gap = "[A-Za-z ,']*"
+    orders = ("".join(f" {word}{gap}" for word in order) for order in itertools.permutations(words))
+    constraint = compile_regex(rf"[A-Z]{gap}(?:{'|'.join(orders)})\.", planner.vocabulary)
+    return Setting(constraint, SENTENCE_BUDGET, lambda text: True)
+
+
+_SELECTIONS = {
+    "name": "Who are the",
+    "COUNT(*)": "What is the number of",
+    "AVG(salary)": "What is the average salary of",
+    "MAX(salary)": "What is the highest salary among",
+    "MIN(age)": "How young is the youngest of the",
+    "AVG(age)": "What is the average age of",
+    "SUM(salary)": "What is the total pay of",
+}
+_CONDITIONS = {
+    **{f"city = '{city}'": f"in {city}" for city in ("Paris", "Lima", "Oslo")},
+    **{f"age > {age}": f"older than {age}" for age in (30, 45)},
+    **{f"age < {age}": f"younger than {age}" for age in (30, 45)},
+    **{f"salary > {pay}": f"who earn over {pay}" for pay in (500, 900)},
+    **{f"salary < {pay}": f"who earn under {pay}" for pay in (500, 900)},
+}
+_COLUMN = r"(?:name|city|age|salary|COUNT\(\*\)|(?:AVG|MAX|MIN|SUM)\((?:age|salary)\))"
+_TEST = r"(?:city = '(?:Paris|Lima|Oslo)'|(?:age|salary) [<=>] (?:30|45|500|900))"
+_SQL = rf"SELECT {_COLUMN}(?:, {_COLUMN})? FROM staff(?: WHERE {_TEST}(?: AND {_TEST})?)?;"
+
+
+def sql_problems() -> list[Problem]:
+    """A question about one table, answered in a finite grammar. Only the exact query is right."""
+    example = "The table is staff(name, city, age, salary). Answer in SQL. Where do staff live?"
+    problems = []
+    for (selection, what), (test, who) in itertools.product(
+        _SELECTIONS.items(), _CONDITIONS.items()
+    ):
+        query = f"SELECT {selection} FROM staff WHERE {test};"
+        body = _after_example(example, "SELECT city FROM staff;", f"{what} staff {who}?")
+        problems.append(Problem(query, body, partial(_sql_setting, query)))
+    return _shuffled(problems)
+
+
+def _sql_setting(query: str, planner: Planner) -> Setting:
+    constraint = compile_regex(_SQL, planner.vocabulary)
+    return Setting(constraint, _budget_for(query, planner), lambda text: text == query)
+
+
+def _after_example(question: str, answer: str, asked: str) -> Json:
+    turns = (("user", question), ("assistant", answer), ("user", asked))
+    return {"messages": [{"role": role, "content": text} for role, text in turns]}
+
+
+def _shuffled(problems: list[Problem]) -> list[Problem]:
+    return random.Random(0).sample(problems, len(problems))
