@@ -258,14 +258,15 @@ class SoundAlgebra(Algebra):
             raise TooManyAlternatives
         how = "of the many ways to differ from a branch, only the likeliest are kept"
         self.report.narrowed(origin.place, keyword, how)
-        return sorted(rules, key=_demands)[:limit]
+        # The first ones only lack keys. Of the rest, one that asks little may be a different tag.
+        half = (limit + 1) // 2
+        return rules[:half] + sorted(rules[half:], key=_demands)[: limit - half]
 
     def _give_up(self, node: Node, keyword: str) -> None:
         self.report.unenforceable(node.place, keyword, "it makes too many alternatives")
 
 
-def _demands(rule: Rule) -> tuple[int, int]:
-    """Ordinary values lie in the rules that ask least: one tag, say, or only absent keys."""
+def _demands(rule: Rule) -> int:
     if isinstance(rule, ObjectRule):
-        return len(rule.broken), len(rule.required) + len(rule.properties)
-    return 0, rule.size
+        return len(rule.broken) + len(rule.required) + len(rule.properties)
+    return rule.size
