@@ -56,9 +56,8 @@ def main():
             pairs = [(each[phase][name], each[phase]["mask"]) for each in outcomes]
             ratio = bootstrap(pairs, lambda own, plain: own / plain)
             seconds = sum(own for own, _ in pairs) / len(pairs)
-            print(
-                f"  {name}: {seconds:.2f} s, x{ratio.value:.2f} ({ratio.low:.2f} to {ratio.high:.2f})"
-            )
+            interval = f"{ratio.low:.2f} to {ratio.high:.2f}"
+            print(f"  {name}: {seconds:.2f} s, {ratio.value:.2f} times ({interval})")
 
 
 if __name__ == "__main__":

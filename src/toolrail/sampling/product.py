@@ -20,7 +20,7 @@ from toolrail.sampling.hmm import HMM
 from toolrail.sampling.model import Floats
 from toolrail.sampling.tensors import AutomatonTensors
 
-MAX_TABLE_BYTES = 2 << 30
+MAX_TABLE_BYTES = 1 << 30
 _FLOOR = 1e-30
 """No valid token may look impossible. Then a poor HMM costs variance, and never bias."""
 
