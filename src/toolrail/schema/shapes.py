@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from toolrail.schema.patterns import Dfa
 
-MAX_DIGITS = 30
+MAX_DIGITS = 27
 """The most significant digits in a number. A multiple has at most this many of its step's units."""
 
 
