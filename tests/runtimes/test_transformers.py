@@ -93,7 +93,7 @@ def test_context_length_can_be_lowered(open_runtime):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--max-num-seqs", "4"], "--max-num-seqs.*takes --device"),
+        (["--max-num-seqs", "4"], "--max-num-seqs.*takes .*--device"),
         (["--max-batch", "0"], "--max-batch: must be at least 1"),
         (["--dtype", "int3"], "--dtype"),
         (["--device", "abacus"], "--device abacus"),
