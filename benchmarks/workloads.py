@@ -34,7 +34,8 @@ def _first_answer(options):
         return [_first_answer(item) for item in options]
     if not isinstance(options, dict):
         return options
-    given = {key: [value for value in values if value != ""] for key, values in options.items()}
+    listed = {key: each if isinstance(each, list) else [each] for key, each in options.items()}
+    given = {key: [value for value in values if value != ""] for key, values in listed.items()}
     return {key: _first_answer(values[0]) for key, values in given.items() if values}
 
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 #include <new>
+#include <span>
 #include <type_traits>
 #include <vector>
 
@@ -12,22 +13,27 @@ namespace toolrail {
 
 class Arena {
  public:
+  static constexpr std::size_t kAlignment = 16;
+
   // Frees everything allocated during its lifetime.
   class Scope {
    public:
-    explicit Scope(Arena& arena) : arena_(arena), chunk_(arena.chunk_), used_(arena.used_) {}
+    explicit Scope(Arena& arena) : arena_(arena), free_(arena.free_), next_(arena.next_) {}
     Scope(const Scope&) = delete;
     ~Scope() {
-      arena_.chunk_ = chunk_;
-      arena_.used_ = used_;
+      arena_.free_ = free_;
+      arena_.next_ = next_;
     }
 
    private:
     Arena& arena_;
-    std::size_t chunk_, used_;
+    std::span<std::byte> free_;
+    std::size_t next_;
   };
 
-  explicit Arena(std::size_t first_chunk) : first_chunk_(first_chunk) {}
+  // Uses `buffer` first, and the heap only past it.
+  explicit Arena(std::span<std::byte> buffer) : buffer_(buffer), free_(buffer) {}
+  Arena(const Arena&) = delete;
 
   template <class T>
   T* copy(const T& value) {
@@ -45,37 +51,49 @@ class Arena {
   T* allocate(std::size_t count) {
     static_assert(std::is_trivially_copyable_v<T> && alignof(T) <= kAlignment);
     const std::size_t size = (count * sizeof(T) + kAlignment - 1) & ~(kAlignment - 1);
-    if (chunk_ >= chunks_.size() || used_ + size > chunks_[chunk_].size) move_on(size);
-    used_ += size;
-    return reinterpret_cast<T*>(chunks_[chunk_].bytes.get() + used_ - size);
+    if (size > free_.size()) [[unlikely]] move_on(size);
+    std::byte* result = free_.data();
+    free_ = free_.subspan(size);
+    return reinterpret_cast<T*>(result);
   }
 
   bool owns(const void* pointer) const {
-    const auto address = reinterpret_cast<std::size_t>(pointer);
-    for (const Chunk& chunk : chunks_)
-      if (address - reinterpret_cast<std::size_t>(chunk.bytes.get()) < chunk.size) return true;
-    return false;
+    const auto holds = [&](const std::byte* start, std::size_t size) {
+      return reinterpret_cast<std::size_t>(pointer) - reinterpret_cast<std::size_t>(start) < size;
+    };
+    return holds(buffer_.data(), buffer_.size()) ||
+           std::ranges::any_of(chunks_, [&](const Chunk& chunk) { return holds(chunk.bytes.get(), chunk.size); });
   }
 
  private:
-  static constexpr std::size_t kAlignment = 16;
-
   struct Chunk {
     std::unique_ptr<std::byte[]> bytes;
     std::size_t size;
   };
 
-  void move_on(std::size_t size) {
-    if (!chunks_.empty()) ++chunk_;
-    while (chunk_ < chunks_.size() && chunks_[chunk_].size < size) ++chunk_;
-    used_ = 0;
-    if (chunk_ < chunks_.size()) return;
-    size = std::max(size, chunks_.empty() ? first_chunk_ : chunks_.back().size * 2);
-    chunks_.push_back({std::unique_ptr<std::byte[]>(new std::byte[size]), size});
+  [[gnu::noinline]] void move_on(std::size_t size) {
+    while (next_ < chunks_.size() && chunks_[next_].size < size) ++next_;
+    if (next_ == chunks_.size()) {
+      size = std::max(size, 2 * (chunks_.empty() ? buffer_.size() : chunks_.back().size));
+      chunks_.push_back({std::unique_ptr<std::byte[]>(new std::byte[size]), size});
+    }
+    free_ = {chunks_[next_].bytes.get(), chunks_[next_].size};
+    ++next_;
   }
 
+  std::span<std::byte> buffer_, free_;
   std::vector<Chunk> chunks_;
-  std::size_t first_chunk_, chunk_ = 0, used_ = 0;
+  std::size_t next_ = 0;
+};
+
+// An arena that needs no allocation of its own until it outgrows `Bytes`.
+template <std::size_t Bytes>
+class InlineArena : public Arena {
+ public:
+  InlineArena() : Arena({bytes_, Bytes}) {}
+
+ private:
+  alignas(kAlignment) std::byte bytes_[Bytes];
 };
 
 }  // namespace toolrail

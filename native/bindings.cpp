@@ -20,18 +20,17 @@ namespace {
 class MaskArray {
  public:
   MaskArray(nb::handle object, std::size_t dimensions) {
-    const bool usable = nb::try_cast(object, array_, /*convert=*/false) &&
-                        (array_.dtype() == nb::dtype<std::int32_t>() || array_.dtype() == nb::dtype<u32>());
-    if (!usable) throw nb::type_error("a mask must be a writable, contiguous int32 array on the CPU");
-    const bool one_row = dimensions == 1 && array_.ndim() == 2 && array_.shape(0) == 1;
-    if (array_.ndim() != dimensions && !one_row)
+    if (!(PyObject_CheckBuffer(object.ptr()) ? read_buffer(object) : read_tensor(object)))
+      throw nb::type_error("a mask must be a writable, contiguous int32 array on the CPU");
+    const bool one_row = dimensions == 1 && dimensions_ == 2 && rows_ == 1;
+    if (dimensions_ != dimensions && !one_row)
       throw std::invalid_argument("expected a mask array with " + std::to_string(dimensions) +
-                                  " dimensions, got " + std::to_string(array_.ndim()));
+                                  " dimensions, got " + std::to_string(dimensions_));
   }
 
-  u32* data() const { return static_cast<u32*>(array_.data()); }
-  std::size_t rows() const { return array_.shape(0); }
-  std::size_t words() const { return array_.shape(array_.ndim() - 1); }
+  u32* data() const { return static_cast<u32*>(data_); }
+  std::size_t rows() const { return rows_; }
+  std::size_t words() const { return words_; }
 
   void must_fit(const Matcher& matcher) const {
     const std::size_t needed = matcher.program().vocabulary->mask_words();
@@ -41,7 +40,35 @@ class MaskArray {
   }
 
  private:
-  nb::ndarray<nb::c_contig, nb::device::cpu> array_;
+  struct Buffer : Py_buffer {
+    ~Buffer() { PyBuffer_Release(this); }
+  };
+
+  // Several times quicker than DLPack, which matters beside a mask that takes a microsecond.
+  bool read_buffer(nb::handle object) {
+    if (PyObject_GetBuffer(object.ptr(), &buffer_, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE | PyBUF_FORMAT))
+      return PyErr_Clear(), false;
+    describe(buffer_.buf, buffer_.ndim, buffer_.shape);
+    const std::string_view type = buffer_.format;
+    return buffer_.itemsize == 4 && (type == "i" || type == "I" || type == "l" || type == "<i");
+  }
+
+  bool read_tensor(nb::handle object) {
+    if (!nb::try_cast(object, tensor_, /*convert=*/false)) return false;
+    describe(tensor_.data(), tensor_.ndim(), tensor_.shape_ptr());
+    return true;
+  }
+
+  void describe(void* data, std::size_t dimensions, const auto* shape) {
+    data_ = data;
+    dimensions_ = dimensions;
+    if (dimensions) rows_ = shape[0], words_ = shape[dimensions - 1];
+  }
+
+  Buffer buffer_{};
+  nb::ndarray<std::int32_t, nb::c_contig, nb::device::cpu> tensor_;
+  void* data_ = nullptr;
+  std::size_t dimensions_ = 0, rows_ = 0, words_ = 0;
 };
 
 template <bool WithinBudget>

@@ -73,7 +73,7 @@ class StackGraph {
   const Program& program_;
   Stepper stepper_;
   Narrower narrower_;
-  Arena storage_{1 << 16};
+  InlineArena<1 << 14> storage_;
   FingerprintMap<u32> ids_;
   std::deque<Node> nodes_;
 };

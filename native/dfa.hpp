@@ -83,6 +83,12 @@ class Language {
   u32 min_length() const { return min_; }
   u32 max_length() const { return max_; }
 
+  Language without_max_length() const {
+    Language copy = *this;
+    copy.max_ = kUnbounded;
+    return copy;
+  }
+
   // The fewest further characters that reach an accepting state and `min_length`.
   u64 remaining(int state, u32 length) const {
     if (length >= min_) return (*dfa_)[state].shortest;

@@ -1,6 +1,7 @@
 // 128-bit content hashes. They stand in for equality, so caches keep no configuration alive.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -40,6 +41,23 @@ struct Fingerprint {
 
 template <class Value>
 using FingerprintMap = std::unordered_map<Fingerprint, Value, Fingerprint::Hash>;
+
+// Usually holds a handful, which need no hash table.
+class FingerprintSet {
+ public:
+  // False if it was there already.
+  bool insert(const Fingerprint& fingerprint) {
+    if (std::find(few_, few_ + count_, fingerprint) != few_ + count_) return false;
+    if (count_ == std::size(few_)) return rest_.emplace(fingerprint, true).second;
+    few_[count_++] = fingerprint;
+    return true;
+  }
+
+ private:
+  Fingerprint few_[12];
+  std::size_t count_ = 0;
+  FingerprintMap<bool> rest_;
+};
 
 // Thread-safe. When the young half fills, the old half goes; a hit in the old half moves back.
 template <class Value>

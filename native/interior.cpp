@@ -5,10 +5,17 @@
 namespace toolrail {
 namespace {
 
+// With less room than this, most tokens are too long, and it is quicker to start from none.
+constexpr u32 kMinRoomToTrim = 10;
+
 // Whether `max_length` is too far away to affect the next `more` characters.
 bool has_room(const Language& language, u32 length, u32 more) {
   const u64 longest = std::max<u64>(u64(length) + more, language.min_length());
   return language.max_length() == kUnbounded || longest + language.max_overshoot() <= language.max_length();
+}
+
+u32 room_within_reach(const Language& language, u32 length, u32 reach) {
+  return has_room(language, length, reach) ? kUnbounded : language.max_length() - length;
 }
 
 // From some state, any text of these bytes stays alive for `depth` characters.
@@ -25,14 +32,29 @@ class InteriorBuilder {
 
   Interior build(const TokenTrie::Node& node, const TextPosition& at) {
     descend(node, at);
-    return {TokenSet(inside_, vocabulary_.mask_words()), TokenTrie(std::move(exits_))};
+    return {TokenSet(inside_, vocabulary_.mask_words()),
+            std::make_shared<TokenTrie>(std::move(exits_)), u32(deepest_exit_ - std::min(deepest_exit_, node.depth))};
+  }
+
+  // Removes the tokens that `max_length` rules out. Only the few long ones need a look.
+  void trim(const TokenTrie::Node& node, const TextPosition& at, TokenSet& inside) {
+    node.children.each([&](u8 byte) {
+      const TokenTrie::Node& child = trie_.child(node, byte);
+      if (has_room(language_, at.length, child.height + 1)) return;
+      TextPosition next = at;
+      u32 ch;
+      if (lexer_.shift(next, byte, ch)) trim(child, next, inside);
+      else inside.remove(trie_.from(child));
+    });
   }
 
  private:
-  static constexpr u32 kLevelsThatShrink = 3, kMaxLevels = 24;
+  static constexpr u32 kLevelsThatShrink = 3, kMaxLevels = 20, kMinTokensForNewRun = 64;
 
   void descend(const TokenTrie::Node& node, const TextPosition& at) {
-    (lexer_.wanted(at) & node.children).each([&](u8 byte) {
+    const ByteSet bytes = lexer_.wanted(at) & node.children;
+    bytes.each([&](u8 byte) { trie_.prefetch(trie_.child(node, byte)); });
+    bytes.each([&](u8 byte) {
       TextPosition next = at;
       u32 ch;
       if (!lexer_.shift(next, byte, ch)) return;
@@ -51,6 +73,7 @@ class InteriorBuilder {
   }
 
   void add_exits(const TokenTrie::Node& node) {
+    deepest_exit_ = std::max(deepest_exit_, node.depth);
     (node.children & site_.follow).each([&](u8 byte) {
       for (u32 token : trie_.from(trie_.child(node, byte)))
         exits_.push_back({std::string_view(vocabulary_.tokens[token]).substr(node.depth), token});
@@ -61,6 +84,7 @@ class InteriorBuilder {
     if (at.pending || node.malformed || !has_room(language_, at.length, node.height)) return false;
     if (at.length < language_.min_length() && !language_.always_stretches()) return false;
     if (at.state != last_state_) {
+      if (node.end - node.begin < kMinTokensForNewRun && !runs_.contains(at.state)) return false;
       const auto [entry, fresh] = runs_.try_emplace(last_state_ = at.state);
       if (fresh) entry->second = free_run(at.state);
       last_run_ = &entry->second;
@@ -81,8 +105,10 @@ class InteriorBuilder {
     FreeRun run{site_.codec.plain() - (site_.follow - kNonAscii)};
     if ((site_.follow - ByteSet::of(kEndOfOutput)).meets(kNonAscii)) run.bytes = run.bytes - kNonAscii;
     std::vector<int> reached{start};
+    std::vector<bool> is_reached(dfa.size());
+    is_reached[start] = true;
     const auto reach = [&](int state) {
-      if (std::ranges::find(reached, state) == reached.end()) reached.push_back(state);
+      if (!is_reached[state]) is_reached[state] = true, reached.push_back(state);
     };
     for (std::size_t level = 0; run.depth < kMaxLevels; ++run.depth) {
       const std::size_t end = reached.size();
@@ -110,26 +136,67 @@ class InteriorBuilder {
   std::vector<std::span<const u32>> inside_;
   std::vector<TokenTrie::Entry> exits_;
   std::unordered_map<int, FreeRun> runs_;
+  u16 deepest_exit_ = 0;
   int last_state_ = Dfa::kDead;
   const FreeRun* last_run_ = nullptr;
 };
 
 }  // namespace
 
-std::shared_ptr<const Interior> interior_of(const Vocabulary& vocabulary, const TokenTrie::Node& node,
-                                            const TextSite& site, TextPosition at) {
-  at.word = at.taken = nullptr;
-
-  // Bounds that no token can reach are left out of the key, so that more positions share it.
+// Bounds that no token can reach are left out, so that more positions share a key.
+Fingerprint interior_key(const TokenTrie::Node& node, const TextSite& site, const TextPosition& at) {
   const Language& language = *site.text.language;
-  const u32 room = has_room(language, at.length, node.height) ? kUnbounded : language.max_length() - at.length;
+  const u32 room = room_within_reach(language, at.length, node.height);
   u32 missing = language.min_length() - std::min(at.length, language.min_length());
   if (room == kUnbounded && language.always_stretches()) missing = std::min<u32>(missing, node.height + 1);
 
   Fingerprint key = language.dfa().identity();
   key.add(&node).add(at.state, site.codec.identity()).add(at.pending.packed()).add(room, missing);
   for (u64 word : site.follow.words) key.add(word);
-  return vocabulary.interiors.get(key, [&] { return InteriorBuilder(vocabulary, site).build(node, at); });
+  return key;
+}
+
+std::shared_ptr<const Interior> interior_of(const Vocabulary& vocabulary, const TokenTrie::Node& node,
+                                            const TextSite& site, TextPosition at) {
+  at.word = at.taken = nullptr;
+  return vocabulary.interiors.get(interior_key(node, site, at), [&] {
+    const Language& language = *site.text.language;
+    const u32 room = room_within_reach(language, at.length, node.height);
+    InteriorBuilder builder(vocabulary, site);
+    if (room != kUnbounded && room >= kMinRoomToTrim) {
+      const Text unbounded{.language = language.without_max_length()};
+      Interior trimmed = *interior_of(vocabulary, node, {unbounded, site.codec, site.follow}, at);
+      if (trimmed.inside.dense() && trimmed.longest_before_exit <= room) {
+        builder.trim(node, at, trimmed.inside);
+        return trimmed;
+      }
+    }
+    return builder.build(node, at);
+  });
+}
+
+void doubt_excluded(const TokenTrie& trie, const TokenTrie::Node& node, const TextSite& site,
+                    const TextPosition& at, std::vector<u32>& doubtful) {
+  if (!at.tangled()) return;
+  const Language& language = *site.text.language;
+  const bool inexhaustible = language.dfa().all_endless() && language.max_length() == kUnbounded;
+  const ByteSet exits = site.follow - ByteSet::of(kEndOfOutput);
+  const auto doubt = [&](const TokenTrie::Node& from) {
+    std::ranges::copy(trie.from(from), std::back_inserter(doubtful));
+  };
+  const TextLexer lexer(site.text, site.codec);
+  const ByteSet onward =
+      at.pending ? Codec::next_bytes(at.pending) : site.codec.first_bytes(leads_of(at.word) | leads_of(at.taken));
+  (onward & node.children).each([&](u8 byte) {
+    const TokenTrie::Node& child = trie.child(node, byte);
+    if (inexhaustible && !child.below().meets(exits)) return;
+    TextPosition next = at;
+    u32 ch;
+    if (!lexer.shift(next, byte, ch)) return doubt(child);
+    if (next.tangled() && !next.pending && !lexer.can_end(next))
+      (child.children & exits).each([&](u8 exit) { doubt(trie.child(child, exit)); });
+    doubt_excluded(trie, child, site, next, doubtful);
+  });
 }
 
 }  // namespace toolrail

@@ -15,9 +15,11 @@ class Vocabulary;
 
 struct Interior {
   TokenSet inside;  // Tokens that end within the lexeme.
-  TokenTrie exits;  // Tokens that add at least a byte to it and then leave, by what is left over.
+  // Tokens that add at least a byte to it and then leave, by what is left over.
+  std::shared_ptr<const TokenTrie> exits;
+  u32 longest_before_exit = 0;
 
-  std::size_t bytes() const { return inside.bytes() + exits.bytes(); }
+  std::size_t bytes() const { return inside.bytes() + exits->bytes(); }
 };
 
 struct TextSite {
@@ -26,8 +28,16 @@ struct TextSite {
   const ByteSet& follow;
 };
 
+// Equal wherever the interior is the same.
+Fingerprint interior_key(const TokenTrie::Node& node, const TextSite& site, const TextPosition& at);
+
 // For the tokens below `node`, as if the text were untangled.
 std::shared_ptr<const Interior> interior_of(const Vocabulary& vocabulary, const TokenTrie::Node& node,
                                             const TextSite& site, TextPosition at);
+
+// An interior ignores the words that the text may not be. Appends the tokens below `node` for
+// which that can make it wrong: those that follow such a word to its end.
+void doubt_excluded(const TokenTrie& trie, const TokenTrie::Node& node, const TextSite& site,
+                    const TextPosition& at, std::vector<u32>& doubtful);
 
 }  // namespace toolrail

@@ -1,6 +1,7 @@
 #include "mask.hpp"
 
 #include <cstring>
+#include <utility>
 
 #include "program.hpp"
 
@@ -15,6 +16,15 @@ constexpr int kMinCachedBytes = 8;
 
 constexpr u32 kMaxBytesPerChar = 12;  // An escaped surrogate pair.
 
+bool is_wide(const Node& node, const Frame& frame, const ByteSet& wanted) {
+  return frame.type == Frame::InText && frame.text->language &&
+         node.end - node.own_end >= kMinCachedTokens && wanted.size() >= kMinCachedBytes;
+}
+
+TextSite site_of(const Frame& text, const Syntax& syntax) {
+  return {*text.text, syntax[text.address].codec, syntax.follow(text.address)};
+}
+
 class Walker {
  public:
   Walker(const Program& program, Stepper& stepper, Budget* budget)
@@ -22,20 +32,39 @@ class Walker {
         arena_(stepper.arena), budget_(budget) {
     runs_.clear();
   }
+  ~Walker() { borrowed_.clear(); }
 
   Mask run(const Frame* stack) {
     walk(vocabulary_.trie, vocabulary_.trie.root(), stack);
-    std::vector<u32> confirmed;
-    for (u32 token : doubtful_) (accepts(stack, token) ? confirmed : mask_.removed).push_back(token);
-    for (u32 token : program_.control_tokens)
-      if (accepts(stack, token)) confirmed.push_back(token);
-    add(confirmed);
-    mask_.added = TokenSet(runs_, vocabulary_.mask_words());
-    mask_.can_finish = stepper_.can_finish(stack);
-    return std::move(mask_);
+    return decide(finish(stack), stack);
+  }
+
+  // The mask that holds at many places in a wide text, whatever the text so far. `after` is the
+  // stack once it has ended.
+  Mask run_for_any_text(const Frame& text, const Frame* after, bool can_end) {
+    use_interior(vocabulary_.trie.root(), text);
+    if (can_end) walk(vocabulary_.trie, vocabulary_.trie.root(), after);
+    return finish(can_end ? after : nullptr);
+  }
+
+  Mask decide(Mask mask, const Frame* stack) {
+    for (u32 token : std::exchange(mask.doubtful, {}))
+      (accepts(stack, token) ? mask.confirmed : mask.removed).push_back(token);
+    return mask;
   }
 
  private:
+  // Adds the tokens that are not in the trie.
+  Mask finish(const Frame* stack) {
+    if (stack) {
+      for (u32 token : program_.control_tokens)
+        if (accepts(stack, token)) mask_.confirmed.push_back(token);
+      mask_.can_finish = stepper_.can_finish(stack);
+    }
+    mask_.added = TokenSet(runs_, vocabulary_.mask_words());
+    return std::move(mask_);
+  }
+
   // Decides the tokens below `node`, given the stack after the bytes that lead to it.
   void walk(const TokenTrie& trie, const Node& node, const Frame* stack) {
     std::vector<Reading>& ready = stepper_.scratch.ready;
@@ -49,8 +78,13 @@ class Walker {
 
   void branch(const TokenTrie& trie, const Node& node, const Frame& frame) {
     const ByteSet wanted = stepper_.wanted(frame);
-    if (&trie == &vocabulary_.trie && is_wide(node, frame, wanted)) return use_interior(node, frame);
-    (wanted & node.children).each([&](u8 byte) {
+    if (&trie == &vocabulary_.trie && is_wide(node, frame, wanted) && (!budget_ || text_surely_fits(frame))) {
+      use_interior(node, frame);
+      return doubt_excluded(trie, node, site_of(frame, stepper_.syntax), frame.in_text, mask_.doubtful);
+    }
+    const ByteSet bytes = wanted & node.children;
+    bytes.each([&](u8 byte) { trie.prefetch(trie.child(node, byte)); });
+    bytes.each([&](u8 byte) {
       const Arena::Scope scope(arena_);
       Frame& next = *arena_.copy(frame);
       if (!stepper_.shift(next, byte)) return;
@@ -65,10 +99,7 @@ class Walker {
     });
   }
 
-  bool is_wide(const Node& node, const Frame& frame, const ByteSet& wanted) {
-    if (frame.type != Frame::InText || !frame.text->language) return false;
-    if (node.end - node.own_end < kMinCachedTokens || wanted.size() < kMinCachedBytes) return false;
-    if (!budget_) return true;
+  bool text_surely_fits(const Frame& frame) {
     const Language& language = *frame.text->language;
     const u32 missing = language.min_length() - std::min(language.min_length(), frame.in_text.length);
     const u64 closing = (u64(missing) + language.max_overshoot() + 1) * kMaxBytesPerChar;
@@ -77,41 +108,16 @@ class Walker {
 
   void use_interior(const Node& node, const Frame& frame) {
     const Arena::Scope scope(arena_);
-    const TextSite site{*frame.text, stepper_.syntax[frame.address].codec, stepper_.syntax.follow(frame.address)};
-    const auto interior = interior_of(vocabulary_, node, site, frame.in_text);
+    const auto interior = interior_of(vocabulary_, node, site_of(frame, stepper_.syntax), frame.in_text);
     borrowed_.push_back(interior);
     if (interior->inside.dense()) mask_.shared.push_back(interior);
     else add(interior->inside.data());
 
-    const TokenTrie& exits = interior->exits;
+    const TokenTrie& exits = *interior->exits;
     if (!exits.empty()) {
       if (budget_ && frame.tracks) doubt(exits.from(exits.root()));
       else walk(exits, exits.root(), stepper_.leave(frame, /*text_unknown=*/true));
     }
-    if (frame.in_text.tangled()) doubt_excluded(node, site, frame.in_text);
-  }
-
-  // The interior ignores excluded words. It can be wrong only for tokens that follow one of them.
-  void doubt_excluded(const Node& node, const TextSite& site, const TextPosition& at) {
-    const Language& language = *site.text.language;
-    const bool inexhaustible = language.dfa().all_endless() && language.max_length() == kUnbounded;
-    if (inexhaustible && !node.below().meets(site.follow - kNonAscii) &&
-        !(site.follow - ByteSet::of(kEndOfOutput)).meets(kNonAscii))
-      return;
-    const TokenTrie& trie = vocabulary_.trie;
-    const TextLexer lexer(site.text, site.codec);
-    const ByteSet onward =
-        at.pending ? Codec::next_bytes(at.pending) : site.codec.first_bytes(leads_of(at.word) | leads_of(at.taken));
-    (onward & node.children).each([&](u8 byte) {
-      const Node& child = trie.child(node, byte);
-      TextPosition next = at;
-      u32 ch;
-      if (!lexer.shift(next, byte, ch)) return doubt(trie.from(child));
-      if (!next.tangled()) return;
-      if (!next.pending && !lexer.can_end(next))
-        (child.children & site.follow).each([&](u8 exit) { doubt(trie.from(trie.child(child, exit))); });
-      doubt_excluded(child, site, next);
-    });
   }
 
   bool takes_any_digits(const Node& node, const Frame& frame) {
@@ -160,11 +166,12 @@ class Walker {
   }
 
   void add(std::span<const u32> tokens) { runs_.push_back(tokens); }
-  void doubt(std::span<const u32> tokens) { doubtful_.insert(doubtful_.end(), tokens.begin(), tokens.end()); }
+  void doubt(std::span<const u32> tokens) { mask_.doubtful.insert(mask_.doubtful.end(), tokens.begin(), tokens.end()); }
 
-  static std::vector<std::span<const u32>>& reusable_runs() {
-    thread_local std::vector<std::span<const u32>> runs;
-    return runs;
+  template <class Item>
+  static std::vector<Item>& reused() {
+    thread_local std::vector<Item> items;
+    return items;
   }
 
   const Program& program_;
@@ -173,9 +180,9 @@ class Walker {
   Arena& arena_;
   Budget* budget_;
   Mask mask_;
-  std::vector<std::span<const u32>>& runs_ = reusable_runs();
-  std::vector<std::shared_ptr<const Interior>> borrowed_;  // `runs_` point into these.
-  std::vector<u32> doubtful_;                              // To be stepped through one by one.
+  std::vector<std::span<const u32>>& runs_ = reused<std::span<const u32>>();
+  // `runs_` point into these.
+  std::vector<std::shared_ptr<const Interior>>& borrowed_ = reused<std::shared_ptr<const Interior>>();
 };
 
 void add_set(const TokenSet& set, u32* mask, std::size_t words) {
@@ -191,12 +198,14 @@ void Mask::write(u32* mask, std::size_t words) const {
   else std::memset(mask, 0, words * sizeof(u32));
   for (std::size_t i = 1; i < shared.size(); ++i) add_set(shared[i]->inside, mask, words);
   if (&first != &added || !added.dense()) add_set(added, mask, words);
+  for (u32 token : confirmed) allow(mask, token);
   for (u32 token : removed) forbid(mask, token);
 }
 
 void Mask::add_to(u32* mask, std::size_t words) const {
   if (removed.empty()) {
     for (const auto& interior : shared) add_set(interior->inside, mask, words);
+    for (u32 token : confirmed) allow(mask, token);
     return add_set(added, mask, words);
   }
   std::vector<u32> own(words);
@@ -204,9 +213,33 @@ void Mask::add_to(u32* mask, std::size_t words) const {
   merge(mask, own.data(), words);
 }
 
-Mask compute_mask(const Program& program, Stepper& stepper, const Frame* stack, Budget* budget) {
+std::shared_ptr<const Mask> mask_of(const Program& program, Stepper& stepper, const Frame* stack) {
   const Arena::Scope scope(stepper.arena);
-  return Walker(program, stepper, budget).run(stack);
+  const TokenTrie& trie = program.vocabulary->trie;
+  const auto walker = [&] { return Walker(program, stepper, nullptr); };
+  if (!is_wide(trie.root(), *stack, stepper.wanted(*stack)))
+    return program.masks.get(stack->sealed_as, [&] { return walker().run(stack); });
+
+  // Each token of a key or of a bounded string makes a new stack, but seldom a new mask.
+  const TextSite site = site_of(*stack, stepper.syntax);
+  const Frame* after = stepper.leave(*stack, /*text_unknown=*/true);
+  const Fingerprint rest = fingerprint(after, stepper.arena);
+  const bool can_end = stepper.can_end(*stack);
+  const auto common = program.masks.get(interior_key(trie.root(), site, stack->in_text).add(rest.low).add(rest.high).add(can_end),
+                                        [&] { return walker().run_for_any_text(*stack, after, can_end); });
+  std::vector<u32> doubtful = common->doubtful;
+  doubt_excluded(trie, trie.root(), site, stack->in_text, doubtful);
+  if (doubtful.empty()) return common;
+  return program.masks.get(stack->sealed_as, [&] {
+    Mask mask = *common;
+    mask.doubtful = std::move(doubtful);
+    return walker().decide(std::move(mask), stack);
+  });
+}
+
+Mask mask_within(Budget& budget, const Program& program, Stepper& stepper, const Frame* stack) {
+  const Arena::Scope scope(stepper.arena);
+  return Walker(program, stepper, &budget).run(stack);
 }
 
 }  // namespace toolrail

@@ -13,10 +13,11 @@ class Planner;
 struct Mask {
   std::vector<std::shared_ptr<const Interior>> shared;
   TokenSet added;
-  std::vector<u32> removed;
+  // Tokens that only stepping through them, on a particular stack, can decide; and the verdicts.
+  std::vector<u32> doubtful, confirmed, removed;
   bool can_finish = false;
 
-  std::size_t bytes() const { return added.bytes() + removed.size() * sizeof(u32); }
+  std::size_t bytes() const { return added.bytes() + (doubtful.size() + confirmed.size() + removed.size()) * sizeof(u32); }
   void write(u32* mask, std::size_t words) const;
   void add_to(u32* mask, std::size_t words) const;
 };
@@ -28,6 +29,9 @@ struct Budget {
   u32 peak = 0;  // Out: no token, kept or not, needs more than this.
 };
 
-Mask compute_mask(const Program& program, Stepper& stepper, const Frame* stack, Budget* budget = nullptr);
+// For a sealed stack, through the program's cache.
+std::shared_ptr<const Mask> mask_of(const Program& program, Stepper& stepper, const Frame* stack);
+
+Mask mask_within(Budget& budget, const Program& program, Stepper& stepper, const Frame* stack);
 
 }  // namespace toolrail

@@ -63,7 +63,7 @@ bool Matcher::advance(std::string_view bytes, bool is_control, std::optional<u32
   thread_local std::vector<Reading> after;
   thread_local std::vector<Survivor> survivors;
   survivors.clear();
-  FingerprintMap<bool> seen;
+  FingerprintSet seen;
   u32 least_need = Planner::kImpossible;
   std::size_t cheapest = 0;
   const auto fits = [&] { return least_need < Planner::kImpossible && least_need <= left_after_next(); };
@@ -73,7 +73,7 @@ bool Matcher::advance(std::string_view bytes, bool is_control, std::optional<u32
     after.clear();
     stepper.consume({now_->stacks[origin]}, bytes, is_control, after);
     for (const Reading& reading : after) {
-      if (now_->stacks.size() > 1 && !seen.emplace(fingerprint(reading.stack, stepper.arena), true).second)
+      if (now_->stacks.size() > 1 && !seen.insert(fingerprint(reading.stack, stepper.arena)))
         continue;
       const u32 need = planner ? planner->need(reading.stack) : Planner::kImpossible;
       if (survivors.size() >= kMaxStacks) {
@@ -195,10 +195,10 @@ void Matcher::fill_mask(u32* mask, std::size_t words, bool within_budget) const 
     };
     if (planner && planner->peak(stack->sealed_as) > left_after_next()) {
       Budget budget{*planner, left_after_next()};
-      use(compute_mask(program, stepper, stack, &budget));
+      use(mask_within(budget, program, stepper, stack));
       planner->peak(stack->sealed_as) = budget.peak;
     } else {
-      use(*program.masks.get(stack->sealed_as, [&] { return compute_mask(program, stepper, stack); }));
+      use(*mask_of(program, stepper, stack));
     }
   }
   if (const auto token = witness_token()) allow(mask, *token);

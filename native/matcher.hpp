@@ -11,7 +11,7 @@ using PlacedMark = std::pair<u64, u32>;  // Byte position, and mark.
 // because its frames are shared with earlier configurations.
 struct Configuration {
   std::shared_ptr<Configuration> previous;
-  Arena storage{2 * sizeof(Frame)};
+  InlineArena<3 * sizeof(Frame)> storage;
   std::vector<const Frame*> stacks;  // Empty once the output has ended.
   std::vector<std::vector<PlacedMark>> unconfirmed;  // For each stack, if marks are recorded.
   u64 position = 0;

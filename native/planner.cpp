@@ -81,7 +81,7 @@ Planner::Cursor Planner::search(const Frame* stack, Cursor known) {
   const Arena::Scope scope(stepper_.arena);
   const Vocabulary& vocabulary = *program_.vocabulary;
   std::vector<Visit> visits{{stack, 0, 0, 0}};
-  FingerprintMap<bool> seen;
+  FingerprintSet seen;
   std::vector<Reading> after;
   for (u32 index = 0; index < visits.size() && index * vocabulary.tokens.size() < kMaxSearchSteps; ++index) {
     const Visit visit = visits[index];
@@ -100,7 +100,7 @@ Planner::Cursor Planner::search(const Frame* stack, Cursor known) {
       after.clear();
       stepper_.consume({visit.stack}, vocabulary.tokens[token], !vocabulary.is_text[token], after);
       for (const Reading& reading : after)
-        if (seen.emplace(fingerprint(reading.stack, stepper_.arena), true).second)
+        if (seen.insert(fingerprint(reading.stack, stepper_.arena)))
           visits.push_back({reading.stack, index, token, visit.depth + 1});
     }
   }

@@ -14,17 +14,17 @@ std::u32string_view spelled(const Written* written, Arena& arena) {
 
 void drop_repeats(std::vector<Reading>& readings, const Arena& arena) {
   if (readings.size() < 2) return;
-  FingerprintMap<bool> seen;
+  FingerprintSet seen;
   std::erase_if(readings, [&](const Reading& reading) {
-    return !seen.emplace(fingerprint(reading.stack, arena), true).second;
+    return !seen.insert(fingerprint(reading.stack, arena));
   });
 }
 
 }  // namespace
 
 Scratch& Scratch::local() {
-  thread_local Scratch scratch;
-  return scratch;
+  thread_local const auto scratch = std::make_unique<Scratch>();
+  return *scratch;
 }
 
 bool Stepper::offers(const Text& text, const Taken* taken) {

@@ -29,7 +29,7 @@ struct Reading {
 
 // Working memory that each thread reuses.
 struct Scratch {
-  Arena arena{1 << 16};
+  InlineArena<1 << 16> arena;
   std::vector<Reading> ready;
 
   static Scratch& local();

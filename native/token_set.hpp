@@ -31,6 +31,11 @@ class TokenSet {
     }
   }
 
+  // For a dense set.
+  void remove(std::span<const u32> tokens) {
+    for (u32 token : tokens) forbid(data_.data(), token);
+  }
+
   bool dense() const { return dense_; }
   std::span<const u32> data() const { return data_; }
   std::size_t bytes() const { return data_.size() * sizeof(u32); }

@@ -41,6 +41,11 @@ class TokenTrie {
     return nodes_[node.first_child + node.children.rank(byte)];
   }
 
+  static void prefetch(const Node& node) {
+    __builtin_prefetch(&node);
+    __builtin_prefetch(&node.malformed);
+  }
+
   std::span<const u32> ending_at(const Node& node) const { return run(node.begin, node.own_end); }
   std::span<const u32> below(const Node& node) const { return run(node.own_end, node.end); }
   std::span<const u32> from(const Node& node) const { return run(node.begin, node.end); }
