@@ -9,18 +9,21 @@ from toolrail.chat.template import Json
 from toolrail.formats import Format
 
 
-def declare_tools(tools: Sequence[Json], format: Format, call_label: str | int) -> str:
-    """Introduce the first tools of a conversation, with an example call in the model's format."""
+def declare_tools(
+    tools: Sequence[Json], format: Format, call_label: str | int, *, more: bool
+) -> str:
+    """List tools, with an example call in the model's format.
+
+    Without both the tags and the example, a small model repeats a late list instead of using it.
+    """
+    listing = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools)
     example = format.render_calls([("function_name", {"parameter_name": "value"}, call_label)])
     return (
-        f"You have access to these tools:\n{_listing(tools)}\n\n"
+        f"You {'now also ' if more else ''}have access to these tools:\n"
+        f"<tools>\n{listing}\n</tools>\n\n"
         "When a tool can help with the request, call it by replying in exactly this format, with "
         f"the tool's name and arguments filled in:\n{example.strip(chr(10))}"
     )
-
-
-def declare_more_tools(tools: Sequence[Json]) -> str:
-    return f"You now also have access to these tools, called in the same way:\n{_listing(tools)}"
 
 
 def withdraw_tools(names: Sequence[str]) -> str:
@@ -29,7 +32,3 @@ def withdraw_tools(names: Sequence[str]) -> str:
 
 def quote_result(name: str | None, text: str) -> str:
     return f"{f'The tool {name}' if name else 'A tool'} returned:\n{text}"
-
-
-def _listing(tools: Sequence[Json]) -> str:
-    return "\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools)

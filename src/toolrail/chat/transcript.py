@@ -108,14 +108,13 @@ class Transcript:
             return
         if self._can.added_tools:
             self._say("system", "", tools=tools)
-        elif self._has_tools:
-            self._instruct(declarations.declare_more_tools(tools))
         else:
             self._instruct(self._declaration(tools))
         self._has_tools = True
 
     def _declaration(self, tools: Sequence[Json]) -> str:
-        return declarations.declare_tools(tools, self._format, self._label("call00000", 0, 0))
+        label = self._label("call00000", 0, 0)
+        return declarations.declare_tools(tools, self._format, label, more=self._has_tools)
 
     def _tools_json(self, tools: Sequence[AnyTool]) -> list[Json]:
         described = []
