@@ -24,6 +24,7 @@ python=$venv/bin/python
 # vLLM reports usage and probes for its own address unless told otherwise.
 export VLLM_NO_USAGE_STATS=1 DO_NOT_TRACK=1 VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo
 export HF_HUB_DISABLE_TELEMETRY=1
+unset PYTHONDONTWRITEBYTECODE # Or each of vLLM's processes would compile torch anew.
 export TORCHDYNAMO_DISABLE=1 # Compiling a sampler for a tiny model takes longer than the suite.
 
 install() { "$python" -m pip install --quiet --no-compile "$@"; }

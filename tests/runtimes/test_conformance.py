@@ -334,7 +334,8 @@ def test_a_custom_tools_input_follows_its_grammar(drafting, chat):
 
 
 def test_a_choice_is_scored_by_the_model(runtime, chat):
-    turn = chat(runtime, answer=ChoiceAnswer(("no", "far less likely")), temperature=0)
+    options = ChoiceAnswer(("no", "far less likely"))
+    turn = chat(runtime, answer=options, temperature=0, reasoning_effort="none")
     assert turn.message.text == "no"
     assert turn.report.probabilities["no"] > 0.999
 
