@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Run the conformance suite on a real engine, in an environment of its own under build/engines.
 #
-#     scripts/conformance.sh llama-cpp    builds llama.cpp, so it needs a C++ compiler
+#     scripts/conformance.sh llama-cpp    conda-forge's build if micromamba is here, else pip compiles one
 #     scripts/conformance.sh vllm         the official wheel if there is an NVIDIA GPU, else a CPU build
 #
-# Further arguments go to pytest. A second run installs only Toolrail again.
+# Further arguments go to pytest. A second run installs only Toolrail again: this checkout, or the
+# wheel that TOOLRAIL_WHEEL names. TOOLRAIL_ENGINES names another folder for the environments.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -18,7 +19,7 @@ if [[ $engine != vllm && $engine != llama-cpp ]]; then
   exit 2
 fi
 shift
-venv=${TOOLRAIL_ENGINES:-build/engines}/$engine
+venv=${TOOLRAIL_ENGINES:-$PWD/build/engines}/$engine
 python=$venv/bin/python
 
 # vLLM reports usage and probes for its own address unless told otherwise.
@@ -56,7 +57,12 @@ PYTHON
 
 if [[ ! -e $venv/ready ]]; then
   echo "Installing $engine into $venv. This takes several minutes."
-  "${PYTHON:-python3}" -m venv "$venv"
+  if [[ $engine == llama-cpp ]] && command -v micromamba >/dev/null; then
+    micromamba create --yes --quiet --prefix "$venv" --channel conda-forge \
+      python=3.11 pip llama-cpp-python 'llama.cpp=*=cpu*'
+  else
+    "${PYTHON:-python3}" -m venv "$venv"
+  fi
   if [[ $engine == llama-cpp ]]; then
     install llama-cpp-python gguf "torch==$CPU_TORCH"
   elif has_gpu; then
@@ -66,7 +72,7 @@ if [[ ! -e $venv/ready ]]; then
   fi
   touch "$venv/ready"
 fi
-install --no-warn-conflicts ".[serve,grammar]" pytest
+install --no-warn-conflicts "${TOOLRAIL_WHEEL:-.}[serve,grammar]" pytest
 "$python" -c "import ${engine/-/_}" # Without it, the tests would be skipped and so pass.
 
 if [[ $engine == llama-cpp ]]; then

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import llama_cpp
-
+from toolrail.runtimes.backend import Feed
 from toolrail.runtimes.drafts import Drafter
 from toolrail.runtimes.gguf import locate
 from toolrail.runtimes.llama_cpp.backend import LlamaBackend
@@ -20,10 +20,8 @@ from toolrail.vocabulary import Vocabulary
 # 128k tokens or more, is too much for a laptop.
 DEFAULT_CONTEXT_LENGTH = 32_768
 MAX_BATCH = 63  # Older builds have 64 sequences, and one is kept for copying a prefix.
-
-# The fixed cost of a forward pass, in units of one more token in it.
-CPU_PASS_COST = 3
-GPU_PASS_COST = 16
+TRIAL_TOKENS = 6
+MAX_PASS_COST = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,9 +41,10 @@ def load(source: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Scheduler
     prefill_chunk = options.prefill_chunk or 512
     backend = LlamaBackend(
         model,
-        cells=context_length,
+        cells=max(context_length, TRIAL_TOKENS),
         sequences=options.max_batch + 1,
-        pass_tokens=prefill_chunk + options.max_batch * (1 + options.draft_tokens),
+        pass_tokens=max(prefill_chunk, TRIAL_TOKENS)
+        + options.max_batch * (1 + options.draft_tokens),
         threads=options.threads or max((os.cpu_count() or 1) // 2, 1),
     )
     limits = Limits(
@@ -59,9 +58,7 @@ def load(source: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Scheduler
     )
     drafter = None
     if backend.batches and options.draft_tokens:
-        on_gpu = options.gpu_layers and llama_cpp.llama_supports_gpu_offload()
-        pass_cost = GPU_PASS_COST if on_gpu else CPU_PASS_COST
-        drafter = Drafter(vocabulary, model.encode, options.draft_tokens, pass_cost)
+        drafter = Drafter(vocabulary, model.encode, options.draft_tokens, _pass_cost(backend))
     return _Runtime(backend, limits, drafter)
 
 
@@ -72,6 +69,22 @@ def _read_options(flags: Sequence[str]) -> Options:
     if options.max_batch > MAX_BATCH:
         parser.error(f"--max-batch can be at most {MAX_BATCH}")
     return options
+
+
+def _pass_cost(backend: LlamaBackend) -> float:
+    """The fixed cost of a forward pass, in units of one more token in it.
+
+    It is measured, as it runs from nothing on a plain CPU build to dozens on a GPU.
+    """
+
+    def seconds(tokens: int) -> float:
+        start = time.perf_counter()
+        backend.forward([Feed(backend.new_cache(), [0] * tokens, tokens)])
+        return time.perf_counter() - start
+
+    short, long = (min(seconds(tokens) for _ in range(3)) for tokens in (1, TRIAL_TOKENS))
+    per_token = max((long - short) / (TRIAL_TOKENS - 1), short / MAX_PASS_COST)
+    return max(short / per_token - 1, 0.0)
 
 
 class _Runtime(Scheduler):

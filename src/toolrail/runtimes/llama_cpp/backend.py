@@ -111,13 +111,9 @@ class LlamaBackend:
         """Give `copy` the state of its tokens, which are the first of the source's."""
         if source.sequence is None:
             copy.saved = source.saved
-        elif self._free:
-            target = self._claim(copy)
-            llama_cpp.llama_memory_seq_cp(
-                self._memory, source.sequence, target, 0, len(copy.tokens)
-            )
-        else:
-            raise RuntimeError("llama.cpp has no free sequence")
+        else:  # A pass starts one job at most, and a sequence is kept spare for it.
+            target, length = self._claim(copy), len(copy.tokens)
+            llama_cpp.llama_memory_seq_cp(self._memory, source.sequence, target, 0, length)
 
     def _can_forget(self) -> bool:
         """A recurrent layer can't take a token back, which rules out drafts and most reuse."""
