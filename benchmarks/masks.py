@@ -10,6 +10,7 @@ import argparse
 import gc
 import json
 import multiprocessing
+import resource
 import time
 from pathlib import Path
 
@@ -57,11 +58,12 @@ def is_usable(engines, schema, tokens, mask, seconds):
     """Tried in a child process, which spares the caches and survives a peer that hangs."""
 
     def child():
+        resource.setrlimit(resource.RLIMIT_CPU, (seconds, seconds))
         raise SystemExit(not all(measure(engine, schema, tokens, mask) for engine in engines))
 
     process = multiprocessing.get_context("fork").Process(target=child)
     process.start()
-    process.join(seconds)
+    process.join(20 * seconds)
     usable = process.exitcode == 0
     process.kill()
     process.join()
@@ -113,7 +115,7 @@ def main():
     parser.add_argument("--workload", choices=WORKLOADS, default="maskbench")
     parser.add_argument("--peers", nargs="*", choices=ENGINES, default=["llguidance"])
     parser.add_argument("--every", type=int, default=10, help="take every Nth schema")
-    parser.add_argument("--seconds", type=float, default=3, help="skip a schema that takes longer")
+    parser.add_argument("--seconds", type=int, default=2, help="skip a schema that takes longer")
     parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args()
 

@@ -14,7 +14,7 @@ namespace toolrail {
 namespace {
 
 // Starting a thread costs about as much as this many masks.
-constexpr std::size_t kMinRowsPerThread = 32;
+constexpr std::size_t kMinRowsPerThread = 64;
 
 }  // namespace
 

@@ -7,6 +7,7 @@ namespace toolrail {
 namespace {
 
 constexpr u64 kClosed = ~0ull;
+constexpr u32 kLongText = 32;
 
 u32 cheapest(const Shape& shape, u32 kinds) {
   kinds &= shape.kinds;
@@ -25,7 +26,8 @@ class Completer {
   Completion run(const Frame* frame, const std::function<bool(const Frame*, std::size_t)>& known) {
     if (frame->type >= Frame::InText) frame = finish_lexeme(*frame);
     result_.fresh_below = 0;  // What a lexeme has already begun is no fresh choice.
-    while (frame && !result_.too_long && !known(frame, result_.text.size())) frame = finish_part(frame);
+    while (frame && !result_.too_long && !known(frame, result_.text.size()))
+      frame = frame->type >= Frame::InText ? finish_lexeme(*frame) : finish_part(frame);
     return std::move(result_);
   }
 
@@ -56,6 +58,7 @@ class Completer {
           [[fallthrough]];
         default:
           frame = cheapest_child(stepper_.moved(frame, address));
+          if (is_long(*frame)) return frame;
           if (frame->type >= Frame::InText) frame = finish_lexeme(*frame);
           else if (frame->type == Frame::OnShape) result_.too_long |= frame->shape->cost > Completion::kMaxBytes;
           address = frame->address;
@@ -113,14 +116,21 @@ class Completer {
     return best;
   }
 
+  // A long text is written a character at a time, so that it can join a known completion.
+  static bool is_long(const Frame& frame) {
+    return frame.type == Frame::InText && frame.text->language && !frame.tracks &&
+           frame.text->language->remaining(frame.in_text.state, frame.in_text.length) > kLongText;
+  }
+
   const Frame* finish_lexeme(const Frame& lexeme) {
+    const bool stops_early = is_long(lexeme);
     std::string text;
     if (lexeme.type == Frame::InNumber) {
       text = NumberLexer(*lexeme.numbers, lexeme.taken).completion(lexeme.in_number);
     } else if (!lexeme.text->language) {
-      text = stepper_.text_lexer(lexeme).completion(lexeme.in_text, best_word(lexeme).second);
+      text = stepper_.text_lexer(lexeme).rest_of_word(lexeme.in_text, best_word(lexeme).second);
     } else if (lexeme.text->language->remaining(lexeme.in_text.state, lexeme.in_text.length) <= Completion::kMaxBytes) {
-      text = stepper_.text_lexer(lexeme).completion(lexeme.in_text);
+      text = stepper_.text_lexer(lexeme).completion(lexeme.in_text, stops_early);
     } else {
       result_.too_long = true;
       return lexeme.parent;
@@ -129,7 +139,7 @@ class Completer {
     if (lexeme.tracks) result_.fresh_below = std::max<u32>(result_.fresh_below, text.size() + 1);
     Frame finished = lexeme;
     for (char byte : text) stepper_.shift(finished, byte);
-    return stepper_.leave(finished);
+    return stops_early ? stepper_.arena.copy(finished) : stepper_.leave(finished);
   }
 
   void append(const std::string& text, bool is_markup) {

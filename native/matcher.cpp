@@ -28,7 +28,7 @@ Matcher::Matcher(std::shared_ptr<const Program> program, std::optional<u32> budg
   Planner planner(*program_, stepper);
   if (planner.need(root) > *budget || planner.need(root) == Planner::kImpossible)
     throw std::invalid_argument("the budget is too small");
-  now_->witness = std::make_shared<std::vector<u32>>(planner.witness(root));
+  now_->witness = planner.witness(root);
 }
 
 u32 Matcher::min_tokens(const std::shared_ptr<const Program>& program) {
@@ -44,11 +44,6 @@ bool Matcher::accept(u32 token) {
   const bool is_control = !vocabulary.is_text[token];
   if (is_control && !program_->is_control(token)) return false;
   return advance(vocabulary.tokens[token], is_control, token);
-}
-
-std::optional<u32> Matcher::witness_token() const {
-  if (!now_->witness || now_->witness_used == now_->witness->size()) return std::nullopt;
-  return (*now_->witness)[now_->witness_used];
 }
 
 bool Matcher::advance(std::string_view bytes, bool is_control, std::optional<u32> token) {
@@ -86,14 +81,14 @@ bool Matcher::advance(std::string_view bytes, bool is_control, std::optional<u32
   }
   if (survivors.empty()) return false;
 
-  auto witness = now_->witness;
-  u32 witness_used = now_->witness_used + 1;
+  std::shared_ptr<Witness> witness;
   if (budget_) {
-    const bool on_witness = token == witness_token();
+    const bool on_witness = now_->witness && token == now_->witness->token;
     if (!on_witness && !fits()) return false;
-    if (!on_witness || least_need <= witness->size() - witness_used) {
-      witness = std::make_shared<std::vector<u32>>(planner->witness(survivors[cheapest].reading.stack));
-      witness_used = 0;
+    if (on_witness && least_need >= now_->witness->length) {
+      witness = now_->witness->next;
+    } else {
+      witness = planner->witness(survivors[cheapest].reading.stack);
       // The front is the last to be dropped.
       if (survivors.size() >= kMaxStacks) std::swap(survivors[0], survivors[cheapest]);
     }
@@ -101,7 +96,6 @@ bool Matcher::advance(std::string_view bytes, bool is_control, std::optional<u32
   auto next = successor(survivors, stepper.arena);
   next->position += bytes.size();
   next->witness = std::move(witness);
-  next->witness_used = witness_used;
   now_ = std::move(next);
   return true;
 }
@@ -201,7 +195,7 @@ void Matcher::fill_mask(u32* mask, std::size_t words, bool within_budget) const 
       use(*mask_of(program, stepper, stack));
     }
   }
-  if (const auto token = witness_token()) allow(mask, *token);
+  if (now_->witness) allow(mask, now_->witness->token);
   for (u32 token : program.end_tokens) can_finish ? allow(mask, token) : forbid(mask, token);
 }
 

@@ -19,8 +19,7 @@ struct Configuration {
 
   // Tokens that are known to reach the end within the budget. Following them is always allowed,
   // which is what keeps an inexact cost function from ever stranding the output.
-  std::shared_ptr<const std::vector<u32>> witness;
-  u32 witness_used = 0;
+  std::shared_ptr<Witness> witness;
 
   ~Configuration();
 };
@@ -62,7 +61,6 @@ class Matcher {
   std::shared_ptr<Configuration> successor(const std::vector<Survivor>& survivors, const Arena& scratch);
   std::vector<PlacedMark> marks_of(const Survivor& survivor) const;
   void confirm_marks(Configuration& next);
-  std::optional<u32> witness_token() const;
   u32 left_after_next() const { return *budget_ - now_->tokens - 1; }
 
   std::shared_ptr<const Program> program_;

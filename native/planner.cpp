@@ -1,11 +1,13 @@
 #include "planner.hpp"
 
+#include <ranges>
+
 #include "program.hpp"
 
 namespace toolrail {
 namespace {
 
-constexpr std::size_t kMemoryBytes = 16 << 20, kBytesPerEntry = 64;
+constexpr std::size_t kMemoryBytes = 32 << 20, kBytesPerEntry = 64;
 
 // A tiny vocabulary may not spell the completion well or at all, but is cheap to search.
 constexpr std::size_t kAlwaysSearched = 64, kSearchedIfStuck = 4096, kMaxSearchSteps = 20000;
@@ -148,11 +150,18 @@ Planner::Plan::Choice Planner::choose(Cursor from) const {
   return best;
 }
 
-std::vector<u32> Planner::witness(const Frame* stack) {
-  std::vector<u32> tokens;
-  for (Cursor at = best(stack); at.plan; at = at.after(program_.vocabulary->tokens[tokens.back()].size()))
-    tokens.push_back(at.plan->choices[at.offset].token);
-  return tokens;
+std::shared_ptr<Witness> Planner::witness(const Frame* stack) {
+  std::vector<const Plan::Choice*> unlinked;
+  std::shared_ptr<Witness> rest;
+  for (Cursor at = best(stack); at.plan && !rest;) {
+    const Plan::Choice& choice = at.plan->choices[at.offset];
+    rest = choice.witness;
+    if (!rest) unlinked.push_back(&choice);
+    at = at.after(program_.vocabulary->tokens[choice.token].size());
+  }
+  for (const Plan::Choice* choice : std::views::reverse(unlinked))
+    rest = choice->witness = std::make_shared<Witness>(choice->token, choice->tokens, std::move(rest));
+  return rest;
 }
 
 }  // namespace toolrail

@@ -12,6 +12,20 @@ namespace toolrail {
 
 struct Program;
 
+// The tokens of a completion, without the end token. Witnesses share their tails.
+struct Witness {
+  u32 token, length;
+  std::shared_ptr<Witness> next;
+
+  Witness(u32 token, u32 length, std::shared_ptr<Witness> next)
+      : token(token), length(length), next(std::move(next)) {}
+
+  // A long list would overflow the call stack if each link destroyed the next.
+  ~Witness() {
+    for (auto link = std::move(next); link && link.use_count() == 1;) link = std::move(link->next);
+  }
+};
+
 class Planner {
   struct Plan;
 
@@ -28,6 +42,7 @@ class Planner {
   struct Plan {
     struct Choice {
       u32 tokens, token;
+      mutable std::shared_ptr<Witness> witness = nullptr;
     };
     Completion head;
     Cursor tail;
@@ -51,8 +66,8 @@ class Planner {
   // Tokens to the end, the end token included.
   u32 need(const Frame* stack) { return std::min(best(stack).tokens() + 1, kImpossible); }
 
-  // Those tokens, without the end token.
-  std::vector<u32> witness(const Frame* stack);
+  // Null if only the end token is needed.
+  std::shared_ptr<Witness> witness(const Frame* stack);
 
   // Whether the completion invents keys or items, which what is written now could collide with.
   bool depends_on_taken(const Frame* stack) { return fresh_below(completion(stack)); }

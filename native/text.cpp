@@ -93,9 +93,9 @@ u32 TextLexer::best_char(const TextPosition& at) const {
   return best;
 }
 
-std::string TextLexer::completion(TextPosition at) const {
+std::string TextLexer::completion(TextPosition at, bool first_only) const {
   std::string out;
-  while (!can_end(at)) {
+  while (!can_end(at) && (out.empty() || !first_only)) {
     const u32 ch = best_char(at);
     codec_.encode(at.pending, ch, out);
     at.pending = {};
@@ -113,7 +113,7 @@ bool TextLexer::reaches(const TextPosition& at, u32 word) const {
   return !taken || !taken->ends;
 }
 
-std::string TextLexer::completion(const TextPosition& at, u32 word) const {
+std::string TextLexer::rest_of_word(const TextPosition& at, u32 word) const {
   std::string out;
   Pending pending = at.pending;
   for (u32 ch : std::u32string_view((*text_.words)[word]).substr(at.length)) {

@@ -60,12 +60,12 @@ class TextLexer {
     }
   }
 
-  // For a language: short text that leads to an end.
-  std::string completion(TextPosition at) const;
+  // For a language: short text that leads to an end, or only its first character.
+  std::string completion(TextPosition at, bool first_only) const;
 
   // For words: whether one is still reachable, and the text that finishes it.
   bool reaches(const TextPosition& at, u32 word) const;
-  std::string completion(const TextPosition& at, u32 word) const;
+  std::string rest_of_word(const TextPosition& at, u32 word) const;
 
  private:
   static bool is_open(const TextPosition& at, u32 word) {

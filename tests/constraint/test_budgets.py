@@ -91,7 +91,7 @@ def test_a_vocabulary_that_cannot_spell_any_output_says_so():
 @pytest.mark.parametrize(
     "schema",
     [
-        {"type": "string", "minLength": 300},
+        {"type": "string", "pattern": "^([a-z][0-9])+$", "minLength": 3000},
         {"type": "array", "minItems": 25, "items": {"type": "integer"}, "uniqueItems": True},
         {"type": "object", "minProperties": 25},
     ],

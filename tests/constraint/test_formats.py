@@ -294,3 +294,31 @@ def test_a_format_of_ones_own():
 def test_a_bad_format_is_refused(fields, message):
     with pytest.raises(ValueError, match=message):
         toolrail.Format("bad", **fields)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        *(("llama4_pythonic", text) for text in ("[Link](x)", "So [ping(z=1)]", "So [ping()] ok")),
+        ("llama3_json", '{"parameters": {"z": 1}, "name": "ping"}'),
+        ("llama3_json", 'So {"name":"edit","parameters":{}}'),
+    ],
+)
+def test_what_an_unmarked_format_allows_as_text_also_parses_as_text(name, text):
+    expected = toolrail.Turn(None, text, [])
+    assert streamed(toolrail.compile_tools(TOOLS, BYTES, name), [*text.encode(), 256]) == expected
+    assert toolrail.parse(text, TOOLS, name) == expected
+
+
+@pytest.mark.parametrize("text", ["[ping(z=1)]", "[ ping(z=1)]", "[9(a=1)]", " [é()]"])
+def test_an_unmarked_call_at_the_start_must_be_valid(text):
+    assert not accepts(toolrail.compile_tools(TOOLS, BYTES, "llama4_pythonic"), text)
+
+
+def test_qwen_may_write_containers_as_python():
+    arguments = {"path": "a", "line": None, "tags": ["it's", "b"], "more": {"on": False}}
+    members = "".join(f"<parameter={k}>\n{v}\n</parameter>\n" for k, v in arguments.items())
+    text = f"<tool_call>\n<function=edit>\n{members}</function>\n</tool_call>"
+    assert accepts(toolrail.compile_tools(TOOLS, BYTES, "qwen_xml"), text)
+    for tools in (TOOLS, []):
+        assert toolrail.parse(text, tools, "qwen_xml").calls[0].arguments == arguments

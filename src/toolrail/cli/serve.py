@@ -63,7 +63,7 @@ def serve(
         ),
     ] = None,
     format: Annotated[
-        str | None, typer.Option(help="The tool-call format, if not the one detected.")
+        str | None, typer.Option(help="A tool-call format's name or JSON file, if not detected.")
     ] = None,
     chat_template: Annotated[
         Path | None,

@@ -22,7 +22,9 @@ class Selection(NamedTuple):
     single: bool = False
 
 
-def select(tool_choice: str | Mapping[str, Any], tools: Sequence[Tool]) -> Selection:
+def select(tool_choice: str | Mapping[str, Any] | None, tools: Sequence[Tool]) -> Selection:
+    if tool_choice is None:
+        return Selection("auto", tools)
     fields = tool_choice if isinstance(tool_choice, Mapping) else {"type": tool_choice}
     kind = fields.get("type")
     if isinstance(kind, str) and kind in _CHOICES:

@@ -11,7 +11,6 @@ from toolrail.constraint.answers import Answer, JsonAnswer, RegexAnswer, compile
 from toolrail.constraint.caching import KeyOrder, compiled
 from toolrail.constraint.choice import select
 from toolrail.constraint.constraint import MAX_CALLS, Constraint
-from toolrail.constraint.syntax.calls import has_unmarked_calls
 from toolrail.constraint.syntax.turns import (
     Choice,
     Start,
@@ -25,7 +24,6 @@ from toolrail.errors import SchemaError
 from toolrail.formats import Format, get_format
 from toolrail.schema import Tool, read_tools
 from toolrail.schema.notes import Note
-from toolrail.schema.patterns import UnsupportedPattern
 from toolrail.vocabulary import Vocabulary
 
 _UNWRITABLE_IN_NAMES = re.compile(r'["\\<>\x00-\x1f]')
@@ -54,7 +52,7 @@ def compile_tools(
     tools: Iterable[object],
     vocabulary: Vocabulary,
     format: str | Format = "hermes",
-    tool_choice: str | Mapping[str, Any] = "auto",
+    tool_choice: str | Mapping[str, Any] | None = "auto",
     parallel: bool = True,
     prompt: str = "",
     *,
@@ -105,26 +103,17 @@ def compile_turn(
         Start.AFTER_REASONING if start == Start.FRESH and not reasoning else start,
         choice if graphs else "none",
         None if answer is None else "json" if isinstance(answer, JsonAnswer) else "raw",
-        unmarked_names(format, tools) if choice != "required" and not answer else (),
+        has_tools=bool(tools),
     )
-    try:
-        syntax = turn_syntax(turn)
-    except UnsupportedPattern:
-        reason = f"the {format.name} format has no marker, and can't watch text for so many names"
-        raise SchemaError(reason) from None
     return Constraint(
         vocabulary,
-        syntax,
+        turn_syntax(turn),
         answer=text.graph if text else None,
         notes=[*notes, *(text.notes if text else ())],
         turn=turn,
         tools=graphs,
         max_calls=MAX_CALLS if parallel else 1,
     )
-
-
-def unmarked_names(format: Format, tools: Sequence[Tool]) -> tuple[str, ...]:
-    return tuple(sorted(tool.name for tool in tools)) if has_unmarked_calls(format) else ()
 
 
 def tool_graphs(

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from toolrail import _native
 from toolrail.constraint.calls import Call, calls_in
-from toolrail.constraint.compiling import tool_graphs, unmarked_names
+from toolrail.constraint.compiling import tool_graphs
 from toolrail.constraint.constraint import MAX_CALLS
 from toolrail.constraint.decoding import Decoder
 from toolrail.constraint.events import Content, Event, Reasoning
-from toolrail.constraint.syntax.turns import TurnKind, start_after, turn_syntax
+from toolrail.constraint.syntax.calls import has_unmarked_calls
+from toolrail.constraint.syntax.turns import Start, TurnKind, start_after, turn_syntax
 from toolrail.constraint.tolerant import read_freely
 from toolrail.formats import Format, Tagged, get_format
 from toolrail.schema import Tool, read_tools
@@ -35,9 +36,7 @@ def parse(
     if not isinstance(text, str):
         raise TypeError(f"text must be a string, not {type(text).__name__}")
     format, offered = get_format(format), read_tools(tools or ())
-    kind = TurnKind(
-        format, start_after(prompt, format), "auto", None, unmarked_names(format, offered)
-    )
+    kind = TurnKind(format, _start_of(text, prompt, format))
     data = _without_end_token(text, format).encode(errors="replace")
     events = _read_by_schema(data, offered, kind)
     if events is None:
@@ -54,16 +53,23 @@ def _without_end_token(text: str, format: Format) -> str:
     return text
 
 
+def _start_of(text: str, prompt: str, format: Format) -> Start:
+    """Some templates write an empty reasoning block as its closer alone."""
+    if format.reasoning and not format.content and text.lstrip().startswith(format.reasoning[1]):
+        return Start.IN_REASONING
+    return start_after(prompt, format)
+
+
 def _read_by_schema(data: bytes, tools: Sequence[Tool], kind: TurnKind) -> list[Event] | None:
-    """Where only the schema tells 5 from "5", a valid turn is read just as its constraint would."""
+    """Where only schemas tell 5 from "5", or a call from text, a turn is read as its constraint
+    would read it. None if that would not allow it."""
     encoding = kind.format.args
-    if not isinstance(encoding, Tagged) or encoding.types != "schema":
+    is_untyped = isinstance(encoding, Tagged) and encoding.types == "schema"
+    if not tools or not (is_untyped or has_unmarked_calls(kind.format)):
         return None
     used = [dataclasses.replace(tool, strict=False) for tool in tools if tool.name.encode() in data]
     graphs, _ = tool_graphs(used, kind.format, "any", relax=True, needs_one=False)
-    if not graphs:
-        return None
-    syntax = turn_syntax(kind)
+    syntax = turn_syntax(kind if graphs else dataclasses.replace(kind, choice="none"))
     program = _native.link(syntax.native, None, [], [], graphs, None, MAX_CALLS, None)
     matcher = program.matcher(None, True)
     if matcher._feed(data) < len(data) or not matcher._finish():

@@ -16,6 +16,7 @@ from toolrail.constraint.calls import Call, calls_in
 from toolrail.constraint.decoding import Decoder
 from toolrail.constraint.events import Content, Event
 from toolrail.constraint.marks import Mode
+from toolrail.constraint.syntax.calls import ANY_NAME, has_unmarked_calls
 from toolrail.constraint.syntax.markup import regex
 from toolrail.constraint.syntax.turns import Start, TurnKind, turn_syntax
 from toolrail.constraint.syntax.values import spelling_of
@@ -25,7 +26,6 @@ from toolrail.formats.format import PLACEHOLDER
 from toolrail.schema import Tool, build_shape
 from toolrail.schema.shapes import Shape, Strings
 
-_ANY_NAME = r"""[^"'<>(){}\[\],:=\\\x00-\x20]+"""
 _ANY_NUMBER_OF_CALLS = 2**32 - 1
 _MAX_RESTARTS = 256  # Each may read to the end of the text, so this keeps the time linear.
 
@@ -39,7 +39,7 @@ def _open_graphs(format: Format) -> tuple[ShapeGraph, ShapeGraph]:
     """Any tool's name, and any arguments."""
     schema = {"type": ["object", "string"] if format.args == "json" else "object"}
     arguments = build_shape(schema, spelling=spelling_of(format)).shape
-    return load(Shape(strings=(Strings(dfa=regex(_ANY_NAME)),))), load(arguments)
+    return load(Shape(strings=(Strings(dfa=regex(ANY_NAME)),))), load(arguments)
 
 
 def _closers(format: Format) -> bytes:
@@ -132,4 +132,4 @@ class _Reader:
             required = tool.parameters.get("required") if tool else None
             keys = required if isinstance(required, list) else ()
             return bool(tool or call.arguments) and all(str(key) in call.arguments for key in keys)
-        return tool is not None or not (self._kind.unmarked_names and self._has_content)
+        return tool is not None or not (has_unmarked_calls(self._kind.format) and self._has_content)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 import json
+import warnings
 from collections.abc import Sequence
 
 from toolrail.constraint.calls import read_json
@@ -10,7 +12,20 @@ from toolrail.errors import SchemaError
 from toolrail.schema import Tool, build_shape
 from toolrail.schema.shapes import Objects, Shape
 
-_PYTHON_LITERALS = {"True": "true", "False": "false", "None": "null"}
+
+def _as_json(text: str) -> str | None:
+    """Some models write Python's literals and containers."""
+    try:
+        read_json(text)
+        return text
+    except ValueError:
+        if not text.startswith(("[", "{")) and text not in ("True", "False", "None"):
+            return None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # About unknown escapes.
+            return json.dumps(ast.literal_eval(text), ensure_ascii=False, allow_nan=False)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        return None
 
 
 class ValueTypes:
@@ -21,11 +36,9 @@ class ValueTypes:
     def __call__(self, tool: str, key: str, text: str) -> str:
         """The JSON for `text`: a string, unless it reads as something that suits the key."""
         as_string = json.dumps(text, ensure_ascii=False)
-        source = _PYTHON_LITERALS.get(text.strip(), text.strip())
-        try:
-            value = read_json(source)
-        except ValueError:
+        if (source := _as_json(text.strip())) is None:
             return as_string
+        value = read_json(source)
         shapes = [shape for objects in self._objects_of(tool) for shape in _values(objects, key)]
         suits = any(_has_type_of(shape, value) for shape in shapes) and text == text.strip()
         if isinstance(value, str) or (not suits and any(shape.strings for shape in shapes)):

@@ -1,5 +1,8 @@
 """The built-in formats."""
 
+from pathlib import Path
+
+from toolrail.formats.files import read_format
 from toolrail.formats.format import Format, Quoted, Tagged
 
 _THINK = ("<think>", "</think>")
@@ -26,7 +29,7 @@ _FAMILIES = (
         reasoning=_THINK,
         section=("", "\n", ""),
         call='<tool_call>\n{"name": "$name", "arguments": $args}\n</tool_call>',
-        stop=("<|im_end|>", "<|end_of_text|>"),
+        stop=("<|im_end|>", "<|end_of_text|>", "<|endoftext|>"),
     ),
     Format(
         "smollm2",
@@ -41,7 +44,7 @@ _FAMILIES = (
         section=("", "\n", ""),
         call="<tool_call>\n<function=$name>\n$args</function>\n</tool_call>",
         args=Tagged("<parameter=$key>\n$value\n</parameter>\n", python_literals=True),
-        stop="<|im_end|>",
+        stop=("<|im_end|>", "<|endoftext|>"),
     ),
     Format(
         "kimi_k2",
@@ -126,6 +129,7 @@ _FAMILIES = (
         section=("<|tool_call_start|>[", ", ", "]<|tool_call_end|>"),
         call="$name($args)",
         args="python",
+        text_after_calls=True,
         stop="<|im_end|>",
     ),
     Format(
@@ -160,7 +164,13 @@ _FAMILIES = (
                 " to=functions.$name<|channel|>commentary",
                 "<|channel|>commentary to=functions.$name",
             )
-            for kind in (" json", " <|constrain|>json", "<|constrain|>json", "")
+            for kind in (
+                " json",
+                " <|constrain|>json",
+                " <|constrain|> json",
+                "<|constrain|>json",
+                "",
+            )
         ),
         stop=("<|call|>", "<|return|>"),
     ),
@@ -184,8 +194,11 @@ FORMATS = {format.name: format for format in _FAMILIES}
 
 
 def get_format(format: str | Format) -> Format:
+    """By a family's name, or from a JSON file."""
     if isinstance(format, Format):
         return format
+    if isinstance(format, str) and format.lower().endswith(".json"):
+        return read_format(Path(format))
     if not isinstance(format, str) or format not in FORMATS:
         raise ValueError(f"unknown format {format!r}; the formats are {', '.join(FORMATS)}")
     return FORMATS[format]

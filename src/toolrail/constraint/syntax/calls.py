@@ -12,6 +12,8 @@ from toolrail.constraint.syntax.markup import escaped, read_pattern, regex, spac
 from toolrail.formats import Format
 from toolrail.formats.format import MARKER, PLACEHOLDER
 
+ANY_NAME = r"""[^"'<>(){}\[\],:=\\\x00-\x20]+"""
+
 _ENVELOPE = re.compile(r'"name": "\$name", "(arguments|parameters)": \$args')
 
 
@@ -20,31 +22,26 @@ class Triggers:
     """Free text can't hold these, because they commit the model to a call."""
 
     markers: tuple[str, ...]
-    named: tuple[str, ...]
-    """Without a marker, a call in the middle of text is known only by its tool's name."""
     at_start: tuple[str, ...]
-    """Regular expressions. At the start of the text, less is enough."""
+    """Regular expressions, for calls without a marker. Later in the text, what looks like one is
+    followed as both text and a call, and is a call if it stays valid to the end of the turn."""
 
 
 def has_unmarked_calls(format: Format) -> bool:
     return not format.content and not all(MARKER.match(text.lstrip()) for text in format.openings)
 
 
-def triggers_of(format: Format, tool_names: tuple[str, ...]) -> Triggers:
-    markers, named, at_start = [], [], []
+def triggers_of(format: Format) -> Triggers:
+    markers, at_start = [], []
     for start in (opener + call for opener in format.section[0] for call in format.call):
         opening, after_name, *_ = PLACEHOLDER.split(start.lstrip())
         if marker := MARKER.match(opening):
             markers.append(marker[0])
-        elif tool_names:
-            named += [opening + name + after_name.rstrip() for name in tool_names]
-            word = re.match(r'(\W)("?\w+"?)', opening)
-            at_start.append(
-                rf"{escaped(word[1])}[ \t\r\n]*{word[2]}"
-                if word
-                else escaped(opening) + "[A-Za-z_]"
-            )
-    return Triggers(*(tuple(dict.fromkeys(texts)) for texts in (markers, named, at_start)))
+        elif word := re.match(r'(\W)("?\w+"?)', opening):
+            at_start.append(rf"{escaped(word[1])}[ \t\r\n]*{word[2]}")
+        else:
+            at_start.append(rf"{escaped(opening)}[ \t\r\n]*{ANY_NAME}{escaped(after_name[:1])}")
+    return Triggers(tuple(dict.fromkeys(markers)), tuple(dict.fromkeys(at_start)))
 
 
 def calls_rule(format: Format, arguments: Rule, *, may_be_empty: bool, lenient: bool) -> Rule:

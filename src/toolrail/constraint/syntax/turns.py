@@ -39,6 +39,8 @@ class Start(Enum):
 
 
 def start_after(prompt: str, format: Format) -> Start:
+    if not isinstance(prompt, str):
+        raise TypeError(f"prompt must be the rendered text, not {type(prompt).__name__}")
     tail = prompt[-1024:].rstrip()
     if format.content and tail.endswith(format.content[0].strip()):
         return Start.IN_CONTENT
@@ -59,7 +61,7 @@ class TurnKind:
     start: Start
     choice: Choice = "auto"
     answer: AnswerRule | None = None
-    unmarked_names: tuple[str, ...] = ()
+    has_tools: bool = True
     lenient: bool = False
 
 
@@ -80,7 +82,7 @@ class _Turn:
         self._kind = kind
         self._format = format = kind.format
         self._gap = spacing(lenient=kind.lenient)
-        self._triggers = triggers_of(format, kind.unmarked_names)
+        self._triggers = triggers_of(format)
         may_be_empty = format.empty_section and kind.choice == "auto" and not kind.answer
         self._calls = calls_rule(format, arguments, may_be_empty=may_be_empty, lenient=kind.lenient)
 
@@ -123,7 +125,7 @@ class _Turn:
             return (
                 self._answer() if kind.choice == "none" else either((lead, calls), self._answer())
             )
-        first = (*map(escaped, not_first), *self._triggers.at_start)
+        first = (*map(escaped, not_first), *(self._triggers.at_start if kind.has_tools else ()))
         text = self._content(first if kind.start != Start.IN_CONTENT else ())
         return text if kind.choice == "none" else (text, optional(calls))
 
@@ -145,7 +147,8 @@ class _Turn:
         before = (
             optional(preamble[0], _text(Mode.CONTENT, preamble[1]), preamble[1]) if preamble else ()
         )
-        return before, either(self._calls, said)
+        calls = Several(self._calls, preamble[1]) if preamble and kind.lenient else self._calls
+        return before, either(calls, said)
 
     def _after_calls(self) -> Rule:
         kind = self._kind
@@ -161,7 +164,7 @@ class _Turn:
         return self._gap, Mark(Mode.ANSWER), Run(Op.ANSWER, "json"), Mark(), self._gap
 
     def _content(self, not_first: tuple[str, ...] = ()) -> Rule:
-        dfa = without(*self._triggers.markers, *self._triggers.named)
+        dfa = without(*self._triggers.markers)
         if not_first:
             dfa -= regex(rf"[ \t\r\n]*(?:{'|'.join(not_first)})[\s\S]*")
         return Mark(Mode.CONTENT), Text(dfa), Mark()

@@ -11,7 +11,17 @@ from enum import IntFlag
 
 from toolrail._native import Codec, Escapes, Op
 from toolrail.constraint.marks import Mark, Mode
-from toolrail.constraint.syntax.assembly import DONE, MORE, Do, Rule, Run, Several, Text, either
+from toolrail.constraint.syntax.assembly import (
+    DONE,
+    MORE,
+    Do,
+    Rule,
+    Run,
+    Several,
+    Text,
+    either,
+    optional,
+)
 from toolrail.constraint.syntax.markup import read_pattern, regex, spacing
 from toolrail.formats import Format, Quoted, Tagged
 from toolrail.formats.format import MARKER, PLACEHOLDER
@@ -140,21 +150,25 @@ class Values:
         objects, arrays = f"{name} object", f"{name} array"
         self.rules[objects] = _say("{"), "{", gap, self._members(member, comma), _say("}"), "}"
         self.rules[arrays] = _say("["), "[", gap, self._members(item, comma), _say("]"), "]"
+        string = _has(Kind.STRING), either(*strings)
+        self.rules[name] = either(string, *self._translated_values(name, python))
+
+    def _translated_values(self, name: str, python: Kind) -> list[Rule]:
+        """All but strings."""
         aliases = {kind: word for kind, word in _PYTHON_LITERALS.items() if kind & python}
-        self.rules[name] = either(
-            (_has(Kind.STRING), either(*strings)),
+        return [
             (_has(Kind.NUMBER), Mark(Mode.JSON), self._number, Mark()),
-            (_has(Kind.OBJECT), Run(Op.OBJECT, objects)),
-            (_has(Kind.ARRAY), Run(Op.ARRAY, arrays)),
+            (_has(Kind.OBJECT), Run(Op.OBJECT, f"{name} object")),
+            (_has(Kind.ARRAY), Run(Op.ARRAY, f"{name} array")),
             *self._literals(aliases, _JSON_LITERALS),
-        )
+        ]
 
     def _add_quoted(self, quote: str) -> None:
         string = quote, _as_string(Mode.RAW_STRING, Do(Op.STRING)), quote
         key = _as_string(Mode.RAW_STRING, Do(Op.KEY))
         self._add_translated("quoted", [string], key, self._gap, Kind.NULL)
 
-    def _python(self) -> Rule:
+    def _add_python(self) -> None:
         def quoted(op: Op) -> list[Rule]:
             codecs = {quote: self._codec(Escapes.PYTHON, quote) for quote in "\"'"}
             return [
@@ -162,9 +176,12 @@ class Values:
                 for quote, codec in codecs.items()
             ]
 
-        gap = self._gap
-        key = either(*quoted(Op.KEY)), gap
+        key = either(*quoted(Op.KEY)), self._gap
         self._add_translated("python", quoted(Op.STRING), key, self._space, _NOT_STRING)
+
+    def _python(self) -> Rule:
+        self._add_python()
+        gap = self._gap
         name = _as_string(Mode.KEY, Do(Op.KEY))
         member = name, gap, _say(": "), "=", gap, Run(Op.VALUE, "python"), gap
         return gap, self._members(member, (_say(", "), ",", self._space))
@@ -180,20 +197,26 @@ class Values:
             self.rules["tagged"] = Mark(Mode.UNTYPED), text, Mark()
         else:
             # Text that reads as both a string and something else is the something else.
-            self.rules["tagged"] = either(
-                (Mark(Mode.JSON), self._json_value(_NOT_STRING), Mark()),
-                *self._literals(_PYTHON_LITERALS if encoding.python_literals else {}),
-                (_has(Kind.STRING), raw),
-            )
+            self.rules["tagged"] = either(self._not_string(encoding), (_has(Kind.STRING), raw))
         # The whitespace that touches a raw value is exact, so that the value keeps its own.
         lead = after_key.rstrip()
+        before_value: Rule = after_key[len(lead) :]
+        closers = [closer]
+        if self._lenient:
+            before_value, closers = optional(before_value), [closer, closer.lstrip()]
         member = (
             (before_key, _as_string(Mode.KEY, Do(Op.KEY)), _say(": ")),
-            (self._between_tags(lead), after_key[len(lead) :], Run(Op.VALUE, "tagged"), closer),
+            (self._between_tags(lead), before_value, Run(Op.VALUE, "tagged"), either(*closers)),
             self._between_tags(after_value[len(closer) :]),
         )
         members = self._members(member, (_say(", "), self._between_tags(encoding.sep)))
         return self._between_tags(""), members
+
+    def _not_string(self, encoding: Tagged) -> Rule:
+        if not encoding.python_literals:
+            return Mark(Mode.JSON), self._json_value(_NOT_STRING), Mark()
+        self._add_python()  # Its containers may be spelled as JSON too.
+        return either(*self._translated_values("python", _NOT_STRING))
 
     def _self_typed(self, encoding: Tagged, after_type: str, raw: Rule) -> Rule:
         by_name = encoding.types == "type_name"
