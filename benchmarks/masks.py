@@ -10,6 +10,7 @@ import argparse
 import gc
 import json
 import multiprocessing
+import random
 import resource
 import time
 from pathlib import Path
@@ -136,9 +137,12 @@ def main():
 
     gc.collect()
     gc.freeze()  # The corpus is not any engine's garbage.
-    runs = []
+    runs, rng = [], random.Random(0)
     for _, schema, tokens in track(usable, "Timing", console=STDERR, auto_refresh=False):
-        run = {name: measure(engine, schema, tokens, mask) for name, engine in engines.items()}
+        order = rng.sample(
+            list(engines), len(engines)
+        )  # Each leaves the CPU's caches cold for the next.
+        run = {name: measure(engines[name], schema, tokens, mask) for name in order}
         if all(run.values()):
             runs.append(run)
     results = {name: summary([run[name] for run in runs]) for name in engines}

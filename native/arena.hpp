@@ -51,7 +51,8 @@ class Arena {
   T* allocate(std::size_t count) {
     static_assert(std::is_trivially_copyable_v<T> && alignof(T) <= kAlignment);
     const std::size_t size = (count * sizeof(T) + kAlignment - 1) & ~(kAlignment - 1);
-    if (size > free_.size()) [[unlikely]] move_on(size);
+    if (size > free_.size()) [[unlikely]]
+      move_on(size);
     std::byte* result = free_.data();
     free_ = free_.subspan(size);
     return reinterpret_cast<T*>(result);
@@ -62,7 +63,8 @@ class Arena {
       return reinterpret_cast<std::size_t>(pointer) - reinterpret_cast<std::size_t>(start) < size;
     };
     return holds(buffer_.data(), buffer_.size()) ||
-           std::ranges::any_of(chunks_, [&](const Chunk& chunk) { return holds(chunk.bytes.get(), chunk.size); });
+           std::ranges::any_of(
+               chunks_, [&](const Chunk& chunk) { return holds(chunk.bytes.get(), chunk.size); });
   }
 
  private:

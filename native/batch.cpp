@@ -28,7 +28,8 @@ void fill_masks(const std::vector<std::optional<Matcher>>& matchers, u32* masks,
     }
   };
   std::vector<std::future<void>> helpers;
-  while (helpers.size() + 1 < std::min<std::size_t>(max_threads, matchers.size() / kMinRowsPerThread))
+  while (helpers.size() + 1 <
+         std::min<std::size_t>(max_threads, matchers.size() / kMinRowsPerThread))
     helpers.push_back(std::async(std::launch::async, work));
   work();
   for (auto& helper : helpers) helper.get();

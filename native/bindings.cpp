@@ -46,7 +46,8 @@ class MaskArray {
 
   // Several times quicker than DLPack, which matters beside a mask that takes a microsecond.
   bool read_buffer(nb::handle object) {
-    if (PyObject_GetBuffer(object.ptr(), &buffer_, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE | PyBUF_FORMAT))
+    if (PyObject_GetBuffer(object.ptr(), &buffer_,
+                           PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE | PyBUF_FORMAT))
       return PyErr_Clear(), false;
     describe(buffer_.buf, buffer_.ndim, buffer_.shape);
     const std::string_view type = buffer_.format;
@@ -80,7 +81,8 @@ void fill_mask(const Matcher& matcher, nb::handle object) {
   snapshot.fill_mask(mask.data(), mask.words(), WithinBudget);
 }
 
-void fill_batch(const std::vector<std::optional<Matcher>>& matchers, nb::handle object, unsigned threads) {
+void fill_batch(const std::vector<std::optional<Matcher>>& matchers, nb::handle object,
+                unsigned threads) {
   const MaskArray masks(object, 2);
   if (masks.rows() != matchers.size())
     throw std::invalid_argument("there are " + std::to_string(matchers.size()) + " matchers, but " +
@@ -93,10 +95,12 @@ void fill_batch(const std::vector<std::optional<Matcher>>& matchers, nb::handle 
 
 void apply_rows(nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu> logits,
                 nb::ndarray<const std::int32_t, nb::ndim<2>, nb::c_contig, nb::device::cpu> masks) {
-  if (masks.shape(0) != 1 && masks.shape(0) != logits.shape(0)) throw std::invalid_argument("row counts differ");
+  if (masks.shape(0) != 1 && masks.shape(0) != logits.shape(0))
+    throw std::invalid_argument("row counts differ");
   const nb::gil_scoped_release released;
   for (std::size_t row = 0; row < logits.shape(0); ++row) {
-    const auto* mask = reinterpret_cast<const u32*>(masks.data()) + row % masks.shape(0) * masks.shape(1);
+    const auto* mask =
+        reinterpret_cast<const u32*>(masks.data()) + row % masks.shape(0) * masks.shape(1);
     apply_mask(logits.data() + row * logits.shape(1), logits.shape(1), mask, masks.shape(1));
   }
 }
@@ -111,7 +115,8 @@ std::shared_ptr<Vocabulary> make_vocabulary(nb::sequence tokens, const std::vect
   return std::make_shared<Vocabulary>(std::move(spellings), reserved);
 }
 
-std::shared_ptr<Program> make_program(std::shared_ptr<Syntax> syntax, std::shared_ptr<Vocabulary> vocabulary,
+std::shared_ptr<Program> make_program(std::shared_ptr<Syntax> syntax,
+                                      std::shared_ptr<Vocabulary> vocabulary,
                                       std::vector<u32> control_tokens, std::vector<u32> end_tokens,
                                       nb::dict tools, nb::object other_tools, u32 max_calls,
                                       std::shared_ptr<ShapeGraph> answer) {
@@ -126,8 +131,11 @@ std::shared_ptr<Program> make_program(std::shared_ptr<Syntax> syntax, std::share
 }
 
 // None if it is too large; else the reasons for narrowing, and each array as bytes.
-nb::object export_automaton(const Program& program, std::optional<std::array<u32, 7>> narrowing, u32 max_states) {
-  const Limits limits = narrowing ? std::apply([](auto... each) { return Limits{true, each...}; }, *narrowing) : Limits{};
+nb::object export_automaton(const Program& program, std::optional<std::array<u32, 7>> narrowing,
+                            u32 max_states) {
+  const Limits limits =
+      narrowing ? std::apply([](auto... each) { return Limits{true, each...}; }, *narrowing)
+                : Limits{};
   std::optional<ByteAutomaton> bytes;
   TokenAutomaton tokens;
   {
@@ -144,40 +152,63 @@ nb::object export_automaton(const Program& program, std::optional<std::array<u32
 }
 
 void bind_matcher(nb::module_& module) {
-  nb::class_<Matcher>(module, "Matcher", "A position in a constraint. Get one from `Constraint.matcher`.")
+  nb::class_<Matcher>(module, "Matcher",
+                      "A position in a constraint. Get one from `Constraint.matcher`.")
       .def("fill_mask", fill_mask<true>, "mask"_a,
            "Write the allowed tokens into an int32 array: token t is bit t & 31 of word t >> 5.")
-      .def("accept",
-           [](Matcher& self, std::int64_t token) { return token == u32(token) && self.accept(u32(token)); },
-           "token"_a, "Advance by a token. If it is not allowed, return False and change nothing.")
-      .def("fork", [](const Matcher& self) { return self; }, "An independent copy, in constant time.")
+      .def(
+          "accept",
+          [](Matcher& self, std::int64_t token) {
+            return token == u32(token) && self.accept(u32(token));
+          },
+          "token"_a, "Advance by a token. If it is not allowed, return False and change nothing.")
+      .def(
+          "fork", [](const Matcher& self) { return self; },
+          "An independent copy, in constant time.")
       .def("__copy__", [](const Matcher& self) { return self; })
       .def("__deepcopy__", [](const Matcher& self, nb::handle) { return self; })
-      .def("rollback",
-           [](Matcher& self, std::int64_t n) {
-             if (n < 0) throw std::invalid_argument("cannot roll back a negative number of tokens");
-             self.rollback(u32(std::min<std::int64_t>(n, kUnbounded)));
-           },
-           "n"_a = 1, "Undo the last `n` accepted tokens.")
+      .def(
+          "rollback",
+          [](Matcher& self, std::int64_t n) {
+            if (n < 0) throw std::invalid_argument("cannot roll back a negative number of tokens");
+            self.rollback(u32(std::min<std::int64_t>(n, kUnbounded)));
+          },
+          "n"_a = 1, "Undo the last `n` accepted tokens.")
       .def_prop_ro("finished", &Matcher::finished, "Whether an end token has been accepted.")
       .def("_fill_unbudgeted", fill_mask<false>)
-      .def("_forced", [](const Matcher& self) {
-        const std::string text = self.forced();
-        return nb::bytes(text.data(), text.size());
-      })
-      .def("_feed", [](Matcher& self, nb::bytes text) { return self.feed({text.c_str(), text.size()}); })
+      .def("_forced",
+           [](const Matcher& self) {
+             const std::string text = self.forced();
+             return nb::bytes(text.data(), text.size());
+           })
+      .def("_feed",
+           [](Matcher& self, nb::bytes text) { return self.feed({text.c_str(), text.size()}); })
       .def("_finish", &Matcher::finish)
       .def("_take_marks", &Matcher::take_marks);
 }
 
 void bind_syntax(nb::module_& module) {
   nb::enum_<Op>(module, "Op")
-      .value("BYTE", Op::Byte).value("SPLIT", Op::Split).value("MARK", Op::Mark).value("TEXT", Op::Text)
-      .value("RETURN", Op::Return).value("FINISH", Op::Finish).value("ANSWER", Op::Answer)
-      .value("HAS", Op::Has).value("LITERAL", Op::Literal).value("STRING", Op::String)
-      .value("NUMBER", Op::Number).value("ARRAY", Op::Array).value("OBJECT", Op::Object)
-      .value("MORE", Op::More).value("DONE", Op::Done).value("KEY", Op::Key).value("VALUE", Op::Value);
-  nb::enum_<Codec::Escapes>(module, "Escapes").value("JSON", Codec::Json).value("PYTHON", Codec::Python);
+      .value("BYTE", Op::Byte)
+      .value("SPLIT", Op::Split)
+      .value("MARK", Op::Mark)
+      .value("TEXT", Op::Text)
+      .value("RETURN", Op::Return)
+      .value("FINISH", Op::Finish)
+      .value("ANSWER", Op::Answer)
+      .value("HAS", Op::Has)
+      .value("LITERAL", Op::Literal)
+      .value("STRING", Op::String)
+      .value("NUMBER", Op::Number)
+      .value("ARRAY", Op::Array)
+      .value("OBJECT", Op::Object)
+      .value("MORE", Op::More)
+      .value("DONE", Op::Done)
+      .value("KEY", Op::Key)
+      .value("VALUE", Op::Value);
+  nb::enum_<Codec::Escapes>(module, "Escapes")
+      .value("JSON", Codec::Json)
+      .value("PYTHON", Codec::Python);
   nb::class_<Codec>(module, "Codec").def(nb::init<Codec::Escapes, u8, bool>());
   nb::class_<Syntax>(module, "Syntax");
   module.def("load_syntax", load_syntax);
@@ -196,18 +227,20 @@ NB_MODULE(_native, module) {
   bind_matcher(module);
   nb::class_<Program>(module, "Program")
       .def("min_tokens", [](std::shared_ptr<Program> self) { return Matcher::min_tokens(self); })
-      .def("matcher",
-           [](std::shared_ptr<Program> self, std::optional<u32> budget, bool records_marks) {
-             return Matcher(std::move(self), budget, records_marks);
-           },
-           "budget"_a.none(), "records_marks"_a);
+      .def(
+          "matcher",
+          [](std::shared_ptr<Program> self, std::optional<u32> budget, bool records_marks) {
+            return Matcher(std::move(self), budget, records_marks);
+          },
+          "budget"_a.none(), "records_marks"_a);
 
   module.def("load_vocabulary", make_vocabulary);
   module.def("load_dfa", load_dfa);
   module.def("load_shapes", load_shapes);
-  module.def("link", make_program, "syntax"_a, "vocabulary"_a.none(), "control_tokens"_a, "end_tokens"_a,
-             "tools"_a, "other_tools"_a.none(), "max_calls"_a, "answer"_a.none());
-  module.def("token_automaton", export_automaton, "program"_a, "narrowing"_a.none(), "max_states"_a);
+  module.def("link", make_program, "syntax"_a, "vocabulary"_a.none(), "control_tokens"_a,
+             "end_tokens"_a, "tools"_a, "other_tools"_a.none(), "max_calls"_a, "answer"_a.none());
+  module.def("token_automaton", export_automaton, "program"_a, "narrowing"_a.none(),
+             "max_states"_a);
   module.def("fill_masks", fill_batch);
   module.def("apply_masks", apply_rows, "logits"_a.noconvert(), "masks"_a.noconvert());
 }

@@ -64,7 +64,8 @@ class StackGraph {
     }
     for (u32 index = 0; index < program_.control_tokens.size(); ++index) {
       readings.clear();
-      stepper_.consume({node.stack}, vocabulary.tokens[program_.control_tokens[index]], true, readings);
+      stepper_.consume({node.stack}, vocabulary.tokens[program_.control_tokens[index]], true,
+                       readings);
       for (const Reading& reading : readings) reach(256 + index, *reading.stack);
     }
     node.accepting = stepper_.can_finish(node.stack);
@@ -86,7 +87,8 @@ std::optional<ByteAutomaton> determinised(StackGraph& graph, std::size_t max_sta
   std::vector<Arc> moves;
   std::vector<u32> targets;
   for (u32 state = 0; state < sets.size(); ++state) {
-    if (std::max(sets.size(), graph.size()) > max_states || sets[state].size() > kMaxStacks) return std::nullopt;
+    if (std::max(sets.size(), graph.size()) > max_states || sets[state].size() > kMaxStacks)
+      return std::nullopt;
     moves.clear();
     bool accepting = false;
     for (const u32 member : sets[state]) {
@@ -117,7 +119,8 @@ ByteAutomaton minimised(ByteAutomaton automaton) {
   std::vector<u32> blocks = automaton.distances();
   ByteAutomaton result{.reasons = automaton.reasons};
   if (blocks[0] == kUnbounded) return result;
-  for (auto& arcs : automaton.arcs) std::erase_if(arcs, [&](Arc arc) { return blocks[arc.target] == kUnbounded; });
+  for (auto& arcs : automaton.arcs)
+    std::erase_if(arcs, [&](Arc arc) { return blocks[arc.target] == kUnbounded; });
 
   std::vector<u32> members;
   for (std::size_t before = kUnbounded; before != members.size();) {
@@ -137,7 +140,8 @@ ByteAutomaton minimised(ByteAutomaton automaton) {
   }
   for (const u32 state : members) {
     result.accepting.push_back(automaton.accepting[state]);
-    for (Arc& arc : result.arcs.emplace_back(std::move(automaton.arcs[state]))) arc.target = blocks[arc.target];
+    for (Arc& arc : result.arcs.emplace_back(std::move(automaton.arcs[state])))
+      arc.target = blocks[arc.target];
   }
   return result;
 }
@@ -150,15 +154,18 @@ std::vector<u32> ByteAutomaton::distances() const {
   for (u32 state = 0; state < size(); ++state) {
     if (accepting[state]) distance[state] = 0, queue.push_back(state);
     for (const Arc arc : arcs[state])
-      if (auto& known = sources[arc.target]; known.empty() || known.back() != state) known.push_back(state);
+      if (auto& known = sources[arc.target]; known.empty() || known.back() != state)
+        known.push_back(state);
   }
   for (std::size_t next = 0; next < queue.size(); ++next)
     for (const u32 source : sources[queue[next]])
-      if (distance[source] == kUnbounded) distance[source] = distance[queue[next]] + 1, queue.push_back(source);
+      if (distance[source] == kUnbounded)
+        distance[source] = distance[queue[next]] + 1, queue.push_back(source);
   return distance;
 }
 
-std::optional<ByteAutomaton> byte_automaton(const Program& program, const Limits& limits, u32 max_states) {
+std::optional<ByteAutomaton> byte_automaton(const Program& program, const Limits& limits,
+                                            u32 max_states) {
   StackGraph graph(program, limits);
   auto automaton = determinised(graph, std::size_t(max_states) * kExplorationFactor);
   if (automaton) automaton = minimised(std::move(*automaton));

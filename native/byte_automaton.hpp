@@ -26,6 +26,7 @@ struct ByteAutomaton {
 };
 
 // Nothing, if it has more than `max_states`, or takes several times that many to find.
-std::optional<ByteAutomaton> byte_automaton(const Program& program, const Limits& limits, u32 max_states);
+std::optional<ByteAutomaton> byte_automaton(const Program& program, const Limits& limits,
+                                            u32 max_states);
 
 }  // namespace toolrail

@@ -45,7 +45,8 @@ class Completer {
         case Op::Return: return stepper_.leave(*frame);
         case Op::Split:
           address = price(*frame, instruction.next) <= price(*frame, instruction.operand)
-                        ? instruction.next : instruction.operand;
+                        ? instruction.next
+                        : instruction.operand;
           continue;
         case Op::Byte: append(std::string(1, char(instruction.operand)), true); break;
         case Op::Literal: frame = stepper_.with_literal(frame, instruction.operand); break;
@@ -60,7 +61,8 @@ class Completer {
           frame = cheapest_child(stepper_.moved(frame, address));
           if (is_long(*frame)) return frame;
           if (frame->type >= Frame::InText) frame = finish_lexeme(*frame);
-          else if (frame->type == Frame::OnShape) result_.too_long |= frame->shape->cost > Completion::kMaxBytes;
+          else if (frame->type == Frame::OnShape)
+            result_.too_long |= frame->shape->cost > Completion::kMaxBytes;
           address = frame->address;
           continue;
       }
@@ -73,7 +75,8 @@ class Completer {
   u64 price(const Frame& frame, u32 address) {
     const Instruction& instruction = syntax_[address];
     switch (instruction.op) {
-      case Op::Split: return std::min(price(frame, instruction.next), price(frame, instruction.operand));
+      case Op::Split:
+        return std::min(price(frame, instruction.next), price(frame, instruction.operand));
       case Op::Mark: return price(frame, instruction.next);
       case Op::More:
       case Op::Done: return stepper_.passes(frame, instruction) ? instruction.distance : kClosed;
@@ -88,12 +91,16 @@ class Completer {
   const Frame* cheapest_child(const Frame* frame) {
     children_.clear();
     stepper_.enter(frame, children_);
-    if (children_.empty()) throw std::logic_error("a shape has no member that this format can write");
+    if (children_.empty())
+      throw std::logic_error("a shape has no member that this format can write");
     const Op op = syntax_[frame->address].op;
     if (children_.size() > 1 && op == Op::Key)
-      return *std::ranges::min_element(children_, {}, [&](const Frame* key) { return rank_key(*key); });
-    if (children_.size() > 1 && op == Op::Value && frame->in_members.counted >= frame->arrays->min_counted)
-      return *std::ranges::min_element(children_, {}, [](const Frame* item) { return item->shape->cost; });
+      return *std::ranges::min_element(children_, {},
+                                       [&](const Frame* key) { return rank_key(*key); });
+    if (children_.size() > 1 && op == Op::Value &&
+        frame->in_members.counted >= frame->arrays->min_counted)
+      return *std::ranges::min_element(children_, {},
+                                       [](const Frame* item) { return item->shape->cost; });
     return children_[0];
   }
 
@@ -129,7 +136,8 @@ class Completer {
       text = NumberLexer(*lexeme.numbers, lexeme.taken).completion(lexeme.in_number);
     } else if (!lexeme.text->language) {
       text = stepper_.text_lexer(lexeme).rest_of_word(lexeme.in_text, best_word(lexeme).second);
-    } else if (lexeme.text->language->remaining(lexeme.in_text.state, lexeme.in_text.length) <= Completion::kMaxBytes) {
+    } else if (lexeme.text->language->remaining(lexeme.in_text.state, lexeme.in_text.length) <=
+               Completion::kMaxBytes) {
       text = stepper_.text_lexer(lexeme).completion(lexeme.in_text, stops_early);
     } else {
       result_.too_long = true;

@@ -49,8 +49,8 @@ std::vector<ByteSet> Dfa::describe_classes() {
     const CharRange chars = interval(i);
     if (chars.first >= 0xD800 && chars.last <= 0xDFFF) continue;
     sample(chars.first, classes_[i]);
-    leads[classes_[i]] = leads[classes_[i]] |
-                         ByteSet::range(Codec::lead_byte(chars.first), Codec::lead_byte(chars.last));
+    leads[classes_[i]] = leads[classes_[i]] | ByteSet::range(Codec::lead_byte(chars.first),
+                                                             Codec::lead_byte(chars.last));
   }
   for (u32 char_class = 0; char_class < class_count_; ++char_class)
     if (leads[char_class].meets(kNonAscii)) non_ascii_classes_.push_back(char_class);

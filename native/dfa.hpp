@@ -35,13 +35,16 @@ class Dfa {
   int next(int state, u32 ch) const {
     return by_class(state, ch < 128 ? ascii_classes_[ch] : classes_[interval_of(ch)]);
   }
-  int by_class(int state, u32 char_class) const { return table_[state * class_count_ + char_class]; }
+  int by_class(int state, u32 char_class) const {
+    return table_[state * class_count_ + char_class];
+  }
 
   // Calls `visit(characters, target)` on each live part of `range` until one returns true.
   template <class Visit>
   bool any_step(int state, CharRange range, Visit&& visit) const {
     if (range.empty()) return false;
-    for (std::size_t i = interval_of(range.first); i < starts_.size() && starts_[i] <= range.last; ++i) {
+    for (std::size_t i = interval_of(range.first); i < starts_.size() && starts_[i] <= range.last;
+         ++i) {
       const int target = by_class(state, classes_[i]);
       if (target != kDead && visit(range & interval(i), target)) return true;
     }
@@ -99,7 +102,9 @@ class Language {
   }
 
   // Past `min_length`, an unbounded length no longer matters, and configurations can repeat.
-  u32 longer(u32 length) const { return max_ == kUnbounded && length >= min_ ? length : length + 1; }
+  u32 longer(u32 length) const {
+    return max_ == kUnbounded && length >= min_ ? length : length + 1;
+  }
 
   // The most characters that any state needs beyond `min_length`, and whether all can reach it.
   u32 max_overshoot() const { return max_overshoot_; }

@@ -35,7 +35,9 @@ struct Fingerprint {
   bool operator==(const Fingerprint&) const = default;
 
   struct Hash {
-    std::size_t operator()(const Fingerprint& fingerprint) const noexcept { return fingerprint.low; }
+    std::size_t operator()(const Fingerprint& fingerprint) const noexcept {
+      return fingerprint.low;
+    }
   };
 };
 

@@ -12,7 +12,8 @@ Fingerprint extend(Fingerprint hash, const Frame& frame, Omit omit = kNothing) {
   switch (frame.type) {
     case Frame::OnShape: break;
     case Frame::OnObject:
-      for (std::size_t i = 0; i < frame.objects->key_words(); ++i) hash.add(frame.in_members.keys[i]);
+      for (std::size_t i = 0; i < frame.objects->key_words(); ++i)
+        hash.add(frame.in_members.keys[i]);
       return hash.add(frame.in_members.count, frame.in_members.member);
     case Frame::OnArray: return hash.add(frame.in_members.count, frame.in_members.counted);
     case Frame::InText: {
@@ -35,13 +36,15 @@ bool is_in_last_member(const Frame& frame) {
   const bool is_key = frame.type == Frame::InText && (frame.tracks || !frame.text->language);
   if (frame.type != Frame::OnShape && !is_key) return false;
   if (parent.type == Frame::OnArray) return parent.in_members.count >= parent.arrays->min_items;
-  return parent.type == Frame::OnObject && parent.in_members.count >= parent.objects->min_properties;
+  return parent.type == Frame::OnObject &&
+         parent.in_members.count >= parent.objects->min_properties;
 }
 
 Fingerprint ending_below(const Frame& frame, const Arena& scratch) {
   if (!frame.parent) return Fingerprint::start();
   const Frame& parent = *frame.parent;
-  const Fingerprint below = scratch.owns(&parent) ? ending_below(parent, scratch) : parent.ending_below;
+  const Fingerprint below =
+      scratch.owns(&parent) ? ending_below(parent, scratch) : parent.ending_below;
   return extend(below, parent, is_in_last_member(frame) ? kTaken : kNothing);
 }
 

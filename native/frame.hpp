@@ -42,12 +42,21 @@ struct Frame {
     TextPosition in_text;
     NumberPosition in_number;
   };
-  // Valid only outside the scratch arena: its fingerprint, and what the frames below add to its ending.
+  // Valid only outside the scratch arena: its fingerprint, and what the frames below add to its
+  // ending.
   Fingerprint sealed_as, ending_below;
 
   Frame(const Frame* parent, Type type, u32 address)
-      : parent(parent), shape(nullptr), taken(nullptr), written(nullptr), address(address),
-        forks(parent ? parent->forks : 1), type(type), tracks(false), in_text{}, sealed_as{},
+      : parent(parent),
+        shape(nullptr),
+        taken(nullptr),
+        written(nullptr),
+        address(address),
+        forks(parent ? parent->forks : 1),
+        type(type),
+        tracks(false),
+        in_text{},
+        sealed_as{},
         ending_below{} {}
 };
 

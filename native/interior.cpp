@@ -11,7 +11,8 @@ constexpr u32 kMinRoomToTrim = 10;
 // Whether `max_length` is too far away to affect the next `more` characters.
 bool has_room(const Language& language, u32 length, u32 more) {
   const u64 longest = std::max<u64>(u64(length) + more, language.min_length());
-  return language.max_length() == kUnbounded || longest + language.max_overshoot() <= language.max_length();
+  return language.max_length() == kUnbounded ||
+         longest + language.max_overshoot() <= language.max_length();
 }
 
 u32 room_within_reach(const Language& language, u32 length, u32 reach) {
@@ -27,13 +28,17 @@ struct FreeRun {
 class InteriorBuilder {
  public:
   InteriorBuilder(const Vocabulary& vocabulary, const TextSite& site)
-      : vocabulary_(vocabulary), trie_(vocabulary.trie), site_(site),
-        language_(*site.text.language), lexer_(site.text, site.codec) {}
+      : vocabulary_(vocabulary),
+        trie_(vocabulary.trie),
+        site_(site),
+        language_(*site.text.language),
+        lexer_(site.text, site.codec) {}
 
   Interior build(const TokenTrie::Node& node, const TextPosition& at) {
     descend(node, at);
     return {TokenSet(inside_, vocabulary_.mask_words()),
-            std::make_shared<TokenTrie>(std::move(exits_)), u32(deepest_exit_ - std::min(deepest_exit_, node.depth))};
+            std::make_shared<TokenTrie>(std::move(exits_)),
+            u32(deepest_exit_ - std::min(deepest_exit_, node.depth))};
   }
 
   // Removes the tokens that `max_length` rules out. Only the few long ones need a look.
@@ -103,7 +108,8 @@ class InteriorBuilder {
   FreeRun free_run(int start) const {
     const Dfa& dfa = language_.dfa();
     FreeRun run{site_.codec.plain() - (site_.follow - kNonAscii)};
-    if ((site_.follow - ByteSet::of(kEndOfOutput)).meets(kNonAscii)) run.bytes = run.bytes - kNonAscii;
+    if ((site_.follow - ByteSet::of(kEndOfOutput)).meets(kNonAscii))
+      run.bytes = run.bytes - kNonAscii;
     std::vector<int> reached{start};
     std::vector<bool> is_reached(dfa.size());
     is_reached[start] = true;
@@ -144,11 +150,13 @@ class InteriorBuilder {
 }  // namespace
 
 // Bounds that no token can reach are left out, so that more positions share a key.
-Fingerprint interior_key(const TokenTrie::Node& node, const TextSite& site, const TextPosition& at) {
+Fingerprint interior_key(const TokenTrie::Node& node, const TextSite& site,
+                         const TextPosition& at) {
   const Language& language = *site.text.language;
   const u32 room = room_within_reach(language, at.length, node.height);
   u32 missing = language.min_length() - std::min(at.length, language.min_length());
-  if (room == kUnbounded && language.always_stretches()) missing = std::min<u32>(missing, node.height + 1);
+  if (room == kUnbounded && language.always_stretches())
+    missing = std::min<u32>(missing, node.height + 1);
 
   Fingerprint key = language.dfa().identity();
   key.add(&node).add(at.state, site.codec.identity()).add(at.pending.packed()).add(room, missing);
@@ -156,8 +164,9 @@ Fingerprint interior_key(const TokenTrie::Node& node, const TextSite& site, cons
   return key;
 }
 
-std::shared_ptr<const Interior> interior_of(const Vocabulary& vocabulary, const TokenTrie::Node& node,
-                                            const TextSite& site, TextPosition at) {
+std::shared_ptr<const Interior> interior_of(const Vocabulary& vocabulary,
+                                            const TokenTrie::Node& node, const TextSite& site,
+                                            TextPosition at) {
   at.word = at.taken = nullptr;
   return vocabulary.interiors.get(interior_key(node, site, at), [&] {
     const Language& language = *site.text.language;
@@ -185,8 +194,9 @@ void doubt_excluded(const TokenTrie& trie, const TokenTrie::Node& node, const Te
     std::ranges::copy(trie.from(from), std::back_inserter(doubtful));
   };
   const TextLexer lexer(site.text, site.codec);
-  const ByteSet onward =
-      at.pending ? Codec::next_bytes(at.pending) : site.codec.first_bytes(leads_of(at.word) | leads_of(at.taken));
+  const ByteSet onward = at.pending
+                             ? Codec::next_bytes(at.pending)
+                             : site.codec.first_bytes(leads_of(at.word) | leads_of(at.taken));
   (onward & node.children).each([&](u8 byte) {
     const TokenTrie::Node& child = trie.child(node, byte);
     if (inexhaustible && !child.below().meets(exits)) return;

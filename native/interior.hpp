@@ -32,8 +32,9 @@ struct TextSite {
 Fingerprint interior_key(const TokenTrie::Node& node, const TextSite& site, const TextPosition& at);
 
 // For the tokens below `node`, as if the text were untangled.
-std::shared_ptr<const Interior> interior_of(const Vocabulary& vocabulary, const TokenTrie::Node& node,
-                                            const TextSite& site, TextPosition at);
+std::shared_ptr<const Interior> interior_of(const Vocabulary& vocabulary,
+                                            const TokenTrie::Node& node, const TextSite& site,
+                                            TextPosition at);
 
 // An interior ignores the words that the text may not be. Appends the tokens below `node` for
 // which that can make it wrong: those that follow such a word to its end.

@@ -71,11 +71,13 @@ void bound_numbers(Numbers& numbers, nb::handle limit, int direction) {
   Numbers::Side& ahead = direction > 0 ? numbers.positive : numbers.negative;
   if (value.sign() == -direction) behind.high = std::min(behind.high, value.magnitude());
   else behind.any = false;
-  if (value.sign() == direction) numbers.zero = false, ahead.low = std::max(ahead.low, value.magnitude());
+  if (value.sign() == direction)
+    numbers.zero = false, ahead.low = std::max(ahead.low, value.magnitude());
 }
 
 Numbers load_numbers(nb::handle source) {
-  Numbers numbers{.integer = nb::cast<bool>(FIELD(source, "integer")), .cost = amount(FIELD(source, "cost"))};
+  Numbers numbers{.integer = nb::cast<bool>(FIELD(source, "integer")),
+                  .cost = amount(FIELD(source, "cost"))};
   if (const nb::object values = FIELD(source, "values"); nb::len(values)) {
     list_numbers(numbers, values);
     return numbers;
@@ -83,7 +85,8 @@ Numbers load_numbers(nb::handle source) {
   numbers.zero = numbers.positive.any = numbers.negative.any = true;
   bound_numbers(numbers, FIELD(source, "low"), 1);
   bound_numbers(numbers, FIELD(source, "high"), -1);
-  if (const nb::object step = FIELD(source, "multiple_of"); !step.is_none()) numbers.step = Decimal(step).size;
+  if (const nb::object step = FIELD(source, "multiple_of"); !step.is_none())
+    numbers.step = Decimal(step).size;
   else if (numbers.integer) numbers.step = Step{1, 0};
   for (nb::handle step : FIELD(source, "not_multiple_of")) {
     numbers.avoided.push_back(Decimal(step).size);
@@ -105,7 +108,8 @@ using Members = std::vector<std::pair<std::u32string, const Shape*>>;
 std::vector<std::u32string> set_members(Objects& objects, Members members, bool declared_order) {
   std::vector<u32> sorted(members.size()), number(members.size());
   std::iota(sorted.begin(), sorted.end(), 0);
-  std::ranges::sort(sorted, {}, [&](u32 index) -> const std::u32string& { return members[index].first; });
+  std::ranges::sort(sorted, {},
+                    [&](u32 index) -> const std::u32string& { return members[index].first; });
   objects.permitted.resize(members.size() / 64 + 1);
   objects.initial_keys.resize(2 * objects.key_words());
   std::vector<std::u32string> names;
@@ -135,7 +139,8 @@ class ShapeLoader {
 
   void load(nb::handle root) {
     shape(root);
-    for (std::size_t index = 0; index < sources_.size(); ++index) fill(graph_.shapes[index], sources_[index]);
+    for (std::size_t index = 0; index < sources_.size(); ++index)
+      fill(graph_.shapes[index], sources_[index]);
   }
 
  private:
@@ -159,9 +164,12 @@ class ShapeLoader {
         std::ranges::stable_sort(alternatives, {}, [](const auto& each) { return each.cost; });
     };
     gather(shape.numbers, kNumber, FIELD(source, "numbers"), load_numbers);
-    gather(shape.strings, kString, FIELD(source, "strings"), [&](nb::handle item) { return strings(item); });
-    gather(shape.arrays, kArray, FIELD(source, "arrays"), [&](nb::handle item) { return arrays(item); });
-    gather(shape.objects, kObject, FIELD(source, "objects"), [&](nb::handle item) { return objects(item); });
+    gather(shape.strings, kString, FIELD(source, "strings"),
+           [&](nb::handle item) { return strings(item); });
+    gather(shape.arrays, kArray, FIELD(source, "arrays"),
+           [&](nb::handle item) { return arrays(item); });
+    gather(shape.objects, kObject, FIELD(source, "objects"),
+           [&](nb::handle item) { return objects(item); });
   }
 
   Text strings(nb::handle source) {
@@ -170,7 +178,8 @@ class ShapeLoader {
     if (words.empty()) return load_language(source, native_dfa_);
     std::ranges::sort(words);
     words.erase(std::unique(words.begin(), words.end()), words.end());
-    return {.words = &graph_.word_lists.emplace_back(std::move(words)), .cost = amount(FIELD(source, "cost"))};
+    return {.words = &graph_.word_lists.emplace_back(std::move(words)),
+            .cost = amount(FIELD(source, "cost"))};
   }
 
   Arrays arrays(nb::handle source) {
@@ -193,13 +202,15 @@ class ShapeLoader {
     Members members;
     for (auto [name, value] : nb::cast<nb::dict>(FIELD(source, "properties")))
       members.emplace_back(characters(name), shape(value));
-    const WordList& names = graph_.word_lists.emplace_back(set_members(objects, std::move(members), declared_order_));
+    const WordList& names =
+        graph_.word_lists.emplace_back(set_members(objects, std::move(members), declared_order_));
     objects.names.words = &names;
 
     const auto key_of = [&](nb::handle name) {
       const Letters* node = names.root();
       for (u32 ch : characters(name)) node = follow(node, ch);
-      if (!node || !node->ends) throw std::logic_error("a required key is not among the properties");
+      if (!node || !node->ends)
+        throw std::logic_error("a required key is not among the properties");
       return node->first_word;
     };
     for (nb::handle name : FIELD(source, "required")) {
@@ -232,7 +243,8 @@ std::shared_ptr<Dfa> load_dfa(nb::handle dfa) {
                                nb::cast<std::vector<bool>>(FIELD(dfa, "accepting")));
 }
 
-std::shared_ptr<ShapeGraph> load_shapes(nb::handle root, nb::handle native_dfa, bool declared_order) {
+std::shared_ptr<ShapeGraph> load_shapes(nb::handle root, nb::handle native_dfa,
+                                        bool declared_order) {
   auto graph = std::make_shared<ShapeGraph>();
   ShapeLoader(*graph, native_dfa, declared_order).load(root);
   return graph;
@@ -243,13 +255,15 @@ std::shared_ptr<Syntax> load_syntax(nb::handle instruction_rows, nb::handle text
   std::vector<Instruction> instructions;
   for (nb::handle row : instruction_rows) {
     Instruction instruction{nb::cast<Op>(row[0]), nb::cast<u32>(row[1]), nb::cast<u32>(row[2])};
-    if (const nb::object codec = row[3]; !codec.is_none()) instruction.codec = nb::cast<Codec>(codec);
+    if (const nb::object codec = row[3]; !codec.is_none())
+      instruction.codec = nb::cast<Codec>(codec);
     instructions.push_back(instruction);
   }
   std::vector<Text> texts;
   for (nb::handle row : text_rows) {
     texts.push_back(load_language(row[0], native_dfa));
-    if (const nb::object usual = row[1]; !usual.is_none()) texts.back().usual_spacing = nb::cast<std::string>(usual);
+    if (const nb::object usual = row[1]; !usual.is_none())
+      texts.back().usual_spacing = nb::cast<std::string>(usual);
   }
   return std::make_shared<Syntax>(std::move(instructions), std::move(texts), start);
 }

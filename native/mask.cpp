@@ -28,8 +28,11 @@ TextSite site_of(const Frame& text, const Syntax& syntax) {
 class Walker {
  public:
   Walker(const Program& program, Stepper& stepper, Budget* budget)
-      : program_(program), vocabulary_(*program.vocabulary), stepper_(stepper),
-        arena_(stepper.arena), budget_(budget) {
+      : program_(program),
+        vocabulary_(*program.vocabulary),
+        stepper_(stepper),
+        arena_(stepper.arena),
+        budget_(budget) {
     runs_.clear();
   }
   ~Walker() { borrowed_.clear(); }
@@ -72,15 +75,19 @@ class Walker {
     stepper_.guessed = false;
     stepper_.settle({stack}, node.children);
     if (stepper_.guessed) doubt(trie.below(node));
-    else for (std::size_t i = base, end = ready.size(); i < end; ++i) branch(trie, node, *ready[i].stack);
+    else
+      for (std::size_t i = base, end = ready.size(); i < end; ++i)
+        branch(trie, node, *ready[i].stack);
     ready.resize(base);
   }
 
   void branch(const TokenTrie& trie, const Node& node, const Frame& frame) {
     const ByteSet wanted = stepper_.wanted(frame);
-    if (&trie == &vocabulary_.trie && is_wide(node, frame, wanted) && (!budget_ || text_surely_fits(frame))) {
+    if (&trie == &vocabulary_.trie && is_wide(node, frame, wanted) &&
+        (!budget_ || text_surely_fits(frame))) {
       use_interior(node, frame);
-      return doubt_excluded(trie, node, site_of(frame, stepper_.syntax), frame.in_text, mask_.doubtful);
+      return doubt_excluded(trie, node, site_of(frame, stepper_.syntax), frame.in_text,
+                            mask_.doubtful);
     }
     const ByteSet bytes = wanted & node.children;
     bytes.each([&](u8 byte) { trie.prefetch(trie.child(node, byte)); });
@@ -101,14 +108,18 @@ class Walker {
 
   bool text_surely_fits(const Frame& frame) {
     const Language& language = *frame.text->language;
-    const u32 missing = language.min_length() - std::min(language.min_length(), frame.in_text.length);
-    const u64 closing = (u64(missing) + language.max_overshoot() + 1) * kMaxBytesPerChar;
+    const u32 missing =
+        language.min_length() - std::min(language.min_length(), frame.in_text.length);
+    const bool any_letter_does = language.dfa().size() == 1 && language.dfa()[0].leads.has('a');
+    const u64 chars = u64(missing) + language.max_overshoot();
+    const u64 closing = chars * (any_letter_does ? 1 : kMaxBytesPerChar) + kMaxBytesPerChar;
     return !frame.in_text.tangled() && surely_fits(frame, closing);
   }
 
   void use_interior(const Node& node, const Frame& frame) {
     const Arena::Scope scope(arena_);
-    const auto interior = interior_of(vocabulary_, node, site_of(frame, stepper_.syntax), frame.in_text);
+    const auto interior =
+        interior_of(vocabulary_, node, site_of(frame, stepper_.syntax), frame.in_text);
     borrowed_.push_back(interior);
     if (interior->inside.dense()) mask_.shared.push_back(interior);
     else add(interior->inside.data());
@@ -122,7 +133,8 @@ class Walker {
 
   bool takes_any_digits(const Node& node, const Frame& frame) {
     return frame.type == Frame::InNumber && node.below().within(kDigits) &&
-           NumberLexer(*frame.numbers, frame.taken).takes_any_digits(frame.in_number, node.height) &&
+           NumberLexer(*frame.numbers, frame.taken)
+               .takes_any_digits(frame.in_number, node.height) &&
            (!budget_ || surely_fits(frame, kMaxNumberBytes));
   }
 
@@ -134,26 +146,32 @@ class Walker {
     if (at.pending || at.tangled() || at.length < language.min_length()) return false;
     if (!language.feasible(at.state, at.length + node.height)) return false;
     const ByteSet below = node.below();
-    if (!below.within(stepper_.syntax[frame.address].codec.plain() - stepper_.syntax.follow(frame.address)))
+    if (!below.within(stepper_.syntax[frame.address].codec.plain() -
+                      stepper_.syntax.follow(frame.address)))
       return false;
     bool loops = true;
     below.each([&](u8 byte) { loops &= language.dfa().next(at.state, byte) == at.state; });
-    return loops && !(frame.tracks && budget_->planner.depends_on_taken(&frame));
+    if (!loops || !frame.tracks || budget_->planner.exhausted()) return loops;
+    return !budget_->planner.depends_on_taken(&frame);
   }
 
   // Whether the budget holds however the lexeme goes on, if it can close within `closing` bytes.
   bool surely_fits(const Frame& lexeme, u64 closing) {
     if (!vocabulary_.spells_bytewise || closing >= budget_->limit) return false;
+    if (budget_->planner.exhausted()) return false;
     const Frame* rest = stepper_.leave(lexeme, /*text_unknown=*/true);
-    const u64 need = closing + budget_->planner.need(rest);
-    if (need > budget_->limit || (lexeme.tracks && budget_->planner.depends_on_taken(rest))) return false;
+    u64 need = closing + budget_->planner.need(rest);
+    // The text may take a word that the completion counted on, and so lengthen it a little.
+    if (lexeme.tracks && budget_->planner.depends_on_taken(rest)) need = 2 * need + 32;
+    if (need > budget_->limit) return false;
     budget_->peak = std::max(budget_->peak, u32(need));
     return true;
   }
 
   bool fits(const Frame* stack) {
     if (!budget_) return true;
-    const u32 need = budget_->planner.exhausted() ? Planner::kImpossible : budget_->planner.need(stack);
+    const u32 need =
+        budget_->planner.exhausted() ? Planner::kImpossible : budget_->planner.need(stack);
     budget_->peak = std::max(budget_->peak, need);
     return need <= budget_->limit;
   }
@@ -166,7 +184,9 @@ class Walker {
   }
 
   void add(std::span<const u32> tokens) { runs_.push_back(tokens); }
-  void doubt(std::span<const u32> tokens) { mask_.doubtful.insert(mask_.doubtful.end(), tokens.begin(), tokens.end()); }
+  void doubt(std::span<const u32> tokens) {
+    mask_.doubtful.insert(mask_.doubtful.end(), tokens.begin(), tokens.end());
+  }
 
   template <class Item>
   static std::vector<Item>& reused() {
@@ -182,7 +202,8 @@ class Walker {
   Mask mask_;
   std::vector<std::span<const u32>>& runs_ = reused<std::span<const u32>>();
   // `runs_` point into these.
-  std::vector<std::shared_ptr<const Interior>>& borrowed_ = reused<std::shared_ptr<const Interior>>();
+  std::vector<std::shared_ptr<const Interior>>& borrowed_ =
+      reused<std::shared_ptr<const Interior>>();
 };
 
 void add_set(const TokenSet& set, u32* mask, std::size_t words) {
@@ -225,8 +246,9 @@ std::shared_ptr<const Mask> mask_of(const Program& program, Stepper& stepper, co
   const Frame* after = stepper.leave(*stack, /*text_unknown=*/true);
   const Fingerprint rest = fingerprint(after, stepper.arena);
   const bool can_end = stepper.can_end(*stack);
-  const auto common = program.masks.get(interior_key(trie.root(), site, stack->in_text).add(rest.low).add(rest.high).add(can_end),
-                                        [&] { return walker().run_for_any_text(*stack, after, can_end); });
+  const auto common = program.masks.get(
+      interior_key(trie.root(), site, stack->in_text).add(rest.low).add(rest.high).add(can_end),
+      [&] { return walker().run_for_any_text(*stack, after, can_end); });
   std::vector<u32> doubtful = common->doubtful;
   doubt_excluded(trie, trie.root(), site, stack->in_text, doubtful);
   if (doubtful.empty()) return common;

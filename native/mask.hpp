@@ -17,7 +17,9 @@ struct Mask {
   std::vector<u32> doubtful, confirmed, removed;
   bool can_finish = false;
 
-  std::size_t bytes() const { return added.bytes() + (doubtful.size() + confirmed.size() + removed.size()) * sizeof(u32); }
+  std::size_t bytes() const {
+    return added.bytes() + (doubtful.size() + confirmed.size() + removed.size()) * sizeof(u32);
+  }
   void write(u32* mask, std::size_t words) const;
   void add_to(u32* mask, std::size_t words) const;
 };

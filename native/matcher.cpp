@@ -11,11 +11,15 @@ constexpr std::size_t kMaxForcedBytes = 256, kFeedBytes = 256;
 
 // A long history would overflow the call stack if each link destroyed the next.
 Configuration::~Configuration() {
-  for (auto link = std::move(previous); link && link.use_count() == 1;) link = std::move(link->previous);
+  for (auto link = std::move(previous); link && link.use_count() == 1;)
+    link = std::move(link->previous);
 }
 
-Matcher::Matcher(std::shared_ptr<const Program> program, std::optional<u32> budget, bool records_marks)
-    : program_(std::move(program)), now_(std::make_shared<Configuration>()), budget_(budget),
+Matcher::Matcher(std::shared_ptr<const Program> program, std::optional<u32> budget,
+                 bool records_marks)
+    : program_(std::move(program)),
+      now_(std::make_shared<Configuration>()),
+      budget_(budget),
       records_marks_(records_marks) {
   Stepper stepper = program_->stepper();
   const Arena::Scope scope(stepper.arena);
@@ -61,7 +65,9 @@ bool Matcher::advance(std::string_view bytes, bool is_control, std::optional<u32
   FingerprintSet seen;
   u32 least_need = Planner::kImpossible;
   std::size_t cheapest = 0;
-  const auto fits = [&] { return least_need < Planner::kImpossible && least_need <= left_after_next(); };
+  const auto fits = [&] {
+    return least_need < Planner::kImpossible && least_need <= left_after_next();
+  };
 
   for (u32 origin = 0; origin < now_->stacks.size(); ++origin) {
     if (survivors.size() >= kMaxStacks && (!budget_ || fits())) break;
@@ -100,7 +106,8 @@ bool Matcher::advance(std::string_view bytes, bool is_control, std::optional<u32
   return true;
 }
 
-std::shared_ptr<Configuration> Matcher::successor(const std::vector<Survivor>& survivors, const Arena& scratch) {
+std::shared_ptr<Configuration> Matcher::successor(const std::vector<Survivor>& survivors,
+                                                  const Arena& scratch) {
   auto next = std::make_shared<Configuration>();
   next->previous = now_;
   next->position = now_->position;

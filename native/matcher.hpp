@@ -12,7 +12,7 @@ using PlacedMark = std::pair<u64, u32>;  // Byte position, and mark.
 struct Configuration {
   std::shared_ptr<Configuration> previous;
   InlineArena<3 * sizeof(Frame)> storage;
-  std::vector<const Frame*> stacks;  // Empty once the output has ended.
+  std::vector<const Frame*> stacks;                  // Empty once the output has ended.
   std::vector<std::vector<PlacedMark>> unconfirmed;  // For each stack, if marks are recorded.
   u64 position = 0;
   u32 tokens = 0;
@@ -58,7 +58,8 @@ class Matcher {
   };
 
   bool advance(std::string_view bytes, bool is_control, std::optional<u32> token);
-  std::shared_ptr<Configuration> successor(const std::vector<Survivor>& survivors, const Arena& scratch);
+  std::shared_ptr<Configuration> successor(const std::vector<Survivor>& survivors,
+                                           const Arena& scratch);
   std::vector<PlacedMark> marks_of(const Survivor& survivor) const;
   void confirm_marks(Configuration& next);
   u32 left_after_next() const { return *budget_ - now_->tokens - 1; }

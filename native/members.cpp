@@ -86,7 +86,8 @@ OpenItems open_items(const Frame& array) {
   if (at.count < arrays.prefix.size()) return {arrays.prefix[at.count]};
   const u32 missing = arrays.min_counted - std::min(at.counted, arrays.min_counted);
   const bool has_room = u64(at.count) + missing < arrays.max_items;
-  return {has_room ? arrays.rest : nullptr, at.counted < arrays.max_counted ? arrays.counted : nullptr};
+  return {has_room ? arrays.rest : nullptr,
+          at.counted < arrays.max_counted ? arrays.counted : nullptr};
 }
 
 void add_item(Frame& array, bool counted) {

@@ -32,12 +32,15 @@ bool is_free(const Frame& number) {
 // Whether states can afford to remember which of a shape's values an array holds.
 bool has_few_values(const Shape& shape) {
   const auto few = [](const Numbers& numbers) {
-    return std::ranges::all_of(std::array{&numbers.negative, &numbers.positive}, [&](const auto* side) {
-      return !side->any || !side->listed.empty() || (numbers.integer && side->high.exponent < 2);
-    });
+    return std::ranges::all_of(std::array{&numbers.negative, &numbers.positive},
+                               [&](const auto* side) {
+                                 return !side->any || !side->listed.empty() ||
+                                        (numbers.integer && side->high.exponent < 2);
+                               });
   };
   return std::ranges::all_of(shape.numbers, few) &&
-         std::ranges::none_of(shape.strings, [](const Text& text) { return text.language.has_value(); });
+         std::ranges::none_of(shape.strings,
+                              [](const Text& text) { return text.language.has_value(); });
 }
 
 // How many of an object's declared keys are behind it.
@@ -64,7 +67,8 @@ void blur_digits(Frame& number) {
   Fingerprint summary = Fingerprint::start().add(u64(at.count));
   for (const Magnitude& bound : {side.low, side.high}) {
     const u128 prefix = bound.digits / power_of_ten(kMaxDigits - at.count);
-    if (std::abs(bound.exponent) <= 2 * kMaxDigits) summary.add(at.digits < prefix, at.digits > prefix);
+    if (std::abs(bound.exponent) <= 2 * kMaxDigits)
+      summary.add(at.digits<prefix, at.digits> prefix);
   }
   std::vector<Step> steps = number.numbers->avoided;
   if (number.numbers->step) steps.push_back(*number.numbers->step);
@@ -72,7 +76,8 @@ void blur_digits(Frame& number) {
     if (step.exponent > 6 || step.units > kMaxModulus) return;
     const u128 modulus = step.units * power_of_ten(step.exponent);
     const int excess = at.fraction_count + std::min(step.exponent, 0);
-    summary.add(u64(excess > 0 ? at.digits % (modulus * power_of_ten(excess)) != 0 : at.digits % modulus));
+    summary.add(
+        u64(excess > 0 ? at.digits % (modulus * power_of_ten(excess)) != 0 : at.digits % modulus));
   }
   at.digits = u128(summary.high) << 64 | summary.low;
 }
@@ -119,15 +124,18 @@ bool Narrower::admits_text(const Frame& before, const Frame& after, u8 byte) {
     return (was.length < usual->size() && u8((*usual)[was.length]) == byte) || refuse(Spacing);
 
   // Hexadecimal escapes stay only where a listed word holds a control character.
-  if (at.pending.phase > Pending::Escape && (text.language || at.pending.base >= 0x20)) return refuse(Escapes);
+  if (at.pending.phase > Pending::Escape && (text.language || at.pending.base >= 0x20))
+    return refuse(Escapes);
   if (was.pending.phase >= Pending::Escape) {
     const Codec& codec = stepper_.syntax[after.address].codec;
     Pending pending = was.pending;
     u32 ch;
-    if (codec.decode(pending, byte, ch) == Codec::Complete && codec.plain().has(u8(ch))) return refuse(Escapes);
+    if (codec.decode(pending, byte, ch) == Codec::Complete && codec.plain().has(u8(ch)))
+      return refuse(Escapes);
   }
   if (!text.language || text.language->max_length() == kUnbounded) return true;
-  return at.length <= std::max<u64>(limits_.length, text.language->remaining(0, 0)) || refuse(Length);
+  return at.length <= std::max<u64>(limits_.length, text.language->remaining(0, 0)) ||
+         refuse(Length);
 }
 
 bool Narrower::admits_number(const Frame& frame) const {
@@ -142,11 +150,13 @@ bool Narrower::admits_number(const Frame& frame) const {
 bool Narrower::admits(const Frame& stack) {
   if (!limits_.canonical) return true;
   u32 recursion = 0;
-  for (const Frame *frame = &stack, *child = nullptr; frame->parent; child = frame, frame = frame->parent) {
+  for (const Frame *frame = &stack, *child = nullptr; frame->parent;
+       child = frame, frame = frame->parent) {
     if (frame->type != Frame::OnArray && frame->type != Frame::OnObject) continue;
     if (!admits_members(*frame, child && child->tracks)) return false;
     const Frame* outer = frame->parent->parent;
-    while (outer && !(outer->type == Frame::OnShape && outer->shape == frame->parent->shape)) outer = outer->parent;
+    while (outer && !(outer->type == Frame::OnShape && outer->shape == frame->parent->shape))
+      outer = outer->parent;
     recursion += outer != nullptr;
   }
   return recursion <= limits_.recursion || refuse(Recursion);
@@ -161,7 +171,8 @@ bool Narrower::admits_members(const Frame& container, bool adding) {
   }
   const Arrays& arrays = *container.arrays;
   const u32 needed = std::max({arrays.min_items, arrays.min_counted, u32(arrays.prefix.size())});
-  if (distinct > (forgets_text(container) ? 1 : std::max(limits_.distinct_items, needed))) return refuse(UniqueItems);
+  if (distinct > (forgets_text(container) ? 1 : std::max(limits_.distinct_items, needed)))
+    return refuse(UniqueItems);
   const MemberPosition& at = container.in_members;
   return std::max(at.count, at.counted) <= std::max(limits_.items, needed) || refuse(Items);
 }
@@ -175,7 +186,8 @@ bool Narrower::forgets_text(const Frame& frame) const {
 }
 
 bool Narrower::keeps_order(const Objects& objects) const {
-  return !objects.repeatable && (!objects.order.empty() || objects.declared.size() > limits_.any_order_keys);
+  return !objects.repeatable &&
+         (!objects.order.empty() || objects.declared.size() > limits_.any_order_keys);
 }
 
 const Frame* Narrower::ordered(const Frame* frame) {
@@ -203,8 +215,10 @@ const Frame* Narrower::blurred(const Frame& frame) {
   if (forgets) copy->written = nullptr, copy->taken = frame.taken ? &kSomethingTaken : nullptr;
   if (frame.type == Frame::OnObject) blur_keys(*copy);
   if (frame.tracks && !forgets) return copy;
-  if (frame.type == Frame::InText && frame.text->language && frame.in_text.pending) blur_character(*copy);
-  if (frame.type == Frame::InNumber && (limits_.canonical || frame.numbers->integer)) blur_digits(*copy);
+  if (frame.type == Frame::InText && frame.text->language && frame.in_text.pending)
+    blur_character(*copy);
+  if (frame.type == Frame::InNumber && (limits_.canonical || frame.numbers->integer))
+    blur_digits(*copy);
   return copy;
 }
 
@@ -214,9 +228,11 @@ void Narrower::blur_keys(Frame& object) {
   if (objects.repeatable) at.count = std::min(at.count, 1u);  // Calls loop, uncounted.
   // In order, a key that was skipped is as good as one that was written. The empty key ends
   // before `ordered` can close it.
-  if (!keeps_order(objects) || !objects.implies.empty() || objects.names.words->root()->ends) return;
+  if (!keeps_order(objects) || !objects.implies.empty() || objects.names.words->root()->ends)
+    return;
   u64* keys = stepper_.arena.copy(at.keys, 2 * objects.key_words());
-  for (const u32 key : std::span(objects.declared).first(keys_passed(object))) keys[key >> 6] |= 1ull << (key & 63);
+  for (const u32 key : std::span(objects.declared).first(keys_passed(object)))
+    keys[key >> 6] |= 1ull << (key & 63);
   at.keys = keys;
 }
 

@@ -18,7 +18,17 @@ struct Limits {
 class Narrower {
  public:
   // In the order of `_REASONS` in constraint/automaton.py.
-  enum Reason { Spacing, Escapes, KeyOrder, ExtraKeys, UniqueItems, Recursion, Items, Length, Digits };
+  enum Reason {
+    Spacing,
+    Escapes,
+    KeyOrder,
+    ExtraKeys,
+    UniqueItems,
+    Recursion,
+    Items,
+    Length,
+    Digits
+  };
 
   Narrower(const Limits& limits, Stepper& stepper) : limits_(limits), stepper_(stepper) {}
 

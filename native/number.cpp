@@ -45,7 +45,8 @@ Magnitude Magnitude::of(u128 units, int unit_exponent) {
 bool Step::divides(Magnitude value) const {
   int zeros = value.exponent - (kMaxDigits - 1) - exponent;
   if (zeros <= -kMaxDigits) return false;
-  if (zeros < 0) return value.digits % kPowers[-zeros] == 0 && value.digits / kPowers[-zeros] % units == 0;
+  if (zeros < 0)
+    return value.digits % kPowers[-zeros] == 0 && value.digits / kPowers[-zeros] % units == 0;
   u128 remainder = value.digits % units;
   for (; remainder && zeros; --zeros) remainder = remainder * 10 % units;
   return remainder == 0;
@@ -54,7 +55,8 @@ bool Step::divides(Magnitude value) const {
 std::optional<Magnitude> Step::round_up(Magnitude value) const {
   const int dropped = exponent + (kMaxDigits - 1) - value.exponent;
   if (dropped < 0) return std::nullopt;
-  u128 result = dropped >= kMaxDigits ? 1 : (value.digits + kPowers[dropped] - 1) / kPowers[dropped];
+  u128 result =
+      dropped >= kMaxDigits ? 1 : (value.digits + kPowers[dropped] - 1) / kPowers[dropped];
   if (units != 1) result = (result + units - 1) / units * units;
   if (result >= kEndDigits) return std::nullopt;
   return Magnitude::of(result, exponent);
@@ -80,10 +82,10 @@ std::optional<Magnitude> NumberLexer::at_least(bool negative, Magnitude value) c
       value = *multiple;
     }
     if (value > values.high) break;
-    if (std::ranges::any_of(numbers_.avoided, [&](const Step& step) { return step.divides(value); }))
+    if (std::ranges::any_of(numbers_.avoided,
+                            [&](const Step& step) { return step.divides(value); }))
       ++avoided;
-    else if (!taken_ || !is_taken(taken_, taken_word(negative, value)))
-      return value;
+    else if (!taken_ || !is_taken(taken_, taken_word(negative, value))) return value;
   }
   return std::nullopt;
 }
@@ -104,7 +106,8 @@ bool NumberLexer::finds(bool negative, u128 low_digits, u128 end_digits, int low
 // maximum of 10, and the model would be forced on to "75e-1".
 std::pair<int, int> NumberLexer::exponents(const NumberPosition& at) const {
   if (at.whole_count == 1 && !numbers_.integer) return {kMinExponent, kMaxExponent};
-  return {plain_exponent(at), at.phase == NumberPosition::Whole ? kMaxDigits - 1 : plain_exponent(at)};
+  return {plain_exponent(at),
+          at.phase == NumberPosition::Whole ? kMaxDigits - 1 : plain_exponent(at)};
 }
 
 bool NumberLexer::viable(const NumberPosition& at) const {
@@ -113,18 +116,22 @@ bool NumberLexer::viable(const NumberPosition& at) const {
     return finds(negative, kLeastDigits, kEndDigits, low, high);
   };
   if (at.phase == NumberPosition::Start)
-    return allows_zero() || any_up_to(false, kMinExponent, widest) || any_up_to(true, kMinExponent, widest);
+    return allows_zero() || any_up_to(false, kMinExponent, widest) ||
+           any_up_to(true, kMinExponent, widest);
   if (at.phase == NumberPosition::Minus) return any_up_to(true, kMinExponent, widest);
   if (at.phase >= NumberPosition::E) return at.count ? exponent_viable(at) : allows_zero();
-  if (!at.count) return allows_zero() || any_up_to(at.negative, -kMaxDigits - 1, -at.fraction_count - 1);
+  if (!at.count)
+    return allows_zero() || any_up_to(at.negative, -kMaxDigits - 1, -at.fraction_count - 1);
   const auto [low, high] = exponents(at);
-  return finds(at.negative, padded(at.digits, at.count), padded(at.digits + 1, at.count), low, high);
+  return finds(at.negative, padded(at.digits, at.count), padded(at.digits + 1, at.count), low,
+               high);
 }
 
 bool NumberLexer::exponent_viable(const NumberPosition& at) const {
   const u128 digits = padded(at.digits, at.count);
   const int base = plain_exponent(at);
-  for (int more = 0, scale = 1; at.exponent_count + more <= kMaxExponentDigits; ++more, scale *= 10) {
+  for (int more = 0, scale = 1; at.exponent_count + more <= kMaxExponentDigits;
+       ++more, scale *= 10) {
     const int low = at.exponent * scale, high = low + scale - 1;
     if (!at.negative_exponent && finds(at.negative, digits, digits + 1, base + low, base + high))
       return true;
@@ -137,7 +144,8 @@ bool NumberLexer::exponent_viable(const NumberPosition& at) const {
 
 bool NumberLexer::can_end(const NumberPosition& at) const {
   using enum NumberPosition::Phase;
-  if (at.phase != Zero && at.phase != Whole && at.phase != Fraction && at.phase != Exponent) return false;
+  if (at.phase != Zero && at.phase != Whole && at.phase != Fraction && at.phase != Exponent)
+    return false;
   if (!at.count) return allows_zero();
   if (taken_ && is_taken(taken_, identity(at))) return false;
   return at_least(at.negative, value_of(at)) == value_of(at);

@@ -79,7 +79,8 @@ class NumberLexer {
   bool spell(NumberPosition& at, u8 byte) const;
   bool allows_zero() const;
   std::optional<Magnitude> at_least(bool negative, Magnitude value) const;
-  bool finds(bool negative, u128 low_digits, u128 end_digits, int low_exponent, int high_exponent) const;
+  bool finds(bool negative, u128 low_digits, u128 end_digits, int low_exponent,
+             int high_exponent) const;
   bool exponent_viable(const NumberPosition& at) const;
   std::pair<int, int> exponents(const NumberPosition& at) const;
   bool finish_within(const NumberPosition& at, int bytes, std::string& out) const;

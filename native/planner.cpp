@@ -17,7 +17,8 @@ constexpr std::size_t kAlwaysSearched = 64, kSearchedIfStuck = 4096, kMaxSearchS
 Planner::Cursor Planner::Cursor::after(u32 bytes) const {
   Cursor cursor{plan, offset + bytes};
   while (cursor.plan && cursor.offset >= cursor.plan->choices.size())
-    cursor = {cursor.plan->tail.plan, cursor.plan->tail.offset + cursor.offset - u32(cursor.plan->choices.size())};
+    cursor = {cursor.plan->tail.plan,
+              cursor.plan->tail.offset + cursor.offset - u32(cursor.plan->choices.size())};
   return cursor;
 }
 
@@ -25,7 +26,8 @@ u32 Planner::Cursor::tokens() const { return plan ? plan->choices[offset].tokens
 
 Planner::Planner(const Program& program, Stepper& stepper)
     : program_(program), stepper_(stepper), memory_(program.plans), lock_(memory_.mutex) {
-  const std::size_t entries = memory_.completions.size() + memory_.searches.size() + memory_.peaks.size();
+  const std::size_t entries =
+      memory_.completions.size() + memory_.searches.size() + memory_.peaks.size();
   if (memory_.bytes + entries * kBytesPerEntry <= kMemoryBytes) return;
   memory_.completions = {};
   memory_.searches = {};
@@ -39,7 +41,8 @@ Planner::Cursor Planner::best(const Frame* stack) {
   const std::size_t size = program_.vocabulary->tokens.size();
   if (size > (known.tokens() < kImpossible ? kAlwaysSearched : kSearchedIfStuck)) return known;
   const Fingerprint key = fingerprint(stack, stepper_.arena);
-  if (const auto hit = memory_.searches.find(key); hit != memory_.searches.end()) return hit->second;
+  if (const auto hit = memory_.searches.find(key); hit != memory_.searches.end())
+    return hit->second;
   return memory_.searches[key] = search(stack, known);
 }
 
@@ -47,7 +50,8 @@ Planner::Cursor Planner::completion(const Frame* stack) {
   // Every token gives an extra key a different text, but nearly all of them finish alike.
   const bool blind = stack->type == Frame::InText && stack->written && !stack->in_text.tangled();
   const auto lookup = [&](const Fingerprint& key) {
-    if (const auto hit = memory_.completions.find(key); hit != memory_.completions.end()) return hit->second;
+    if (const auto hit = memory_.completions.find(key); hit != memory_.completions.end())
+      return hit->second;
     return memory_.completions[key] = simulate(stack);
   };
   if (blind) {
@@ -85,7 +89,8 @@ Planner::Cursor Planner::search(const Frame* stack, Cursor known) {
   std::vector<Visit> visits{{stack, 0, 0, 0}};
   FingerprintSet seen;
   std::vector<Reading> after;
-  for (u32 index = 0; index < visits.size() && index * vocabulary.tokens.size() < kMaxSearchSteps; ++index) {
+  for (u32 index = 0; index < visits.size() && index * vocabulary.tokens.size() < kMaxSearchSteps;
+       ++index) {
     const Visit visit = visits[index];
     if (visit.depth >= known.tokens()) break;
     if (stepper_.can_finish(visit.stack)) {
@@ -93,7 +98,8 @@ Planner::Cursor Planner::search(const Frame* stack, Cursor known) {
       for (u32 at = index; at; at = visits[at].previous) {
         const std::string& bytes = vocabulary.tokens[visits[at].token];
         found.text.insert(0, bytes);
-        found.is_markup.insert(found.is_markup.begin(), bytes.size(), !vocabulary.is_text[visits[at].token]);
+        found.is_markup.insert(found.is_markup.begin(), bytes.size(),
+                               !vocabulary.is_text[visits[at].token]);
       }
       return store(std::move(found), {});
     }
@@ -111,14 +117,17 @@ Planner::Cursor Planner::search(const Frame* stack, Cursor known) {
 
 Planner::Cursor Planner::store(Completion head, Cursor tail) {
   if (head.too_long) {
-    memory_.plans.push_back({{.text = std::string(1, char(kEndOfOutput)), .is_markup = {false}}, {}, {{kImpossible, 0}}});
+    memory_.plans.push_back({{.text = std::string(1, char(kEndOfOutput)), .is_markup = {false}},
+                             {},
+                             {{kImpossible, 0}}});
     return {&memory_.plans.back()};
   }
   if (head.text.empty()) return tail;
   head.fresh_below = std::max(head.fresh_below, fresh_below(tail));
   Plan& plan = memory_.plans.emplace_back(Plan{std::move(head), tail});
   plan.choices.resize(plan.head.text.size());
-  for (u32 offset = u32(plan.choices.size()); offset--;) plan.choices[offset] = choose({&plan, offset});
+  for (u32 offset = u32(plan.choices.size()); offset--;)
+    plan.choices[offset] = choose({&plan, offset});
   memory_.bytes += sizeof(Plan) + plan.choices.size() * (sizeof(Plan::Choice) + 2);
   return {&plan};
 }
@@ -160,7 +169,8 @@ std::shared_ptr<Witness> Planner::witness(const Frame* stack) {
     at = at.after(program_.vocabulary->tokens[choice.token].size());
   }
   for (const Plan::Choice* choice : std::views::reverse(unlinked))
-    rest = choice->witness = std::make_shared<Witness>(choice->token, choice->tokens, std::move(rest));
+    rest = choice->witness =
+        std::make_shared<Witness>(choice->token, choice->tokens, std::move(rest));
   return rest;
 }
 

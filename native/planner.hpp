@@ -75,7 +75,9 @@ class Planner {
   // Completions that invent many unique items never converge, so each costs its whole length.
   bool exhausted() const { return simulated_bytes_ > kMaxSimulatedBytes; }
 
-  u32& peak(const Fingerprint& stack) { return memory_.peaks.try_emplace(stack, kUnbounded).first->second; }
+  u32& peak(const Fingerprint& stack) {
+    return memory_.peaks.try_emplace(stack, kUnbounded).first->second;
+  }
 
  private:
   static constexpr std::size_t kMaxSimulatedBytes = 1 << 20;

@@ -39,7 +39,15 @@ struct Objects {
 };
 
 // Bits, so that one syntax guard can ask for several.
-enum Kind : u32 { kNull = 1, kTrue = 2, kFalse = 4, kNumber = 8, kString = 16, kArray = 32, kObject = 64 };
+enum Kind : u32 {
+  kNull = 1,
+  kTrue = 2,
+  kFalse = 4,
+  kNumber = 8,
+  kString = 16,
+  kArray = 32,
+  kObject = 64
+};
 inline constexpr u32 kAllKinds = 127;
 
 // Each list is in order of cost.

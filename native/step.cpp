@@ -40,7 +40,9 @@ bool Stepper::offers(const Shape& shape, u32 kinds, const Taken* taken) {
   for (u32 literal : {kNull, kTrue, kFalse})
     if (kinds & literal && !is_taken(taken, literal_word(literal))) return true;
   const auto fresh_text = [&](const Text& text) { return offers(text, taken); };
-  const auto fresh_number = [&](const Numbers& numbers) { return NumberLexer(numbers, taken).viable({}); };
+  const auto fresh_number = [&](const Numbers& numbers) {
+    return NumberLexer(numbers, taken).viable({});
+  };
   return (kinds & kString && std::ranges::any_of(shape.strings, fresh_text)) ||
          (kinds & kNumber && std::ranges::any_of(shape.numbers, fresh_number));
 }
@@ -129,15 +131,17 @@ void Stepper::each_child(const Frame* frame, u32 address, Visit&& visit) {
       return push_containers(frame->shape->arrays, Frame::OnArray,
                              [](Frame& child, const Arrays& arrays) { child.arrays = &arrays; });
     case Op::Object:
-      return push_containers(frame->shape->objects, Frame::OnObject, [](Frame& child, const Objects& objects) {
-        child.objects = &objects;
-        child.in_members.keys = objects.initial_keys.data();
-      });
+      return push_containers(frame->shape->objects, Frame::OnObject,
+                             [](Frame& child, const Objects& objects) {
+                               child.objects = &objects;
+                               child.in_members.keys = objects.initial_keys.data();
+                             });
     case Op::Key: {
       const OpenKeys keys = open_keys(*frame, arena);
       if (keys.named) push_text(frame->objects->names, false, keys.named);
       if (keys.extras)
-        for (const Text& text : frame->objects->extras) push_text(text, !frame->objects->repeatable, nullptr);
+        for (const Text& text : frame->objects->extras)
+          push_text(text, !frame->objects->repeatable, nullptr);
       return;
     }
     default: break;
@@ -167,7 +171,8 @@ const Frame* Stepper::leave(const Frame& frame, bool text_unknown) {
   if (!frame.tracks && !is_key) return frame.parent;
   Frame* parent = arena.copy(*frame.parent);
   if (is_key)
-    add_key(*parent, frame.text->language ? frame.text->member : frame.in_text.word->first_word, arena);
+    add_key(*parent, frame.text->language ? frame.text->member : frame.in_text.word->first_word,
+            arena);
   if (!frame.tracks) return parent;
 
   if (frame.type == Frame::OnShape) {
@@ -242,14 +247,16 @@ void Stepper::run(const Frame* frame, u32 address, const MarkTrail* marks, const
         [[fallthrough]];
       }
       default:
-        return each_child(frame, address, [&](const Frame* child) { settle({child, marks}, wanted); });
+        return each_child(frame, address,
+                          [&](const Frame* child) { settle({child, marks}, wanted); });
     }
     address = instruction.next;
   }
 }
 
 ByteSet Stepper::wanted(const Frame& frame) const {
-  if (frame.type == Frame::InNumber) return NumberLexer(*frame.numbers, frame.taken).wanted(frame.in_number);
+  if (frame.type == Frame::InNumber)
+    return NumberLexer(*frame.numbers, frame.taken).wanted(frame.in_number);
   if (frame.type != Frame::InText) return syntax[frame.address].first;
   if (usual_spacing && frame.text->usual_spacing)
     return ByteSet::of((*frame.text->usual_spacing)[frame.in_text.length]);
@@ -257,7 +264,8 @@ ByteSet Stepper::wanted(const Frame& frame) const {
 }
 
 bool Stepper::shift(Frame& frame, u8 byte) {
-  if (frame.type == Frame::InNumber) return NumberLexer(*frame.numbers, frame.taken).shift(frame.in_number, byte);
+  if (frame.type == Frame::InNumber)
+    return NumberLexer(*frame.numbers, frame.taken).shift(frame.in_number, byte);
   if (frame.type != Frame::InText) {
     const Instruction& instruction = syntax[frame.address];
     frame.address = instruction.next;
@@ -273,7 +281,8 @@ bool Stepper::shift(Frame& frame, u8 byte) {
   return true;
 }
 
-void Stepper::consume(Reading reading, std::string_view bytes, bool is_control, std::vector<Reading>& out) {
+void Stepper::consume(Reading reading, std::string_view bytes, bool is_control,
+                      std::vector<Reading>& out) {
   thread_local std::vector<Reading> current;
   current.assign(1, reading);
   const u64 start = position;
@@ -300,7 +309,8 @@ std::vector<Reading> Stepper::endings(Reading reading) {
   settle(reading, ByteSet::of(kEndOfOutput));
   std::vector<Reading> result;
   for (std::size_t index = base; index < scratch.ready.size(); ++index)
-    if (syntax[scratch.ready[index].stack->address].op == Op::Finish) result.push_back(scratch.ready[index]);
+    if (syntax[scratch.ready[index].stack->address].op == Op::Finish)
+      result.push_back(scratch.ready[index]);
   scratch.ready.resize(base);
   return result;
 }

@@ -60,7 +60,9 @@ class Stepper {
   const Frame* leave(const Frame& frame, bool text_unknown = false);
   bool can_end(const Frame& lexeme) const;
 
-  TextLexer text_lexer(const Frame& frame) const { return {*frame.text, syntax[frame.address].codec}; }
+  TextLexer text_lexer(const Frame& frame) const {
+    return {*frame.text, syntax[frame.address].codec};
+  }
 
   const Syntax& syntax;
   Scratch& scratch;

@@ -45,7 +45,8 @@ std::vector<std::vector<u32>> Syntax::continuations() const {
   return result;
 }
 
-ByteSet Syntax::first_of(const Instruction& instruction, const std::vector<u32>& continuations) const {
+ByteSet Syntax::first_of(const Instruction& instruction,
+                         const std::vector<u32>& continuations) const {
   const ByteSet& next = instructions_[instruction.next].first;
   if (calls_rule(instruction.op)) return instructions_[instruction.operand].first;
   switch (instruction.op) {
@@ -71,7 +72,8 @@ ByteSet Syntax::first_of(const Instruction& instruction, const std::vector<u32>&
 u32 Syntax::distance_of(const Instruction& instruction) const {
   if (instruction.op == Op::Return || instruction.op == Op::Finish) return 0;
   const u32 next = instructions_[instruction.next].distance;
-  if (instruction.op == Op::Split) return std::min(next, instructions_[instruction.operand].distance);
+  if (instruction.op == Op::Split)
+    return std::min(next, instructions_[instruction.operand].distance);
   // A member is never free, or a completion could go round a loop of them.
   const bool costs = instruction.op == Op::Byte || instruction.op == Op::More;
   return next == kUnbounded ? next : next + costs;

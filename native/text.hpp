@@ -19,8 +19,8 @@ struct Text {
 };
 
 struct TextPosition {
-  const Letters* word;   // Null once the text has left `words`.
-  const Letters* taken;  // Null once it differs from everything taken.
+  const Letters* word;    // Null once the text has left `words`.
+  const Letters* taken;   // Null once it differs from everything taken.
   const u64* open_words;  // For an object's keys: one bit for each word that may come now.
   int state;
   u32 length;

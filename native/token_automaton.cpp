@@ -45,7 +45,8 @@ struct Survey {
 };
 
 Survey survey(const Program& program, const ByteAutomaton& bytes, const Walker& walker) {
-  Survey result{{.arcs = std::vector<std::vector<Arc>>(bytes.size()), .accepting = std::vector<bool>(bytes.size())},
+  Survey result{{.arcs = std::vector<std::vector<Arc>>(bytes.size()),
+                 .accepting = std::vector<bool>(bytes.size())},
                 std::vector(program.vocabulary->tokens.size(), Fingerprint::start())};
   std::vector<u32> queue{0}, last_source(bytes.size(), kUnbounded);
   for (std::size_t next = 0; next < queue.size(); ++next) {
@@ -59,17 +60,20 @@ Survey survey(const Program& program, const ByteAutomaton& bytes, const Walker& 
       result.graph.arcs[state].push_back({0, target});
     });
   }
-  for (const u32 token : program.end_tokens) result.behaviour[token] = Fingerprint::start().add(~0ull);
+  for (const u32 token : program.end_tokens)
+    result.behaviour[token] = Fingerprint::start().add(~0ull);
   return result;
 }
 
 // Numbers the classes, and returns a trie with one text token of each.
-TokenTrie classify(const Vocabulary& vocabulary, const std::vector<Fingerprint>& behaviour, std::vector<u32>& class_of) {
+TokenTrie classify(const Vocabulary& vocabulary, const std::vector<Fingerprint>& behaviour,
+                   std::vector<u32>& class_of) {
   FingerprintMap<u32> ids;
   std::vector<TokenTrie::Entry> members;
   std::vector<bool> has_member(behaviour.size());
   for (u32 token = 0; token < behaviour.size(); ++token) {
-    const u32 id = class_of.emplace_back(ids.try_emplace(behaviour[token], u32(ids.size())).first->second);
+    const u32 id =
+        class_of.emplace_back(ids.try_emplace(behaviour[token], u32(ids.size())).first->second);
     if (!vocabulary.is_text[token] || has_member[id]) continue;
     has_member[id] = true;
     members.push_back({vocabulary.tokens[token], token});

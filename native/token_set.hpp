@@ -27,7 +27,8 @@ class TokenSet {
     u32* out = data_.data();
     for (const auto run : runs) {
       if (!dense_) out = std::ranges::copy(run, out).out;
-      else for (u32 token : run) allow(out, token);
+      else
+        for (u32 token : run) allow(out, token);
     }
   }
 

@@ -53,7 +53,9 @@ class TokenTrie {
   std::size_t bytes() const { return nodes_.size() * sizeof(Node) + tokens_.size() * sizeof(u32); }
 
  private:
-  std::span<const u32> run(u32 begin, u32 end) const { return {tokens_.data() + begin, end - begin}; }
+  std::span<const u32> run(u32 begin, u32 end) const {
+    return {tokens_.data() + begin, end - begin};
+  }
   void build(const std::vector<Entry>& entries, u32 index, u32 begin, u32 end, u16 depth);
 
   std::vector<Node> nodes_;

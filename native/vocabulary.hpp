@@ -20,7 +20,8 @@ class Vocabulary {
     ByteSet singles;
     for (u32 token = 0; token < tokens.size(); ++token) {
       if (tokens[token].size() > kMaxTokenBytes)
-        throw std::invalid_argument("token " + std::to_string(token) + " is longer than 4096 bytes");
+        throw std::invalid_argument("token " + std::to_string(token) +
+                                    " is longer than 4096 bytes");
       if (tokens[token].empty()) is_text[token] = false;
       if (!is_text[token]) continue;
       entries.push_back({tokens[token], token});

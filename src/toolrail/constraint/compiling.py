@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -36,6 +37,11 @@ def compile_schema(
     _check_key_order(key_order)
     if hasattr(schema, "model_json_schema"):
         schema = schema.model_json_schema()
+    elif isinstance(schema, str | bytes):
+        try:
+            schema = json.loads(schema)
+        except (ValueError, RecursionError) as fault:
+            raise SchemaError(f"a schema given as text must be JSON: {fault}") from None
     answer = compile_answer(JsonAnswer(schema), key_order)
     syntax = document_syntax("json", getattr(vocabulary, "_leading_space", False))
     return Constraint(vocabulary, syntax, answer=answer.graph, notes=answer.notes)
