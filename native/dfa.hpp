@@ -86,8 +86,10 @@ class Language {
   u32 min_length() const { return min_; }
   u32 max_length() const { return max_; }
 
-  Language without_max_length() const {
+  // With no maximum, and a minimum that is zero or the same.
+  Language loosened(u32 min_length) const {
     Language copy = *this;
+    copy.min_ = min_length;
     copy.max_ = kUnbounded;
     return copy;
   }

@@ -6,7 +6,9 @@ namespace toolrail {
 namespace {
 
 // With less room than this, most tokens are too long, and it is quicker to start from none.
-constexpr u32 kMinRoomToTrim = 10;
+constexpr u32 kMinRoomToTrim = 6;
+
+constexpr ByteSet kLetters = ByteSet::range('a', 'z') | ByteSet::range('A', 'Z');
 
 // Whether `max_length` is too far away to affect the next `more` characters.
 bool has_room(const Language& language, u32 length, u32 more) {
@@ -37,8 +39,29 @@ class InteriorBuilder {
   Interior build(const TokenTrie::Node& node, const TextPosition& at) {
     descend(node, at);
     return {TokenSet(inside_, vocabulary_.mask_words()),
-            std::make_shared<TokenTrie>(std::move(exits_)),
-            u32(deepest_exit_ - std::min(deepest_exit_, node.depth))};
+            std::make_shared<Exits>(std::move(exits_))};
+  }
+
+  // Where every character leads back to the same state, only a token's length matters.
+  void trim_by_count(const TextPosition& at, TokenSet& inside) const {
+    const auto passes = [&](u32 token) { return bool(after(at, vocabulary_.tokens[token])); };
+    const u32 room = language_.max_length() - at.length;
+    inside.keep([&](u32 token) { return vocabulary_.char_counts[token] <= room; });
+    for (u32 token : vocabulary_.with_backslash) inside.set(token, passes(token));
+  }
+
+  // Those that the length bounds leave.
+  std::shared_ptr<const Exits> trim(std::shared_ptr<const Exits> exits, const TokenTrie::Node& node,
+                                    const TextPosition& at) const {
+    std::vector<TokenTrie::Entry> kept;
+    std::ranges::copy_if(
+        exits->entries, std::back_inserter(kept), [&](const TokenTrie::Entry& exit) {
+          const std::string_view token = vocabulary_.tokens[exit.token];
+          const auto end =
+              after(at, token.substr(node.depth, token.size() - exit.bytes.size() - node.depth));
+          return end && lexer_.can_end(*end);
+        });
+    return kept.size() == exits->entries.size() ? exits : std::make_shared<Exits>(std::move(kept));
   }
 
   // Removes the tokens that `max_length` rules out. Only the few long ones need a look.
@@ -55,6 +78,13 @@ class InteriorBuilder {
 
  private:
   static constexpr u32 kLevelsThatShrink = 3, kMaxLevels = 20, kMinTokensForNewRun = 64;
+
+  std::optional<TextPosition> after(TextPosition at, std::string_view bytes) const {
+    u32 ch;
+    for (char byte : bytes)
+      if (!lexer_.shift(at, byte, ch)) return std::nullopt;
+    return at;
+  }
 
   void descend(const TokenTrie::Node& node, const TextPosition& at) {
     const ByteSet bytes = lexer_.wanted(at) & node.children;
@@ -78,7 +108,6 @@ class InteriorBuilder {
   }
 
   void add_exits(const TokenTrie::Node& node) {
-    deepest_exit_ = std::max(deepest_exit_, node.depth);
     (node.children & site_.follow).each([&](u8 byte) {
       for (u32 token : trie_.from(trie_.child(node, byte)))
         exits_.push_back({std::string_view(vocabulary_.tokens[token]).substr(node.depth), token});
@@ -91,10 +120,12 @@ class InteriorBuilder {
     if (at.state != last_state_) {
       if (node.end - node.begin < kMinTokensForNewRun && !runs_.contains(at.state)) return false;
       const auto [entry, fresh] = runs_.try_emplace(last_state_ = at.state);
-      if (fresh) entry->second = free_run(at.state);
-      last_run_ = &entry->second;
+      if (fresh) entry->second = {free_run(at.state, ByteSet::all()), free_run(at.state, kLetters)};
+      last_runs_ = &entry->second;
     }
-    return node.height <= last_run_->depth && node.below().within(last_run_->bytes);
+    return std::ranges::any_of(*last_runs_, [&](const FreeRun& run) {
+      return node.height <= run.depth && node.below().within(run.bytes);
+    });
   }
 
   ByteSet live_bytes(int state) const {
@@ -105,9 +136,9 @@ class InteriorBuilder {
   }
 
   // The first levels choose the bytes; later ones only limit the depth.
-  FreeRun free_run(int start) const {
+  FreeRun free_run(int start, const ByteSet& candidates) const {
     const Dfa& dfa = language_.dfa();
-    FreeRun run{site_.codec.plain() - (site_.follow - kNonAscii)};
+    FreeRun run{(site_.codec.plain() & candidates) - (site_.follow - kNonAscii)};
     if ((site_.follow - ByteSet::of(kEndOfOutput)).meets(kNonAscii))
       run.bytes = run.bytes - kNonAscii;
     std::vector<int> reached{start};
@@ -141,10 +172,10 @@ class InteriorBuilder {
   const TextLexer lexer_;
   std::vector<std::span<const u32>> inside_;
   std::vector<TokenTrie::Entry> exits_;
-  std::unordered_map<int, FreeRun> runs_;
-  u16 deepest_exit_ = 0;
+  // Most subtrees are all letters, and a byte such as a URI's "%" would spoil one run for them.
+  std::unordered_map<int, std::array<FreeRun, 2>> runs_;
   int last_state_ = Dfa::kDead;
-  const FreeRun* last_run_ = nullptr;
+  const std::array<FreeRun, 2>* last_runs_ = nullptr;
 };
 
 }  // namespace
@@ -172,11 +203,15 @@ std::shared_ptr<const Interior> interior_of(const Vocabulary& vocabulary,
     const Language& language = *site.text.language;
     const u32 room = room_within_reach(language, at.length, node.height);
     InteriorBuilder builder(vocabulary, site);
-    if (room != kUnbounded && room >= kMinRoomToTrim) {
-      const Text unbounded{.language = language.without_max_length()};
-      Interior trimmed = *interior_of(vocabulary, node, {unbounded, site.codec, site.follow}, at);
-      if (trimmed.inside.dense() && trimmed.longest_before_exit <= room) {
-        builder.trim(node, at, trimmed.inside);
+    const bool counts = node.depth == 0 && !at.pending &&
+                        language.dfa()[at.state].successors == std::vector{at.state};
+    const bool is_short = at.length < language.min_length();
+    if (counts ? room != kUnbounded || is_short : room != kUnbounded && room >= kMinRoomToTrim) {
+      const Text looser{.language = language.loosened(counts ? 0 : language.min_length())};
+      Interior trimmed = *interior_of(vocabulary, node, {looser, site.codec, site.follow}, at);
+      if (trimmed.inside.dense()) {
+        counts ? builder.trim_by_count(at, trimmed.inside) : builder.trim(node, at, trimmed.inside);
+        trimmed.exits = builder.trim(trimmed.exits, node, at);
         return trimmed;
       }
     }

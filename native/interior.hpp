@@ -13,13 +13,22 @@ namespace toolrail {
 
 class Vocabulary;
 
+// Tokens that add at least a byte to a lexeme and then leave it, by what is left over.
+struct Exits {
+  std::vector<TokenTrie::Entry> entries;
+  TokenTrie trie;
+
+  explicit Exits(std::vector<TokenTrie::Entry> leftovers)
+      : entries(leftovers), trie(std::move(leftovers)) {}
+};
+
 struct Interior {
   TokenSet inside;  // Tokens that end within the lexeme.
-  // Tokens that add at least a byte to it and then leave, by what is left over.
-  std::shared_ptr<const TokenTrie> exits;
-  u32 longest_before_exit = 0;
+  std::shared_ptr<const Exits> exits;
 
-  std::size_t bytes() const { return inside.bytes() + exits->bytes(); }
+  std::size_t bytes() const {
+    return inside.bytes() + exits->trie.bytes() + exits->entries.size() * sizeof(TokenTrie::Entry);
+  }
 };
 
 struct TextSite {

@@ -124,7 +124,7 @@ class Walker {
     if (interior->inside.dense()) mask_.shared.push_back(interior);
     else add(interior->inside.data());
 
-    const TokenTrie& exits = *interior->exits;
+    const TokenTrie& exits = interior->exits->trie;
     if (!exits.empty()) {
       if (budget_ && frame.tracks) doubt(exits.from(exits.root()));
       else walk(exits, exits.root(), stepper_.leave(frame, /*text_unknown=*/true));

@@ -18,6 +18,7 @@ class Vocabulary {
     for (u32 token : reserved) is_text.at(token) = false;
     std::vector<TokenTrie::Entry> entries;
     ByteSet singles;
+    char_counts.resize(32 * mask_words());
     for (u32 token = 0; token < tokens.size(); ++token) {
       if (tokens[token].size() > kMaxTokenBytes)
         throw std::invalid_argument("token " + std::to_string(token) +
@@ -25,6 +26,8 @@ class Vocabulary {
       if (tokens[token].empty()) is_text[token] = false;
       if (!is_text[token]) continue;
       entries.push_back({tokens[token], token});
+      for (char byte : tokens[token]) char_counts[token] += (byte & 0xC0) != 0x80;
+      if (tokens[token].find('\\') != std::string::npos) with_backslash.push_back(token);
       if (tokens[token].size() == 1) singles.add(tokens[token][0]);
     }
     spells_bytewise = (ByteSet::range(' ', '~') | ByteSet::range(0x80, 0xBF)).within(singles);
@@ -36,7 +39,9 @@ class Vocabulary {
   const std::vector<std::string> tokens;
   std::vector<bool> is_text;
   TokenTrie trie;
-  bool spells_bytewise;  // Then a completion never needs more tokens than it has bytes.
+  std::vector<u16> char_counts;     // The characters that each token begins, read as plain UTF-8.
+  std::vector<u32> with_backslash;  // Those for which escapes may make that wrong.
+  bool spells_bytewise;             // Then a completion never needs more tokens than it has bytes.
   mutable BoundedCache<Interior> interiors{kInteriorCacheBytes};
 };
 
