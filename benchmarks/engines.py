@@ -1,11 +1,12 @@
 """Toolrail beside a stock engine on the same BFCL requests, and what masks cost a vLLM step.
 
-    python benchmarks/engines.py run BFCL_FOLDER --name NAME --url URL --out results.jsonl
+    python benchmarks/engines.py run BFCL_FOLDER --server NAME URL --out results.jsonl
     python benchmarks/engines.py report results.jsonl
     python benchmarks/engines.py masks results.jsonl --name NAME     (needs vLLM's classes)
 
-Run one freshly started server at a time, on an idle machine. The first round has a cold prefix
-cache, and later rounds are mostly decoding. Finished rounds are kept in --out, and not run again.
+URL is the whole address of a Chat Completions route. Several servers take turns, round by round, so
+that other load falls on them alike. Round 0 has a cold prefix cache, and later ones are mostly
+decoding. Finished rounds are kept in --out, and not run again.
 Every tool is marked `strict`, which a stock vLLM needs in order to constrain it.
 """
 
@@ -19,6 +20,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
+import psutil
 from validity import is_valid, read_requests
 
 WARM_UP = {
@@ -32,26 +34,36 @@ def run(options):
     requests = [
         strict(r) | fields for r in read_requests(options.folder, options.requests).values()
     ]
-    done = sum(entry["name"] == options.name for entry in read_rounds(options.out))
-    with httpx.Client(base_url=options.url, timeout=None) as client:
-
-        def send(request):
-            started = time.perf_counter()
-            response = client.post("/chat/completions", json=request).json()
-            print(".", end="", file=sys.stderr, flush=True)
-            seconds = time.perf_counter() - started
-            return {"request": request, "response": response, "seconds": seconds}
-
-        send(strict(WARM_UP) | fields)
-        for number in range(done, options.rounds):
-            started = time.perf_counter()
-            with ThreadPoolExecutor(options.concurrency) as threads:
-                exchanges = list(threads.map(send, requests))
-            entry = {"name": options.name, "round": number, "exchanges": exchanges}
-            entry["seconds"] = time.perf_counter() - started
+    done = {(entry["name"], entry["round"]) for entry in read_rounds(options.out)}
+    for number in range(options.rounds):
+        for name, url in options.server[:: -1 if number % 2 else 1]:
+            if (name, number) in done:
+                continue
+            if not number:
+                timed_round(url, [strict(WARM_UP) | fields], options)
+            entry = {"name": name, "round": number, **timed_round(url, requests, options)}
             with options.out.open("a") as out:
                 print("\n" + json.dumps(entry), end="", file=out)
-            print(f" round {number}: {entry['seconds']:.1f} s", file=sys.stderr)
+            print(f" {name}, round {number}: {entry['seconds']:.1f} s", file=sys.stderr)
+
+
+def timed_round(url, requests, options):
+    with httpx.Client(timeout=None) as client, ThreadPoolExecutor(options.concurrency) as threads:
+
+        def send(request):
+            response = client.post(url, json=request).json()
+            print(".", end="", file=sys.stderr, flush=True)
+            return {"request": request, "response": response}
+
+        started, cpu = time.perf_counter(), cpu_seconds(options.pid)
+        exchanges = list(threads.map(send, requests))
+        seconds, cpu = time.perf_counter() - started, cpu_seconds(options.pid) - cpu
+    return {"exchanges": exchanges, "seconds": seconds, "cpu_seconds": cpu}
+
+
+def cpu_seconds(pid):
+    """What a server has used, which other programs disturb far less than they do the clock."""
+    return sum(psutil.Process(pid).cpu_times()[:2]) if pid else 0
 
 
 def strict(request):
@@ -78,8 +90,9 @@ def calls_of(exchange):
 
 
 def report(options):
-    print("| Server | Round | Seconds | Output tokens | Tokens/s | Valid calls | s/call | Errors |")
-    print("|---|---|---|---|---|---|---|---|")
+    titles = ["Server", "Round", "Seconds", "Output tokens", "Tokens/s", "Valid calls", "s/call"]
+    titles += ["CPU s/call", "Errors"]
+    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
     for entry in read_rounds(options.results):
         exchanges, seconds = entry["exchanges"], entry["seconds"]
         tokens = sum(e["response"].get("usage", {}).get("completion_tokens", 0) for e in exchanges)
@@ -87,6 +100,7 @@ def report(options):
         cells = [
             *(entry["name"], entry["round"], f"{seconds:.1f}", tokens, f"{tokens / seconds:.1f}"),
             *(f"{sum(valid)}/{len(valid)}", f"{seconds / max(len(valid), 1):.2f}"),
+            f"{entry['cpu_seconds'] / max(len(valid), 1):.2f}" if entry["cpu_seconds"] else "",
             sum(not message_of(exchange) for exchange in exchanges),
         ]
         print(f"| {' | '.join(map(str, cells))} |")
@@ -174,9 +188,11 @@ def main():
     for command, function in ((running, run), (reporting, report), (masking, masks)):
         command.set_defaults(function=function)
     running.add_argument("folder", type=Path)
-    running.add_argument("--name", required=True)
+    running.add_argument(
+        "--server", nargs=2, metavar=("NAME", "URL"), action="append", required=True
+    )
     running.add_argument("--out", type=Path, required=True)
-    running.add_argument("--url", default="http://127.0.0.1:8000/v1")
+    running.add_argument("--pid", type=int, help="of a one-process server, for its CPU time")
     running.add_argument("--requests", type=int, default=30)
     running.add_argument("--rounds", type=int, default=2)
     running.add_argument("--concurrency", type=int, default=4)
