@@ -38,8 +38,7 @@ class InteriorBuilder {
 
   Interior build(const TokenTrie::Node& node, const TextPosition& at) {
     descend(node, at);
-    return {TokenSet(inside_, vocabulary_.mask_words()),
-            std::make_shared<Exits>(std::move(exits_))};
+    return {inside_set(node), shared(std::move(exits_))};
   }
 
   // Where every character leads back to the same state, only a token's length matters.
@@ -61,7 +60,7 @@ class InteriorBuilder {
               after(at, token.substr(node.depth, token.size() - exit.bytes.size() - node.depth));
           return end && lexer_.can_end(*end);
         });
-    return kept.size() == exits->entries.size() ? exits : std::make_shared<Exits>(std::move(kept));
+    return kept.size() == exits->entries.size() ? exits : shared(std::move(kept));
   }
 
   // Removes the tokens that `max_length` rules out. Only the few long ones need a look.
@@ -78,6 +77,27 @@ class InteriorBuilder {
 
  private:
   static constexpr u32 kLevelsThatShrink = 3, kMaxLevels = 20, kMinTokensForNewRun = 64;
+
+  // When most of the vocabulary is inside, it is quicker to take out the gaps between the runs.
+  TokenSet inside_set(const TokenTrie::Node& node) const {
+    const std::span<const u32> all = trie_.from(trie_.root());
+    std::size_t count = 0;
+    for (const auto run : inside_) count += run.size();
+    if (node.depth || 2 * count < all.size() || !vocabulary_.all_text.dense())
+      return TokenSet(inside_, vocabulary_.mask_words());
+    TokenSet set = vocabulary_.all_text;
+    auto gap = all.begin();
+    for (const auto run : inside_) set.remove({gap, run.begin()}), gap = run.end();
+    set.remove({gap, all.end()});
+    return set;
+  }
+
+  // Many states have the same exits, and their trie is the larger part of an interior.
+  std::shared_ptr<const Exits> shared(std::vector<TokenTrie::Entry> entries) const {
+    Fingerprint key = Fingerprint::start();
+    for (const TokenTrie::Entry& entry : entries) key.add(entry.token, u32(entry.bytes.size()));
+    return vocabulary_.exits.get(key, [&] { return Exits(std::move(entries)); });
+  }
 
   std::optional<TextPosition> after(TextPosition at, std::string_view bytes) const {
     u32 ch;

@@ -20,15 +20,14 @@ struct Exits {
 
   explicit Exits(std::vector<TokenTrie::Entry> leftovers)
       : entries(leftovers), trie(std::move(leftovers)) {}
+  std::size_t bytes() const { return trie.bytes() + entries.size() * sizeof(TokenTrie::Entry); }
 };
 
 struct Interior {
   TokenSet inside;  // Tokens that end within the lexeme.
   std::shared_ptr<const Exits> exits;
 
-  std::size_t bytes() const {
-    return inside.bytes() + exits->trie.bytes() + exits->entries.size() * sizeof(TokenTrie::Entry);
-  }
+  std::size_t bytes() const { return inside.bytes() + exits->bytes(); }
 };
 
 struct TextSite {

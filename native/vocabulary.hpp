@@ -32,6 +32,7 @@ class Vocabulary {
     }
     spells_bytewise = (ByteSet::range(' ', '~') | ByteSet::range(0x80, 0xBF)).within(singles);
     trie = TokenTrie(std::move(entries));
+    all_text = TokenSet(std::array{trie.from(trie.root())}, mask_words());
   }
 
   std::size_t mask_words() const { return (tokens.size() + 31) / 32; }
@@ -39,10 +40,12 @@ class Vocabulary {
   const std::vector<std::string> tokens;
   std::vector<bool> is_text;
   TokenTrie trie;
+  TokenSet all_text;
   std::vector<u16> char_counts;     // The characters that each token begins, read as plain UTF-8.
   std::vector<u32> with_backslash;  // Those for which escapes may make that wrong.
   bool spells_bytewise;             // Then a completion never needs more tokens than it has bytes.
   mutable BoundedCache<Interior> interiors{kInteriorCacheBytes};
+  mutable BoundedCache<Exits> exits{kInteriorCacheBytes / 8};
 };
 
 }  // namespace toolrail
