@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
@@ -104,5 +105,4 @@ def _print_table(table: Table) -> None:
         shown.add_column(header, justify="left" if number < table.text_columns else "right")
     for row in table.rows:
         shown.add_row(*map(str, row))
-    console = Console(highlight=False, markup=False)
-    console.print(shown, width=None if console.is_terminal else 160, crop=False)
+    Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 160).print(shown)

@@ -60,7 +60,15 @@ def _part(heading: str, part: Json) -> Section:
         for effect in part["both"]["effects"]
         for column in ("en", "ko")
     }
-    blocks: list[Block] = [Table(["Right answers", *_COLUMNS.values()], rows), headline(part)]
+    changed = [
+        [effect, found["gains"], found["losses"], percent(found, "changed")]
+        for effect, found in part["both"]["effects"].items()
+    ]
+    blocks: list[Block] = [
+        Table(["Right answers", *_COLUMNS.values()], rows),
+        headline(part),
+        Table(["Effect, in both languages", "Gains", "Losses", "Items changed"], changed),
+    ]
     return Section(f"{heading}: {part['both']['items']} items", [*blocks, Intervals(plotted, True)])
 
 

@@ -63,14 +63,22 @@ def _differences(summary: Json) -> Section:
         for name, compared in summary["comparisons"].items()
     }
     rows = [
-        [label, c["items"], signed(c), c["gains"], c["losses"], f"{c['holm_p_value']:.3f}"]
+        [
+            label,
+            signed(c),
+            c["gains"],
+            c["losses"],
+            percent(c, "changed"),
+            f"{c['holm_p_value']:.3f}",
+        ]
         for label, c in changes.items()
     ]
     note = (
         f"Each condition less {summary['baseline']}, in points, paired by item. The p-value is "
-        "McNemar's, exact, with Holm's correction across conditions."
+        "McNemar's, exact, with Holm's correction across conditions. Where no item changed, the "
+        "bootstrap has no width; the interval of items changed then bounds the effect."
     )
-    table = Table(["", "Items", "Change", "Gains", "Losses", "p"], rows)
+    table = Table(["", "Change", "Gains", "Losses", "Items changed", "p"], rows)
     plot = Intervals({label: estimate_in(c, "difference") for label, c in changes.items()}, True)
     return Section("Paired differences", [note, table, plot])
 
