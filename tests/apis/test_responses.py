@@ -171,7 +171,7 @@ IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}
         ({"input": [{"type": "function_call_output", "output": ""}]}, "input.0.call_id"),
         ({"tools": [{"type": "function", "function": {"name": "a"}}]}, "tools.0.name"),
         ({"tools": [{"type": "functoin", "name": "a"}]}, "tools.0.type"),
-        ({"tools": [{**LAMP, "parameters": 3}]}, "tools.0"),
+        ({"tools": [{**LAMP, "parameters": 3, "strict": True}]}, "tools"),
         ({"tools": [LAMP, LAMP]}, "tools"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"tools": [LAMP], "tool_choice": {"type": "web_search"}}, "tool_choice.type"),

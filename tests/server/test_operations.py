@@ -63,15 +63,14 @@ def test_a_client_that_stops_waiting_stops_the_work():
 
 
 def test_a_slow_compile_holds_up_no_other_request(monkeypatch):
-    entered, leave, compile_turn = threading.Event(), threading.Event(), plan.compile_turn
+    entered, leave, tool_graphs = threading.Event(), threading.Event(), plan.tool_graphs
 
-    def compile_slowly(tools, *args, **options):
-        if tools:
-            entered.set()
-            leave.wait(30)
-        return compile_turn(tools, *args, **options)
+    def compile_slowly(*args, **options):
+        entered.set()
+        leave.wait(30)
+        return tool_graphs(*args, **options)
 
-    monkeypatch.setattr(plan, "compile_turn", compile_slowly)
+    monkeypatch.setattr(plan, "tool_graphs", compile_slowly)
     with serving(create_app(scripted_generator("Hi."))) as url, ThreadPoolExecutor() as threads:
         route = f"{url}/chat/completions"
         slow = threads.submit(httpx.post, route, json=body(tools=[LAMP]), timeout=60)

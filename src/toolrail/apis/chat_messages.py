@@ -7,6 +7,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+from pydantic import AliasChoices, Field
+
+from toolrail.apis.functions import Declaration, function_tool
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import (
     AnyTool,
@@ -21,16 +24,15 @@ from toolrail.chat.conversation import (
     User,
 )
 from toolrail.chat.errors import RequestError
-from toolrail.errors import SchemaError
-from toolrail.schema import Tool, read_tools
 
+SCHEMA_NAMES = ("parameters", "input_schema", "inputSchema")
 ADDED_TOOL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,255}")
 
 
-class Function(Wire):
+class Function(Declaration):
     name: str
     description: str | None = None
-    parameters: Any = None
+    parameters: Any = Field(default=None, validation_alias=AliasChoices(*SCHEMA_NAMES))
     strict: bool | None = None
 
 
@@ -44,20 +46,21 @@ class InputFormat(Wire):
     grammar: GrammarDefinition | None = None
 
 
-class Custom(Wire):
+class Custom(Declaration):
     name: str
     description: str | None = None
     format: InputFormat | None = None
 
 
-class ToolEntry(Wire):
+class ToolEntry(Declaration):
     type: Literal["function", "custom"]
     function: Function | None = None
     custom: Custom | None = None
+    strict: bool | None = None
 
 
 class OldFunction(Wire):
-    name: str
+    name: str | None = None
     arguments: Any = None
 
 
@@ -81,7 +84,7 @@ class Part(Wire):
 
 class ChatMessage(Wire):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Part] | None = None
+    content: str | list[Part] | Json | None = None
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
@@ -92,20 +95,13 @@ class ChatMessage(Wire):
 
 
 def read_tool(entry: ToolEntry, at: str) -> AnyTool:
-    if entry.type == "function" and entry.function:
-        return _function(entry.function, f"{at}.function")
+    if entry.type == "function" and (function := entry.function):
+        strict = function.strict or entry.strict
+        at = f"{at}.function"
+        return function_tool(function.name, function.description, function.parameters, strict, at)
     if entry.type == "custom" and entry.custom:
         return _custom(entry.custom, f"{at}.custom")
     raise RequestError(f"{at}.{entry.type}: Field required.", param=f"{at}.{entry.type}")
-
-
-def _function(function: Function, at: str) -> Tool:
-    try:
-        return read_tools(
-            [{"type": "function", "function": function.model_dump(exclude_none=True)}]
-        )[0]
-    except SchemaError as error:
-        raise RequestError(f"{at}: {error}", param=at) from None
 
 
 def _custom(custom: Custom, at: str) -> CustomTool:
@@ -124,7 +120,7 @@ def read_messages(messages: Sequence[ChatMessage]) -> tuple[Message, ...]:
 
 def _message(message: ChatMessage, at: str) -> Message:
     text = _text(message, at)
-    if message.tools is not None:
+    if message.tools or (message.tools is not None and message.role == "system" and not text):
         return _tool_change(message, text, at)
     if message.role == "assistant":
         calls = tuple(_old_calls(message.tool_calls or (), at))
@@ -141,11 +137,17 @@ def _message(message: ChatMessage, at: str) -> Message:
 
 
 def _text(message: ChatMessage, at: str) -> str:
+    if isinstance(message.content, dict):
+        if message.role != "tool":
+            raise RequestError(
+                f"{at}.content: Give text or a list of parts.", param=f"{at}.content"
+            )
+        return json.dumps(message.content, ensure_ascii=False)
     if not isinstance(message.content, list):
         return message.content or ""
     texts = []
     for i, part in enumerate(message.content):
-        text = {"text": part.text, "refusal": part.refusal}.get(part.type)
+        text = part.refusal if part.type == "refusal" else part.text
         if text is not None:
             texts.append(text)
         elif not (part.type == "thinking" and message.role == "assistant"):
@@ -168,7 +170,7 @@ def _old_calls(calls: Sequence[OldCall], at: str) -> Iterator[ToolCall]:
         if call.function:
             arguments = call.function.arguments
             text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
-            yield ToolCall(call.id or "", call.function.name, text)
+            yield ToolCall(call.id or "", call.function.name or "", text)
         elif call.custom:
             yield ToolCall(call.id or "", call.custom.name, call.custom.input, custom=True)
         else:
@@ -186,7 +188,10 @@ def _tool_change(message: ChatMessage, text: str, at: str) -> ToolChange:
     added = []
     for i, entry in enumerate(message.tools or ()):
         place = f"{at}.{i}"
-        tool = read_tool(read(ToolEntry, entry, place), place)
+        declared = read(ToolEntry, entry, place)
+        if declared.function and not isinstance(declared.function.parameters, dict | None):
+            raise RequestError(f"{place}: Its parameters must be an object.", param=place)
+        tool = read_tool(declared, place)
         if isinstance(tool, CustomTool):
             raise RequestError(f"{place}: A message can declare only function tools.", param=place)
         if not ADDED_TOOL_NAME.fullmatch(tool.name):

@@ -38,6 +38,7 @@ SAMPLING_FIELDS = {
     "repetition_penalty",
     "seed",
 }
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Name(Wire):
@@ -64,6 +65,7 @@ class JsonSchema(Wire):
 class ResponseFormat(Wire):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: JsonSchema | None = None
+    schema_: Json | None = Field(None, alias="schema")
 
 
 class StructuredOutputs(Wire):
@@ -81,6 +83,7 @@ class StreamOptions(Wire):
 class ThinkingSwitch(Wire):
     type: Literal["enabled", "disabled"]
     budget_tokens: int | None = Field(None, ge=0)
+    effort: Effort | None = None
 
 
 class ChatRequest(Wire):
@@ -108,25 +111,16 @@ class ChatRequest(Wire):
     seed: int | None = Field(None, ge=-(2**63), lt=2**64)
     logprobs: bool | None = None
     top_logprobs: int | None = Field(None, ge=0, le=20)
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = (
-        None
-    )
+    reasoning_effort: Effort | None = None
     thinking: ThinkingSwitch | None = None
     chat_template_kwargs: Json | None = None
     modalities: list[Literal["text"]] | None = None
     toolrail: Options | None = None
 
     def ignored_fields(self) -> list[str]:
-        # A result's name repeats its call's, and clients send back what their SDK added to a reply.
-        nested = [
-            f"messages.{name}"
-            for message in self.messages
-            for name, value in (message.model_extra or {}).items()
-            if value and name != "parsed" and (message.role, name) != ("tool", "name")
-        ]
-        if self.response_format and (schema := self.response_format.json_schema):
-            nested += [f"response_format.json_schema.{name}" for name in schema.unknown_fields()]
-        return list(dict.fromkeys([*self.unknown_fields(), *nested]))
+        # A result's name only repeats its call's.
+        named = any(m.role != "tool" and "name" in m.unknown_fields() for m in self.messages)
+        return [path for path in self.unknown_paths() if named or path != "messages.name"]
 
     def turn_requests(self) -> list[TurnRequest]:
         """One request for each of the `n` choices."""
@@ -137,8 +131,8 @@ class ChatRequest(Wire):
         return [replace(first, sampling={**first.sampling, "seed": seed}) for seed in seeds]
 
     def _turn_request(self) -> TurnRequest:
-        for name in self.unknown_fields():
-            if name in REFUSED_FIELDS:
+        for name, value in (self.model_extra or {}).items():
+            if value not in (None, []) and name in REFUSED_FIELDS:
                 raise RequestError(f"{name} is not supported. {REFUSED_FIELDS[name]}.", param=name)
         options = self.toolrail or Options()
         tools = tuple(read_tool(tool, f"tools.{i}") for i, tool in enumerate(self.tools or ()))
@@ -184,6 +178,7 @@ class ChatRequest(Wire):
     def _thinking(self, options: Options) -> Thinking:
         enabled, budget, effort = options.thinking, options.thinking_budget, self.reasoning_effort
         if self.thinking:
+            effort = effort or self.thinking.effort
             enabled = self.thinking.type == "enabled" if enabled is None else enabled
             budget = self.thinking.budget_tokens if budget is None else budget
         if enabled is None and effort:
@@ -216,14 +211,20 @@ def _tool_name(tool: NamedTool) -> str:
 
 
 def _format_answer(wanted: ResponseFormat | None) -> list[AnyAnswer]:
-    if wanted is None or wanted.type == "text":
+    if wanted is None:
         return []
-    if wanted.type == "json_object":
-        return [JsonAnswer({"type": "object"})]
-    if wanted.json_schema is None:
-        place = "response_format.json_schema"
+    # Some servers take the schema beside `json_object`, so clients send it there.
+    schema = wanted.json_schema.schema_ if wanted.json_schema else wanted.schema_
+    place = "response_format.json_schema"
+    if wanted.type == "json_schema" and wanted.json_schema is None:
         raise RequestError(f"{place}: Field required.", param=place)
-    return [JsonAnswer(wanted.json_schema.schema_)]
+    if wanted.type == "text" and schema is not None:
+        raise RequestError("A response_format of type 'text' takes no schema.", param=place)
+    return (
+        []
+        if wanted.type == "text"
+        else [JsonAnswer({"type": "object"} if schema is None else schema)]
+    )
 
 
 def _structured(wanted: StructuredOutputs | None) -> list[AnyAnswer]:

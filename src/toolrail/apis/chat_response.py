@@ -76,7 +76,9 @@ class ChatWriter:
                 yield self._call_chunk(index, {"function": {"arguments": text}})
             case Logprob():
                 yield self._chunk(index, {}, {"logprobs": _logprobs([event])})
-            case Finished():
+            case Finished(message):
+                if not (message.text or message.calls):
+                    yield self._chunk(index, {"content": ""})
                 report = report_json(event.report, self._request.ignored_fields())
                 yield self._chunk(index, {}, {"finish_reason": event.reason}, report)
 

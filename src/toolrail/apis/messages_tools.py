@@ -9,6 +9,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from toolrail.apis.functions import function_tool
 from toolrail.apis.offer import Offer, built_in_note
 from toolrail.apis.typed import Unread
 from toolrail.apis.wire import Json, Wire
@@ -32,7 +33,7 @@ class Definition(Wire):
     type: Literal["custom"] | None = None
     name: str = Field(min_length=1)
     description: str | None = None
-    input_schema: Json
+    input_schema: Json | bool
     input_examples: list[Json] | None = None
     strict: bool | None = None
 
@@ -93,16 +94,18 @@ class Toolbox:
         if entry.type and BUILT_IN.fullmatch(entry.type):
             self.notes.append(built_in_note(entry.name or entry.type))
         else:
-            tool = _tool(entry.read_as(Definition, at))
+            tool = _tool(entry.read_as(Definition, at), at)
         if entry.name:
             self._declared[entry.name] = tool
         return tool
 
 
-def _tool(definition: Definition) -> Tool:
+def _tool(definition: Definition, at: str) -> Tool:
     examples = [
         f"Example input: {json.dumps(example, ensure_ascii=False)}"
         for example in definition.input_examples or ()
     ]
     description = paragraphs(definition.description, *examples) or None
-    return Tool(definition.name, description, definition.input_schema, bool(definition.strict))
+    return function_tool(
+        definition.name, description, definition.input_schema, definition.strict, at
+    )

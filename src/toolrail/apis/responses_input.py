@@ -21,8 +21,13 @@ HOSTED_ITEMS = (
     "image_generation_call",
     "mcp_call",
     "mcp_list_tools",
+    *(
+        f"{tool}_call{end}"
+        for tool in ("local_shell", "shell", "apply_patch")
+        for end in ("", "_output")
+    ),
 )
-"""What another server did earlier in the conversation. The messages after them hold the upshot."""
+"""What vendors' built-in tools did earlier on. The messages after them hold the upshot."""
 
 
 class Part(Wire):
@@ -51,7 +56,7 @@ class CallItem(Wire):
 
 class OutputItem(Wire):
     call_id: str
-    output: str | list[Part]
+    output: str | list[Part] | None
 
 
 class SearchItem(Wire):
@@ -119,6 +124,9 @@ class InputReader:
 
 
 def _message(item: MessageItem, at: str) -> Message:
+    for field, kind in (("tools", "an additional_tools"), ("tool_calls", "a function_call")):
+        if (item.model_extra or {}).get(field):
+            raise RequestError(f"{at}.{field}: Use {kind} item instead.", param=f"{at}.{field}")
     text = _text(item.content, f"{at}.content")
     if item.role == "assistant":
         return Assistant(text)

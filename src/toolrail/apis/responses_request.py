@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from toolrail.apis.functions import Declaration
 from toolrail.apis.offer import Offer
 from toolrail.apis.responses_input import STATELESS, InputReader
 from toolrail.apis.responses_tools import Address, Catalog, read_choice
@@ -119,10 +120,11 @@ class ResponsesRequest(Wire):
 
     def _answer(self) -> JsonAnswer | None:
         wanted = self.text.format if self.text else None
-        if wanted is None or wanted.type == "text":
+        if wanted is None:
             return None
-        if wanted.type == "json_object":
-            return JsonAnswer({"type": "object"})
+        if wanted.type != "json_schema":
+            wanted.read_as(Declaration, "text.format")
+            return JsonAnswer({"type": "object"}) if wanted.type == "json_object" else None
         return JsonAnswer(wanted.read_as(SchemaFormat, "text.format").schema_)
 
     def _thinking(self, options: Options) -> Thinking:

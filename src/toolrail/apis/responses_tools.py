@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from toolrail.apis.functions import Declaration, function_tool
 from toolrail.apis.offer import built_in_note
 from toolrail.apis.typed import Typed
 from toolrail.apis.wire import Json, Wire, read
@@ -15,8 +16,7 @@ from toolrail.chat.conversation import AnyTool, CustomTool, Grammar
 from toolrail.chat.errors import RequestError
 from toolrail.chat.history import paragraphs
 from toolrail.chat.request import ToolChoice
-from toolrail.errors import SchemaError
-from toolrail.schema import Tool, read_tools
+from toolrail.schema import Tool
 from toolrail.schema.notes import Note
 
 SEARCH = "tool_search"
@@ -35,7 +35,7 @@ BUILT_IN = (
 """The starts of the types, which come in dated and preview versions."""
 
 
-class Named(Wire):
+class Named(Declaration):
     name: str = Field(min_length=1)
     description: str | None = None
     defer_loading: bool | None = None
@@ -114,7 +114,10 @@ class Catalog:
             if entry.type == "function":
                 function = entry.read_as(Function, place)
                 name = self._register(Address(function.name, namespace), place)
-                yield _function(function, name, place), bool(function.defer_loading)
+                tool = function_tool(
+                    name, function.description, function.parameters, function.strict, place
+                )
+                yield tool, bool(function.defer_loading)
             elif entry.type == "custom":
                 custom = entry.read_as(Custom, place)
                 name = self._register(Address(custom.name, namespace), place)
@@ -150,14 +153,6 @@ class Catalog:
             message = f"{at}: The model would see two different tools as {address.flat!r}."
             raise RequestError(message, param=at)
         return address.flat
-
-
-def _function(function: Function, name: str, at: str) -> Tool:
-    fields = {"description": function.description, "parameters": function.parameters}
-    try:
-        return read_tools([{"name": name, "strict": function.strict, **fields}])[0]
-    except SchemaError as error:
-        raise RequestError(f"{at}: {error}", param=at) from None
 
 
 def _custom(custom: Custom, name: str, at: str) -> CustomTool:

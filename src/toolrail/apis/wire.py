@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, Literal, Protocol, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import Method, OnBudget, PressureLimit, SamplerChoice, Scope
@@ -15,11 +15,35 @@ from toolrail.chat.turn import Finished, Report, TurnEvent
 
 Json = dict[str, Any]
 
+# What clients and their SDKs add to a message as they send it back. None of it asks for anything.
+ECHOES = frozenset(["annotations", "cache_control", "index", "parsed", "parsed_arguments", "type"])
+
 
 class Wire(BaseModel):
     """Part of a request. Fields that it doesn't declare are kept, so that they can be reported."""
 
     model_config = ConfigDict(extra="allow", strict=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _whole_number(cls, value: object) -> object:
+        """Some languages write every number with a fraction."""
+        is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+        return int(value) if isinstance(value, float) and is_whole else value
+
+    def unknown_paths(self) -> list[str]:
+        """The unknown fields, then its parts' that say something, without list positions."""
+        paths = self.unknown_fields()
+        for name in type(self).model_fields:
+            value = getattr(self, name)
+            for part in value if isinstance(value, list) else [value]:
+                if isinstance(part, Wire):
+                    extra = part.model_extra or {}
+                    said = (
+                        p for p in part.unknown_paths() if extra.get(p, True) and p not in ECHOES
+                    )
+                    paths += [f"{name}.{path}" for path in said]
+        return list(dict.fromkeys(paths))
 
     def unknown_fields(self) -> list[str]:
         return [name for name, value in (self.model_extra or {}).items() if value is not None]

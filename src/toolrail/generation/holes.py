@@ -65,6 +65,9 @@ class HoleReader:
         self._holes = holes
         self._spellings = holes.vocabulary._tokens
         self._placeholder, self._detours = _detours(holes.vocabulary)
+        # A format may end its turn at a token that the vocabulary takes for text.
+        self._end_tokens = turn._constraint.end_tokens
+        self._not_ends = ~mask_of(self._end_tokens, len(holes.vocabulary))
         self._owners = {tool for tool, _ in holes.starts}
         self._tool: str | None = None
         self._last_byte = b""
@@ -88,6 +91,9 @@ class HoleReader:
         return self._turn.reasoning_closer()
 
     def job_matcher(self) -> Any:
+        return self.fork()
+
+    def fork(self) -> HoleReader:
         fork = copy.copy(self)
         fork._turn = self._turn.fork()
         fork._text = self._text and self._text.fork()
@@ -103,20 +109,24 @@ class HoleReader:
         else:
             mask[:] = 0
         if text is not None:
-            mask |= text.mask()
+            mask |= text.mask() & self._not_ends
             if text.is_complete:
                 (after := self._turn.matcher.fork()).accept(self._placeholder)
                 after.fill_mask(exits := mask.copy())
                 mask |= exits
 
     def accept(self, token: int) -> bool:
-        self.feed(token)
+        """Leaves it to the mask to rule out text that the grammar doesn't allow."""
+        try:
+            self.feed(token)
+        except ValueError:
+            return False
         return True
 
     def feed(self, token: int) -> list[Event]:
         events: list[Event] = []
         if text := self._text or self._hole_here():
-            if (added := text.take(token)) is not None:
+            if token not in self._end_tokens and (added := text.take(token)) is not None:
                 self._text = text
                 return self._text_events(added)
             if self._text or not self._turn.matcher.fork().accept(token) or self._tool:

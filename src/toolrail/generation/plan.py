@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from toolrail.chat.conversation import (
@@ -19,9 +20,11 @@ from toolrail.chat.history import without_failed_calls
 from toolrail.chat.prompt import Prompt, Prompter
 from toolrail.chat.request import OnBudget, PressureLimit, TurnRequest
 from toolrail.constraint import Constraint, JsonAnswer, TurnReader, compile_turn
+from toolrail.constraint.compiling import tool_graphs
 from toolrail.errors import SchemaError
-from toolrail.generation.holes import HoleReader, placeholder_tool
+from toolrail.generation.holes import HoleReader, Holes, placeholder_tool
 from toolrail.generation.readers import FreeReader, MaskedReader, Reader
+from toolrail.generation.screening import is_too_deep, screen
 from toolrail.generation.sources import TurnSource
 from toolrail.runtimes.interface import Recipe, Sampling
 from toolrail.schema import Tool
@@ -68,12 +71,12 @@ class Planner:
             conversation = without_failed_calls(conversation)
         if request.tool_choice.mode == "none":
             conversation = _with_tools(conversation, lambda name: False)
-        elif hidden:
+        elif hidden := hidden.union(_too_deep(conversation)):
             conversation = _with_tools(conversation, lambda name: name not in hidden)
         try:
             return self.prompter.prompt(conversation, request.thinking, request.template_options)
         except RecursionError:
-            raise RequestError("A schema or an old call's arguments nest too deeply.") from None
+            raise RequestError("An old call's arguments nest too deeply.") from None
 
     def plan(self, request: TurnRequest) -> Plan:
         tools = request.callable_tools()
@@ -82,15 +85,14 @@ class Planner:
         self._room(prompt)  # An overlong request is refused before its tools are compiled.
         started = time.perf_counter()
         masked = self._is_masked(request, tools)
+        tools, left_out = screen(request, partial(self._admit, request)) if masked else (tools, [])
         source = self._source(request, tools, prompt)
         constraint = self._compile(source) if masked else self._plain(prompt)
         holes = source.holes(self.vocabulary) if masked else None
         checks = _checks(request, tools, constraint.notes)
         compile_seconds = time.perf_counter() - started
         # A model that is shown a tool it can't call would be steered into calling another.
-        if hidden := frozenset(
-            n.tool for n in constraint.notes if n.kind == "uncallable" and n.tool
-        ):
+        if hidden := frozenset(note.tool for note in left_out if note.tool):
             prompt = self.prompt(request, hidden)
         max_tokens = min(self._room(prompt), request.max_tokens or self.context_length)
         closes = (request.on_budget or self.on_budget) == "close"
@@ -106,7 +108,11 @@ class Planner:
             plain = TurnReader(constraint)
             return FreeReader(plain, functions, format, self.vocabulary, prompt.tail, end_tokens)
 
-        notes = (*constraint.notes, *_request_notes(request, masked, closes and budget is None))
+        notes = (
+            *left_out,
+            *constraint.notes,
+            *_request_notes(request, masked, closes and budget is None),
+        )
         thinking = 0 if request.thinking.enabled is False else request.thinking.budget
         return Plan(
             prompt=prompt.tokens,
@@ -145,6 +151,13 @@ class Planner:
             return False
         return request.tool_choice.mode != "auto" or any(map(_is_strict, tools))
 
+    def _admit(self, request: TurnRequest, tool: AnyTool) -> None:
+        """Compile one tool, which the turn's constraint then finds in the cache."""
+        format = self.prompter.format
+        tool_graphs([self._as_enforced(tool)], format, request.key_order, True, needs_one=True)
+        if isinstance(tool, CustomTool) and tool.grammar:
+            Holes.compile({tool.name: tool.grammar}, self.vocabulary, format)
+
     def _source(self, request: TurnRequest, tools: Sequence[AnyTool], prompt: Prompt) -> TurnSource:
         return TurnSource(
             self.prompter.format,
@@ -164,9 +177,9 @@ class Planner:
         except SchemaError as error:
             if error.tool is None and source.answer:
                 message = f"The answer's format can't be used: {error}"
-                raise RequestError(
-                    message, param="response_format", code="invalid_schema"
-                ) from None
+                is_json = isinstance(source.answer, JsonAnswer)
+                param = "response_format" if is_json else "structured_outputs"
+                raise RequestError(message, param=param, code="invalid_schema") from None
             raise
 
     def _may_reason(self, request: TurnRequest) -> bool:
@@ -186,6 +199,10 @@ class Planner:
         if tool.strict or self.strict_level == "parameter":
             return tool
         return replace(tool, parameters=ANY_OBJECT)
+
+
+def _too_deep(conversation: Conversation) -> list[str]:
+    return [name for name, tool in conversation.offered_tools().items() if is_too_deep(tool)]
 
 
 def _is_strict(tool: AnyTool) -> bool:

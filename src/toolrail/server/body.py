@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import re
 from typing import NoReturn
 
@@ -44,7 +45,7 @@ async def _receive(http: Request) -> bytearray:
 def _decode(data: bytearray) -> Json:
     try:
         text = data.decode("utf-8-sig")
-        body = json.loads(text, parse_constant=_refuse_constant)
+        body = json.loads(text, parse_constant=_refuse_constant, parse_float=_finite)
         _check_depth(body)
         if SURROGATE_ESCAPE.search(text):
             # JavaScript clients that shorten a tool result often cut an emoji in half.
@@ -60,6 +61,12 @@ def _decode(data: bytearray) -> Json:
 
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
+
+
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"{text[:40]} is too large for a double")
+    return number
 
 
 def _check_depth(body: object) -> None:

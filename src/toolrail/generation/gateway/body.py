@@ -93,6 +93,9 @@ def request_notes(request: TurnRequest) -> Iterator[Note]:
     }
     for name in filter(needs_masks.get, needs_masks):
         yield Note(None, "", name, "a gateway can't steer the upstream's tokens", "unenforced")
+    if request.thinking.enabled and not request.thinking.effort:
+        how = "with no effort given, it is up to the upstream whether its model reasons"
+        yield Note(None, "", "thinking", how, "unenforced")
     if request.stop and request.answer:
         yield Note(None, "", "stop", "stop strings don't cut a constrained answer", "interpreted")
 

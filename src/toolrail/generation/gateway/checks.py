@@ -22,8 +22,8 @@ from toolrail.errors import SchemaError
 from toolrail.generation.gateway.keys import invented_key
 from toolrail.generation.gateway.reply import RawCall
 from toolrail.generation.grammar import grammar_error
+from toolrail.generation.screening import screen
 from toolrail.schema import Tool, build_shape
-from toolrail.schema.notes import Note
 from toolrail.schema.patterns import PatternError, pattern_matches
 from toolrail.schema.validation import Validator
 
@@ -41,20 +41,8 @@ class Checks:
     def __init__(self, request: TurnRequest) -> None:
         self._request = request
         self._arguments: dict[str, Check] = {}
-        self.tools: dict[str, AnyTool] = {}
-        self.notes: list[Note] = []
-        tools = request.callable_tools()
-        for tool in tools:
-            try:
-                self._admit(tool)
-            except SchemaError as error:
-                is_last_hope = tool is tools[-1] and not self.tools
-                if as_function(tool).strict or (is_last_hope and self.needs_call):
-                    raise
-                keyword = error.keyword or ""
-                self.notes.append(
-                    Note(tool.name, error.pointer, keyword, error.reason, "uncallable")
-                )
+        tools, self.notes = screen(request, self._admit)
+        self.tools = {tool.name: tool for tool in tools}
         self._answer = request.answer and _answer_check(request.answer)
 
     @property
@@ -65,7 +53,6 @@ class Checks:
         if isinstance(tool, CustomTool) and tool.grammar:
             grammar_error(tool.grammar, "")  # Refuses a broken grammar now.
         self._arguments[tool.name] = _json_check(_text_of(as_function(tool).parameters), tool.name)
-        self.tools[tool.name] = tool
 
     def calls(self, written: Sequence[RawCall], *, cut: bool) -> tuple[ToolCall, ...]:
         """The calls to deliver. If the reply was `cut`, its last call may be unfinished."""
@@ -81,9 +68,13 @@ class Checks:
             raise InvalidTurn("it made no call, though tool_choice requires one")
         return tuple(calls)
 
-    def check_answer(self, text: str) -> None:
-        if self._answer and (problem := self._answer(text)):
+    def answer(self, text: str) -> str:
+        """The answer in `text`: stripped, unless it is valid only with its edge whitespace."""
+        if not (self._answer and (problem := self._answer(text.strip()))):
+            return text.strip()
+        if self._answer(text):
             raise InvalidTurn(f"its answer is invalid: {problem}")
+        return text
 
     def _call(self, raw: RawCall, arguments: str) -> ToolCall:
         if (tool := self.tools.get(raw.name)) is None:
@@ -135,6 +126,7 @@ def _answer_check(answer: AnyAnswer) -> Check:
         if isinstance(answer, Grammar):
             check: Check = partial(grammar_error, answer)
         else:
+            pattern_matches(answer.pattern, "")  # Alone, as wrapping could balance its brackets.
             check = partial(_regex_problem, answer.pattern)
         check("")  # Refuses a broken grammar or pattern now.
     except (SchemaError, PatternError) as error:
@@ -144,4 +136,7 @@ def _answer_check(answer: AnyAnswer) -> Check:
 
 
 def _regex_problem(pattern: str, text: str) -> str | None:
-    return None if pattern_matches(f"^(?:{pattern})$", text) else "it doesn't match the pattern"
+    try:
+        return None if pattern_matches(f"^(?:{pattern})$", text) else "it doesn't match the pattern"
+    except PatternError as error:
+        return f"it can't be checked: {error}"

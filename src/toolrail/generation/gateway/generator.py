@@ -36,13 +36,10 @@ log = logging.getLogger("toolrail")
 FIRST_BACKOFF_SECONDS = 0.5
 MAX_WAIT_SECONDS = 30
 CALL_TAG = re.compile(r"<[^<>/]*call[^<>]*>|\[\w*CALLS\]")
+# An opening that starts with a bare bracket or brace is too like ordinary text to be a sign.
 CALL_MARKERS = sorted(
-    {
-        tag
-        for format in FORMATS.values()
-        for text in format.markers
-        for tag in CALL_TAG.findall(text)
-    }
+    {tag for f in FORMATS.values() for text in f.markers for tag in CALL_TAG.findall(text)}
+    | {text.strip() for f in FORMATS.values() for text in f.openings if text[0] not in "[{"}
 )
 
 
@@ -90,9 +87,14 @@ class Attempts:
         self._limit = limit
         self._stops = () if request.answer else request.stop
         # A marker in the text is a call that the upstream couldn't parse, unless it is a quotation.
-        context = json.dumps(body, ensure_ascii=False)
+        quotable = [body.get("tools"), [m for m in body["messages"] if m["role"] != "assistant"]]
+        context = json.dumps(quotable, ensure_ascii=False)
+        has_tools = bool(request.conversation.offered_tools())
+        quotes_markup = [marker for marker in CALL_MARKERS if marker in context]
         self._markers = [
-            marker for marker in CALL_MARKERS if checks.tools and marker not in context
+            marker
+            for marker in CALL_MARKERS
+            if has_tools and not any(quoted in marker for quoted in quotes_markup)
         ]
         self._relay = Relay(
             reasoning=request.streamed,
@@ -152,19 +154,23 @@ class Attempts:
             raise Fault("The upstream's reply ended before it was finished.")
 
     def _accept(self, reply: Reply) -> Finished:
+        text = "" if self._checks.needs_call else reply.text
+        if reply.calls and any(stop in text for stop in self._stops):
+            text = text.strip()  # The spacing around calls is markup, which no stop string cuts.
         stops = StopStrings(self._stops)
-        text = "" if self._checks.needs_call else stops.feed(reply.text) + stops.flush()
+        text = stops.feed(text) + stops.flush()
         cut = reply.finish_reason in ("length", "model_length") and not stops.found
         calls = self._checks.calls([] if stops.found else reply.calls, cut=cut)
         markup = [at for marker in self._markers if (at := text.find(marker)) >= 0]
         if self._request.answer:
-            text = "" if reply.calls else text.strip()
-            if not (calls or cut):
-                self._checks.check_answer(text)
+            text = "" if reply.calls else text
+            text = text.strip() if calls or cut else self._checks.answer(text)
         elif markup and cut:
             text = text[: min(markup)]
         elif markup:
             raise InvalidTurn("it wrote a call that the upstream could not parse")
+        elif cut:  # Less the start of a tag, if that is where it was cut.
+            text = StopStrings([m for m in self._markers if m.startswith("<")]).feed(text)
         if reply.finish_reason == "tool_calls" and not reply.calls:
             raise InvalidTurn("it ended for tool calls, but made none")
         reason: FinishReason = "length" if cut else "tool_calls" if calls else "stop"

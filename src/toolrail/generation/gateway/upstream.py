@@ -147,7 +147,7 @@ class Upstream:
         if code == "tool_use_failed":  # The upstream's own check caught an invalid call.
             return Fault(message, "regeneration_exhausted", 422, wait=0)
         if status in (400, 413, 422):
-            return RequestError(message, code=code, status=status)
+            return RequestError(message, code=code and self._quote(code), status=status)
         return RequestError(message, code="upstream_failed", status=502)
 
     def _quote(self, said: str) -> str:
