@@ -37,7 +37,7 @@ class TurnReader:
         return self._decoder.read(self.matcher, spelling)
 
     def finish(self) -> list[Event]:
-        """What is left to say when the turn is cut: whatever is held back might be markup."""
+        """Nothing is left to say at a cut: what is held back is half a character or of a marker."""
         return []
 
     def fork(self) -> TurnReader:
