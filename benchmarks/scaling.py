@@ -134,9 +134,8 @@ def batch(data, tokenizer):
             lambda threads=threads: toolrail.fill_masks(matchers, masks, threads=threads)
         )
         print(f"  warm, {threads} thread(s): {taken:.2f} ms")
-    print(
-        f"  applied to float32 logits: {milliseconds(lambda: toolrail.apply_mask(logits, masks)):.1f} ms"
-    )
+    taken = milliseconds(lambda: toolrail.apply_mask(logits, masks))
+    print(f"  applied to float32 logits: {taken:.1f} ms")
 
 
 def memory(data, tokenizer):
