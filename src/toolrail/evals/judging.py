@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -70,7 +71,8 @@ def find_fault(call: Call, request: Json) -> Fault | None:
         return None
     if problem.startswith("not valid JSON"):
         return Fault("invalid_json", f"{call.name}: {problem}")
-    return Fault(_kind(call, schema, problem), f"{call.name}: {problem}")
+    plain = re.sub(r"Decimal\('([^']*)'\)", r"\1", problem)
+    return Fault(_kind(call, schema, problem), f"{call.name}: {plain}")
 
 
 @lru_cache(maxsize=1024)
