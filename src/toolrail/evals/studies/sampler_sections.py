@@ -62,7 +62,7 @@ def headline(summary: Json) -> Table:
         )
         for each in summary["conditions"]
     ]
-    return Table(("Proposal", "Particles", "Valid", "Right", "Log-probability", "Seconds"), rows)
+    return Table(("Proposal", "Particles", "Valid", "Right", "Logprob", "Seconds"), rows)
 
 
 def sections(summary: Json) -> list[Section]:
