@@ -38,7 +38,8 @@ def test_distilling_resumes_both_stages(model, tmp_path):
 
     distil(tmp_path / "twice", 2)
     said, resumed = distil(tmp_path / "twice", 3)
-    assert "6 of 6" in said and re.findall(r"Round (\d)", said) == ["3"]
+    assert len((tmp_path / "twice" / "journal.jsonl").read_text().splitlines()) == 6
+    assert re.findall(r"Round (\d)", said) == ["3"]
     assert resumed.transitions == pytest.approx(distil(tmp_path / "once", 3)[1].transitions)
 
 
