@@ -30,7 +30,8 @@ WARM_UP = {
 
 
 def run(options):
-    fields = {"temperature": options.temperature, "max_tokens": options.max_tokens}
+    # On a CPU, a seed on a prompt that takes two passes kills vLLM 0.32's engine.
+    fields = {"temperature": options.temperature, "max_tokens": options.max_tokens, "seed": None}
     requests = [
         strict(r) | fields for r in read_requests(options.folder, options.requests).values()
     ]
@@ -117,15 +118,15 @@ def masks(options):
             rows[str(started)] = add(str(started), exchanges[started % len(exchanges)])
             started += 1
         requests = {id: request for id, (request, _) in rows.items()}
-        start = time.perf_counter()
+        start = time.process_time()
         manager.grammar_bitmask(requests, list(requests), {})
         accepted = [manager.accept_tokens(request, [rest.pop()]) for request, rest in rows.values()]
-        steps.append((time.perf_counter() - start) * 1e3)
+        steps.append((time.process_time() - start) * 1e3)
         if not all(accepted):
             sys.exit("a recorded call is not valid")
         rows = {id: row for id, row in rows.items() if row[1]}
     cuts = statistics.quantiles(steps, n=100)
-    print(f"batch {options.batch}, {len(steps)} steps, {started} requests; ms a step:")
+    print(f"batch {options.batch}, {len(steps)} steps, {started} requests; CPU ms a step:")
     print(f"mean {statistics.mean(steps):.2f}, p50 {cuts[49]:.2f}, p99 {cuts[98]:.2f}")
 
 

@@ -72,6 +72,7 @@ if [[ ! -e $venv/ready ]]; then
   fi
   touch "$venv/ready"
 fi
+"$python" -m pip uninstall --quiet --yes toolrail 2>/dev/null
 install --no-warn-conflicts "${TOOLRAIL_WHEEL:-.}[serve,grammar]" pytest
 "$python" -c "import ${engine/-/_}" # Without it, the tests would be skipped and so pass.
 
