@@ -16,7 +16,7 @@ Dfa::Dfa(std::vector<u32> starts, std::vector<u32> classes,
   class_count_ = table[0].size();
   for (std::size_t i = 0; i < starts_.size(); ++i) identity_.add(starts_[i], classes_[i]);
   for (u32 ch = 0; ch < 128; ++ch) ascii_classes_[ch] = classes_[interval_of(ch)];
-  const std::vector<ByteSet> leads = describe_classes();
+  class_leads_ = describe_classes();
 
   table_.reserve(table.size() * class_count_);
   for (std::size_t index = 0; index < table.size(); ++index) {
@@ -28,7 +28,7 @@ Dfa::Dfa(std::vector<u32> starts, std::vector<u32> classes,
       table_.push_back(target);
       identity_.add(u32(target));
       if (target == kDead) continue;
-      state.leads = state.leads | leads[char_class];
+      state.leads = state.leads | class_leads_[char_class];
       if (std::ranges::find(state.successors, target) == state.successors.end())
         state.successors.push_back(target);
     }

@@ -57,6 +57,7 @@ class Dfa {
   const Fingerprint& identity() const { return identity_; }
   std::span<const u32> samples() const { return samples_; }  // One character for each class.
   std::span<const u32> non_ascii_classes() const { return non_ascii_classes_; }
+  const ByteSet& leads_of(u32 char_class) const { return class_leads_[char_class]; }
 
  private:
   std::size_t interval_of(u32 ch) const {
@@ -69,6 +70,7 @@ class Dfa {
   void measure_paths();
 
   std::vector<u32> starts_, classes_, samples_, non_ascii_classes_;
+  std::vector<ByteSet> class_leads_;
   std::vector<int> table_;
   std::vector<State> states_;
   u32 ascii_classes_[128];

@@ -110,10 +110,11 @@ class InteriorBuilder {
     const ByteSet bytes = lexer_.wanted(at) & node.children;
     bytes.each([&](u8 byte) { trie_.prefetch(trie_.child(node, byte)); });
     bytes.each([&](u8 byte) {
+      const TokenTrie::Node& child = trie_.child(node, byte);
+      if (byte >= 0xC0 && takes_whole(child, at, ByteSet::of(byte))) return add(trie_.from(child));
       TextPosition next = at;
       u32 ch;
       if (!lexer_.shift(next, byte, ch)) return;
-      const TokenTrie::Node& child = trie_.child(node, byte);
       if (!child.height || takes_whole(child, next)) return add(trie_.from(child));
       add(trie_.ending_at(child));
       if (child.children.meets(site_.follow) && lexer_.can_end(next)) add_exits(child);
@@ -134,8 +135,11 @@ class InteriorBuilder {
     });
   }
 
-  bool takes_whole(const TokenTrie::Node& node, const TextPosition& at) {
-    if (at.pending || node.malformed || !has_room(language_, at.length, node.height)) return false;
+  // `at` is at the node, or else before its `lead` byte.
+  bool takes_whole(const TokenTrie::Node& node, const TextPosition& at, const ByteSet& lead = {}) {
+    if (at.pending || node.malformed ||
+        !has_room(language_, at.length, node.height + !lead.empty()))
+      return false;
     if (at.length < language_.min_length() && !language_.always_stretches()) return false;
     if (at.state != last_state_) {
       if (node.end - node.begin < kMinTokensForNewRun && !runs_.contains(at.state)) return false;
@@ -144,15 +148,19 @@ class InteriorBuilder {
       last_runs_ = &entry->second;
     }
     return std::ranges::any_of(*last_runs_, [&](const FreeRun& run) {
-      return node.height <= run.depth && node.below().within(run.bytes);
+      return u32(node.height + !lead.empty()) <= run.depth &&
+             (node.below() | lead).within(run.bytes);
     });
   }
 
+  // A lead byte counts only if every character that it begins is live.
   ByteSet live_bytes(int state) const {
     const Dfa& dfa = language_.dfa();
-    const auto live = [&](u32 char_class) { return dfa.by_class(state, char_class) != Dfa::kDead; };
-    const ByteSet ascii = dfa[state].leads - kNonAscii;
-    return std::ranges::all_of(dfa.non_ascii_classes(), live) ? ascii | kNonAscii : ascii;
+    ByteSet live = dfa[state].leads | ByteSet::range(0x80, 0xBF);
+    for (u32 char_class : dfa.non_ascii_classes())
+      if (dfa.by_class(state, char_class) == Dfa::kDead)
+        live = live - (dfa.leads_of(char_class) & kNonAscii);
+    return live;
   }
 
   // The first levels choose the bytes; later ones only limit the depth.
@@ -178,8 +186,9 @@ class InteriorBuilder {
       for (; level < end; ++level) {
         const int state = reached[level];
         (run.bytes - kNonAscii).each([&](u8 byte) { reach(dfa.next(state, byte)); });
-        if (run.bytes.meets(kNonAscii))
-          for (u32 char_class : dfa.non_ascii_classes()) reach(dfa.by_class(state, char_class));
+        for (u32 char_class : dfa.non_ascii_classes())
+          if (dfa.leads_of(char_class).meets(run.bytes & kNonAscii))
+            reach(dfa.by_class(state, char_class));
       }
     }
     return run;

@@ -47,6 +47,7 @@ void TokenTrie::build(const std::vector<Entry>& entries, u32 index, u32 begin, u
     first = last;
   }
   std::copy_n(below.words, 2, node.ascii_below);
+  node.leads_below = below.words[3];
   node.non_ascii_below = below.meets(kNonAscii);
   nodes_[index] = node;
 }

@@ -18,7 +18,7 @@ class TokenTrie {
 
   struct Node {
     ByteSet children;
-    u64 ascii_below[2];
+    u64 ascii_below[2], leads_below;
     u32 first_child;
     u32 begin, own_end, end;  // Tokens that end here come first, then the longer ones.
     u16 depth, height;
@@ -27,8 +27,7 @@ class TokenTrie {
 
     // A superset of the bytes on the paths below.
     ByteSet below() const {
-      const u64 high = non_ascii_below ? ~0ull : 0;
-      return {{ascii_below[0], ascii_below[1], high, high}};
+      return {{ascii_below[0], ascii_below[1], non_ascii_below ? ~0ull : 0, leads_below}};
     }
   };
 
