@@ -22,6 +22,7 @@ from tests.evals.scripted import (
     request,
     results_in,
     summary_in,
+    tool,
     toolrail,
     verify,
     write_lines,
@@ -166,12 +167,41 @@ def test_keys_never_reach_the_output(tmp_path, monkeypatch, where, status):
     assert not any(key[:8] in text for text in [run.output, *written])
 
 
+def test_a_key_inside_a_field_name_is_hidden_and_makes_no_fault(tmp_path):
+    tools = [tool("read", {"properties": {"secret_name": {}}, "required": ["secret_name"]})]
+    path = write_lines(tmp_path / "requests.jsonl", [request(0, tools=tools)])
+    with endpoint(lambda body: completion(("read", {"secret_name": "a"}))) as server:
+        toolrail("verify", server.url, path, "--out", tmp_path, "--api-key", "secret")
+    assert server.received[0]["tools"] == tools
+    assert (summary_in(tmp_path)["schema_accuracy"], summary_in(tmp_path)["faults"]) == (1, {})
+    assert "secret" not in (tmp_path / "results.jsonl").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    "deltas",
+    [
+        [("a", "f", "{}"), ("b", "f", "[]")],
+        [(None, "f", "{"), (None, None, "}"), (None, "f", "["), (None, None, "]")],
+        [("a", "f", "{"), ("b", "f", "["), ("a", "f", "}"), ("b", None, "]")],
+    ],
+    ids=["whole", "no ids", "interleaved"],
+)
+def test_streamed_calls_without_an_index_stay_apart(tmp_path, deltas):
+    calls = [{"id": id, "function": {"name": name, "arguments": text}} for id, name, text in deltas]
+    chunks = [json.dumps({"choices": [{"delta": {"tool_calls": [call]}}]}) for call in calls]
+    stream = "".join(f"data: {chunk}\n\n" for chunk in [*chunks, "[DONE]"])
+    verify(tmp_path / "out", [Raw(200, stream, EVENTS)])
+    (result,) = results_in(tmp_path / "out")
+    assert result["reply"]["calls"] == [{"name": "f", "arguments": text} for text in ("{}", "[]")]
+
+
 def test_what_stops_a_run_is_named(tmp_path):
     with endpoint(None) as server:
         causes = {
             "ends in /v1": [server.url.removesuffix("/v1")],
             "must be a base URL": [server.url.removeprefix("http://")],
             "must be a JSON object": [server.url, "--extra-body", "[1]"],
+            "must be a list": [server.url, "--extra-body", '{"tools": 5}'],
             "can't read": [server.url, tmp_path / "absent.jsonl"],
             "answers none of these": [server.url, "--baseline", SAMPLE],
         }

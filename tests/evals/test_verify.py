@@ -109,6 +109,11 @@ def test_a_remote_reference_is_not_fetched():
     assert [fault.kind for fault in verdict.faults] == ["broken_schema"]
 
 
+def allowing(mode, name):
+    allowed = {"mode": mode, "tools": [{"type": "function", "function": {"name": name}}]}
+    return {"tool_choice": {"type": "allowed_tools", "allowed_tools": allowed}}
+
+
 @pytest.mark.parametrize(
     ("fields", "calls", "kinds"),
     [
@@ -117,6 +122,10 @@ def test_a_remote_reference_is_not_fetched():
         ({"tool_choice": {"function": {"name": "other"}}}, 1, ["choice_ignored"]),
         ({"parallel_tool_calls": False}, 2, ["choice_ignored"]),
         ({"tool_choice": "required"}, 2, []),
+        (allowing("auto", "other"), 1, ["choice_ignored"]),
+        (allowing("required", "web_search"), 0, ["choice_ignored"]),
+        (allowing("required", "web_search"), 1, []),
+        (allowing("auto", "web_search"), 0, []),
     ],
 )
 def test_tool_choice_is_checked(fields, calls, kinds):

@@ -64,6 +64,8 @@ def endpoint_at(
         fields = None
     if not isinstance(fields, dict) or fields.keys() & {"messages", "model"}:
         _stop("--extra-body must be a JSON object, without messages or model")
+    if not isinstance(fields.get("tools"), list | None):
+        _stop("tools in --extra-body must be a list")
     return Endpoint(url, model, api_key and api_key.strip(), fields, retries, timeout)
 
 

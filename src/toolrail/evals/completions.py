@@ -31,6 +31,7 @@ class _Function(BaseModel):
 
 class _ToolCall(BaseModel):
     index: int | None = None
+    id: Any = None
     function: _Function | None = None
 
 
@@ -105,6 +106,8 @@ class _Stream:
         self._first_token_seconds: float | None = None
         self._tokens: int | None = None
         self._content: list[str] = []
+        self._latest = 0
+        self._ids: dict[str, int] = {}
         self._names: dict[int, str] = {}
         self._arguments: dict[int, list[str]] = {}
 
@@ -122,9 +125,22 @@ class _Stream:
             self._first_token_seconds = time.perf_counter() - self._started
         self._content.append(delta.text)
         for call in delta.tool_calls or ():
-            index, function = call.index or 0, call.function or _Function()
+            index, function = self._index_of(call), call.function or _Function()
             self._names[index] = function.name or self._names.get(index, "")
             self._arguments.setdefault(index, []).append(function.text)
+
+    def _index_of(self, call: _ToolCall) -> int:
+        """Some servers send no index. Then an id tells calls apart, or else a name opens one."""
+        id, fresh = str(call.id or ""), max(self._names, default=-1) + 1
+        if call.index is not None:
+            self._latest = call.index
+        elif id in self._ids:
+            self._latest = self._ids[id]
+        elif call.function and call.function.name and self._names.get(self._latest):
+            self._latest = fresh
+        if id:
+            self._ids[id] = self._latest
+        return self._latest
 
     def reply(self) -> Reply:
         names, arguments = self._names, self._arguments

@@ -196,5 +196,5 @@ def _without(secrets: list[str], value: Any) -> Any:
     elif isinstance(value, list | tuple):
         return [_without(secrets, each) for each in value]
     elif isinstance(value, dict):
-        return {key: _without(secrets, each) for key, each in value.items()}
+        return {_without(secrets, key): _without(secrets, each) for key, each in value.items()}
     return value

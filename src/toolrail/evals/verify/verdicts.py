@@ -79,7 +79,7 @@ def _faults(request: Json, reply: Reply) -> Iterator[Fault]:
 def _call_fault(call: Call, request: Json, reply: Reply) -> Fault | None:
     fault = find_fault(call, request)
     if fault is None and reply.finish_reason == "tool_calls" and not passes_moonshot(call, request):
-        causes = "no parameters, `nullable`, a decimal multiple or a tool added by a message"
+        causes = "an empty or loose schema, `nullable`, a decimal multiple or an added tool"
         return Fault("moonshot_only", f"{call.name}: that check can't handle {causes}")
     limit = request.get("max_completion_tokens") or request.get("max_tokens")
     at_limit = isinstance(limit, int) and (reply.tokens or 0) >= limit
@@ -91,6 +91,11 @@ def _call_fault(call: Call, request: Json, reply: Reply) -> Fault | None:
 def _disobeyed(request: Json, reply: Reply) -> str | None:
     choice, named = request.get("tool_choice"), _named_tool(request)
     names = [call.name for call in reply.calls]
+    match choice:
+        case {"allowed_tools": {"mode": mode, "tools": list(tools)}}:
+            choice = mode
+            if others := [name for name in names if name not in map(_function_name, tools)]:
+                return f"tool_choice doesn't allow {others[0]!r:.100}, which is called"
     if choice == "none" and names:
         return "tool_choice is 'none', and there is a call"
     if (choice == "required" or named) and not names:
@@ -103,7 +108,11 @@ def _disobeyed(request: Json, reply: Reply) -> str | None:
 
 
 def _named_tool(request: Json) -> str | None:
-    match request.get("tool_choice"):
+    return _function_name(request.get("tool_choice"))
+
+
+def _function_name(reference: object) -> str | None:
+    match reference:
         case {"function": {"name": str(name)}}:
             return name
     return None
