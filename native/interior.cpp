@@ -43,15 +43,19 @@ class InteriorBuilder {
 
   // Where every character leads back to the same state, only a token's length matters.
   void trim_by_count(const TextPosition& at, TokenSet& inside) const {
-    const auto passes = [&](u32 token) { return bool(after(at, vocabulary_.tokens[token])); };
     const u32 room = language_.max_length() - at.length;
-    inside.keep([&](u32 token) { return vocabulary_.char_counts[token] <= room; });
-    for (u32 token : vocabulary_.with_backslash) inside.set(token, passes(token));
+    for (const Vocabulary::Length& length : vocabulary_.longest_first) {
+      if (length.bytes <= room) break;
+      if (length.chars ? length.chars > room : !after(at, vocabulary_.tokens[length.token]))
+        inside.remove({&length.token, 1});
+    }
   }
 
   // Those that the length bounds leave.
   std::shared_ptr<const Exits> trim(std::shared_ptr<const Exits> exits, const TokenTrie::Node& node,
                                     const TextPosition& at) const {
+    if (at.length >= language_.min_length() && has_room(language_, at.length, exits->latest))
+      return exits;
     std::vector<TokenTrie::Entry> kept;
     std::ranges::copy_if(
         exits->entries, std::back_inserter(kept), [&](const TokenTrie::Entry& exit) {
@@ -96,7 +100,13 @@ class InteriorBuilder {
   std::shared_ptr<const Exits> shared(std::vector<TokenTrie::Entry> entries) const {
     Fingerprint key = Fingerprint::start();
     for (const TokenTrie::Entry& entry : entries) key.add(entry.token, u32(entry.bytes.size()));
-    return vocabulary_.exits.get(key, [&] { return Exits(std::move(entries)); });
+    return vocabulary_.exits.get(key, [&] {
+      Exits exits(std::move(entries));
+      for (const TokenTrie::Entry& entry : exits.entries)
+        exits.latest = std::max<u32>(exits.latest,
+                                     vocabulary_.tokens[entry.token].size() - entry.bytes.size());
+      return exits;
+    });
   }
 
   std::optional<TextPosition> after(TextPosition at, std::string_view bytes) const {

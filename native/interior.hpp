@@ -17,6 +17,7 @@ class Vocabulary;
 struct Exits {
   std::vector<TokenTrie::Entry> entries;
   TokenTrie trie;
+  u32 latest = 0;  // The most bytes that any of them has before it leaves.
 
   explicit Exits(std::vector<TokenTrie::Entry> leftovers)
       : entries(leftovers), trie(std::move(leftovers)) {}

@@ -32,17 +32,7 @@ class TokenSet {
     }
   }
 
-  // These three are for a dense set.
-  void set(u32 token, bool member) {
-    member ? allow(data_.data(), token) : forbid(data_.data(), token);
-  }
-  void keep(auto&& passes) {
-    for (u32 word = 0; word < data_.size(); ++word) {
-      u32 bits = 0;
-      for (u32 bit = 0; bit < 32; ++bit) bits |= u32(passes(word * 32 + bit)) << bit;
-      data_[word] &= bits;
-    }
-  }
+  // For a dense set.
   void remove(std::span<const u32> tokens) {
     for (u32 token : tokens) forbid(data_.data(), token);
   }
