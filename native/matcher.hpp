@@ -35,7 +35,6 @@ class Matcher {
   bool accept(u32 token);
   void rollback(u32 count);
   bool finished() const { return now_->stacks.empty(); }
-  u32 accepted() const { return now_->tokens; }
   const Program& program() const { return *program_; }
 
   // Bits past the vocabulary are cleared.

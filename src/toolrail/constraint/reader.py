@@ -36,10 +36,6 @@ class TurnReader:
         spelling = b"" if self.matcher.finished else self._constraint._index.spellings[token]
         return self._decoder.read(self.matcher, spelling)
 
-    def finish(self) -> list[Event]:
-        """Nothing is left to say at a cut: what is held back is half a character or of a marker."""
-        return []
-
     def fork(self) -> TurnReader:
         fork = copy.copy(self)
         fork.matcher, fork._decoder = self.matcher.fork(), copy.copy(self._decoder)

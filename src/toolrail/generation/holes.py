@@ -136,7 +136,7 @@ class HoleReader:
         return events + self._turn_events(token)
 
     def finish(self) -> list[Event]:
-        return [event for event in self._turn.finish() if not self._is_stand_in(event)]
+        return []
 
     def _awaits_hole(self) -> bool:
         return self._tool in self._owners and not (self._filled or self._turn.in_reasoning)

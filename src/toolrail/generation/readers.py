@@ -33,6 +33,9 @@ class Reader(Protocol):
 
 
 class MaskedReader(TurnReader):
+    def finish(self) -> list[Event]:
+        return []  # What a matcher holds back is half a character, or half a marker.
+
     def job_matcher(self) -> Any:
         return self.matcher.fork()
 
