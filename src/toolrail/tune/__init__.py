@@ -1,0 +1,1 @@
+"""Post-training: from recorded traffic, to one GRPO expert an axis, to one merged model."""

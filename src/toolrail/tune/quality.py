@@ -1,0 +1,34 @@
+"""How good an open answer is: the interface, and a scorer that needs no model."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Protocol
+
+from toolrail.tune.items import Item
+
+PAR = 0.5
+"""The score of an answer that can stand in for the reference."""
+
+
+class Quality(Protocol):
+    def score(self, items: Sequence[Item], texts: Sequence[str]) -> list[float]:
+        """From 0 to 1 for each text, against the content of its item's reference."""
+
+
+class Overlap:
+    """The F1 of an answer's words against the reference's. It suits tasks with one right answer."""
+
+    def score(self, items: Sequence[Item], texts: Sequence[str]) -> list[float]:
+        references = (item.reference.content if item.reference else "" for item in items)
+        return [_f1(_words(r), _words(text)) for r, text in zip(references, texts, strict=True)]
+
+
+def _words(text: str) -> Counter[str]:
+    return Counter(re.findall(r"\w+", text.casefold()))
+
+
+def _f1(wanted: Counter[str], given: Counter[str]) -> float:
+    return 2 * (wanted & given).total() / max(wanted.total() + given.total(), 1)
