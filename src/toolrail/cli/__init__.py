@@ -7,6 +7,7 @@ from toolrail.cli.distil import distil
 from toolrail.cli.eval import evaluate
 from toolrail.cli.serve import ServeCommand, serve
 from toolrail.cli.study import study
+from toolrail.cli.tune import tune
 from toolrail.cli.verify import verify
 
 app = typer.Typer(
@@ -21,6 +22,7 @@ app.command()(verify)
 app.command("eval")(evaluate)
 app.add_typer(study, name="study")
 app.command(cls=ServeCommand)(distil)
+app.add_typer(tune, name="tune")
 
 
 def main() -> None:
