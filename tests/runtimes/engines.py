@@ -20,7 +20,7 @@ os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
 WIDE_HEADS = {"hidden_size": 128, "initializer_range": 0.1}  # vLLM's kernels start at 32 a head.
 VLLM = (
     *("--dtype", "float32", "--enforce-eager", "--max-num-seqs", "4", "--block-size", "32"),
-    *("--gpu-memory-utilization", "0.2"),
+    *("--gpu-memory-utilization", "0.2", "--max-num-batched-tokens", "128"),
 )
 NGRAM = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 1}
 VLLM_DRAFTS = ("--speculative-config", json.dumps(NGRAM | {"prompt_lookup_max": 3}))

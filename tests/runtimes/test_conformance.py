@@ -178,6 +178,13 @@ def test_a_seed_fixes_the_output(runtime, prompt):
     assert sample(None) != sample(None)
 
 
+def test_a_seed_holds_whether_the_prompt_takes_several_passes_or_is_cached(runtime, prompt):
+    seeded = job([203, *(prompt * 20)[:300]], 20, Sampling(seed=5))
+    fresh, cached = run(runtime, seeded), run(runtime, seeded)
+    assert fresh[0].cached_tokens == 0 < cached[0].cached_tokens
+    assert tokens(fresh) == tokens(cached)
+
+
 @pytest.mark.parametrize("temperature", [0, 1])
 def test_drafts_do_not_change_the_output(
     drafting, simple, engine, prompt, tokenizer, vocabulary, temperature
@@ -328,7 +335,8 @@ def test_a_custom_tools_input_follows_its_grammar(drafting, chat):
         "grammar": {"syntax": "lark", "definition": 'start: /[ab]{9}/ "!"'},
     }
     tools = [{"type": "custom", "custom": {"name": "spell", "format": grammar}}]
-    turn = chat(drafting, tools=tools, tool_choice="required", parallel_tool_calls=False, seed=0)
+    fields = {"tool_choice": "required", "parallel_tool_calls": False, "reasoning_effort": "none"}
+    turn = chat(drafting, tools=tools, seed=0, **fields)
     (call,) = turn.message.calls
     assert re.fullmatch("[ab]{9}!", call.arguments)
 
