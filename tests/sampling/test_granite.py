@@ -10,21 +10,32 @@ from toolrail.server.app import create_app
 
 pytestmark = pytest.mark.model
 
-VOLUME = tool(
-    "set_volume",
-    {"room": {"type": "string"}, "level": {"type": "integer", "minimum": 0, "maximum": 10}},
-    description="Set a speaker's volume.",
+LEVEL = {"level": {"type": "integer", "minimum": 0, "maximum": 10}}
+VOLUME = tool("set_volume", LEVEL, description="Set the volume.")
+ROOM_VOLUME = tool(
+    "set_volume", {"room": {"type": "string"}, **LEVEL}, description="Set a speaker's volume."
 )
+THRESHOLD = 0.1  # The documented one.
 
 
-def test_75_under_a_maximum_of_10_is_flagged_and_5_is_not():
-    with TestClient(
-        create_app(load_generator(DEFAULT_MODEL, engine_args=["--threads", "1"]))
-    ) as http:
-        found = {}
-        for level in (75, 5):
-            request = body(f"Set the kitchen volume to {level}.", tools=[VOLUME], temperature=0)
-            [found[level]] = http.post(ROUTE, json=request).json()["toolrail"]["pressure"].values()
+@pytest.fixture(scope="module")
+def http():
+    generator = load_generator(DEFAULT_MODEL, engine_args=["--threads", "1"])
+    with TestClient(create_app(generator)) as client:
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("offered", "text"),
+    [
+        pytest.param(VOLUME, "Set the volume to {}.", id="the masks make it 7"),
+        pytest.param(ROOM_VOLUME, "Set the kitchen volume to {}.", id="the model leans to 10"),
+    ],
+)
+def test_75_under_a_maximum_of_10_is_flagged_and_5_is_not(http, offered, text):
+    found = {}
+    for level in (75, 5):
+        request = body(text.format(level), tools=[offered], temperature=0)
+        [found[level]] = http.post(ROUTE, json=request).json()["toolrail"]["pressure"].values()
     assert found[75]["argument"] == "level"
-    # The model sees the maximum and often clamps by itself, so the masks remove only a part.
-    assert found[75]["argument_removed"] > 0.1 > found[5]["removed"]
+    assert found[75]["argument_removed"] > THRESHOLD > found[5]["removed"]

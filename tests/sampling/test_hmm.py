@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 
 import toolrail
 from tests.sampling.toys import END, VOCABULARY, from_hmm, random_hmm, valid_outputs
-from toolrail.sampling import HMM, token_automaton
+from toolrail.sampling import HMM, product, sample, token_automaton
 from toolrail.sampling.tensors import AutomatonTensors, log_sum_by, max_by
 from toolrail.sampling.training import first_guess, improved
 
@@ -53,6 +53,23 @@ def test_other_files_are_refused(tmp_path):
 def test_malformed_arrays_are_refused(arrays, message):
     with pytest.raises(ValueError, match=message):
         HMM(*arrays)
+
+
+def test_tokens_that_share_a_bucket_are_each_counted():
+    shared = HMM([0.3, 0.7], [[0.6, 0.4], [0.1, 0.9]], [[0.3, 0.1], [0.2, 0.4]], [0, 0, 0, 1])
+    model, pattern = from_hmm(shared), "[ab]+b"
+    constraint = toolrail.compile_regex(pattern, VOCABULARY)
+    drawn = sample(model, constraint, method="pgcd", budget=5, particles=1, hmm=shared)
+    expected = sum(valid_outputs(model, pattern, 5).values())
+    assert np.exp(drawn.log_total_probability) == pytest.approx(expected)
+
+
+def test_the_kept_tables_are_bounded_together(monkeypatch):
+    monkeypatch.setattr(product, "MAX_TABLE_BYTES", 4000)
+    constraints = [toolrail.compile_regex("a" * count, VOCABULARY) for count in (1, 2, 3)]
+    for constraint in constraints:
+        product.look_ahead(constraint, random_hmm(0), 4)
+    assert [constraint in product._products for constraint in constraints] == [False, False, True]
 
 
 def test_training_approaches_the_likelihood_of_the_true_model():

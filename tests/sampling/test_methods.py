@@ -47,6 +47,15 @@ def test_gcd_reaches_exactly_the_outputs_that_fit():
     assert {tuple(one.tokens) for one in drawn} == MASSES.keys()
 
 
+def test_gcd_reaches_what_only_just_fits_in_a_large_vocabulary():
+    # The longest first token, "abc", is a detour: "a" and "bcdef" spell it in two.
+    pieces = [bytes([byte]) for byte in range(256)] + [b"abc", b"bcdef", b""]
+    vocabulary = toolrail.Vocabulary(pieces, [258])
+    constraint = toolrail.compile_regex("(x|yz)abcdef|q", vocabulary)
+    drawn = samples(30, lambda lists: np.zeros((len(lists), 259)), constraint, method="gcd")
+    assert {tuple(one.tokens) for one in drawn} == {(*b"q", 258), (*b"xa", 257, 258)}
+
+
 def test_masks_ignore_the_budget_and_say_when_it_cuts_them():
     drawn = samples(100, method="mask")
     assert {one.finished for one in drawn} == {True, False}
@@ -89,6 +98,44 @@ def test_pgcd_is_exact_with_one_particle_when_the_model_is_the_hmm():
     weights = [one.log_total_probability for one in drawn]
     assert weights == pytest.approx([math.log(sum(MASSES.values()))] * len(drawn), abs=1e-12)
     assert total_variation([one.tokens for one in drawn], MASSES) < 0.06
+
+
+@pytest.mark.parametrize("start", ["", "b"], ids=["the choice to call", "the choice of tool"])
+def test_pgcd_does_not_overrule_a_model_that_knows_the_constraint(start):
+    """The HMM finds every further letter unlikely, but the model has them by heart."""
+    constraint = toolrail.compile_regex(f"{start}(a{{12}}|b|ab)?", VOCABULARY)
+    known = [[B] * len(start) + rest + [END] for rest in [[A] * 12] * 3 + [[B]]]
+    unaware = toolrail.sampling.HMM([1], [[1]], [[0.01, 0.49, 0.01, 0.49]])
+    options = {"method": "pgcd", "particles": 1, "hmm": unaware, "budget": 14}
+    drawn = samples(100, from_corpus(known, 4), constraint, **options)
+    assert np.mean([A in one.tokens for one in drawn]) == pytest.approx(3 / 4, abs=0.17)
+
+
+def test_pgcd_foresees_the_budget_even_with_an_hmm_that_it_does_not_trust():
+    """After "a" an output may end at once, but both models are all but sure to go on too long."""
+    constraint = toolrail.compile_regex("a+|b", VOCABULARY)
+    model = from_corpus([[A] * 9 + [END]] * 99 + [[A, END]] + [[B, END]] * 100, 4)
+    emissions = [[0, 0.5, 0, 0.5], [0.999, 0, 0, 0.001], [0, 0, 0, 1]]
+    hmm = toolrail.sampling.HMM([0.5, 0.5, 0], [[0, 0, 1], [0, 1, 0], [0, 0, 1]], emissions)
+    for options, share in (({"method": "gcd"}, 0.5), ({"method": "pgcd", "hmm": hmm}, 0.1)):
+        drawn = samples(100, model, constraint, particles=1, budget=2, **options)
+        assert np.mean([A in one.tokens for one in drawn]) == pytest.approx(share, abs=0.15)
+
+
+def test_a_run_whose_particles_all_die_starts_again():
+    cornered = from_corpus([[A, B, END], [B, B, END]], 4)
+    drawn = samples(200, cornered, EITHER, particles=2)
+    assert all(one.tokens == [A, B, END] for one in drawn) and any(one.rejections for one in drawn)
+    estimates = np.exp([one.log_total_probability for one in drawn])
+    assert estimates.mean() == pytest.approx(1 / 2, abs=0.1)
+
+
+@pytest.mark.parametrize("method", ["gcd", "retry", "smc", "pgcd"])
+def test_the_least_budget_and_numpy_integers_will_do(method):
+    options = {"hmm": HMM} if method == "pgcd" else {}
+    budget, seed = np.int64(EITHER.min_tokens), np.int64(-3)
+    drawn = sample(MODEL, EITHER, np.array([A, B]), method, budget, np.int32(2), seed, **options)
+    assert drawn.tokens == [2, END]
 
 
 def test_pgcd_does_not_underflow_over_a_long_unlikely_output():
@@ -167,6 +214,21 @@ def test_refusals_name_their_cause(options, message):
         sample(**{"model": KNOWS, "constraint": EITHER, **options})
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"prompt": "12"}, "prompt must be one flat"),
+        ({"prompt": np.zeros((1, 1), int)}, "prompt must be one flat"),
+        ({"budget": 8.0}, "budget must be an integer"),
+        ({"method": "pgcd", "hmm": "hmm.safetensors"}, "HMM.load"),
+        ({"model": "a/name"}, "model must be"),
+    ],
+)
+def test_wrong_types_name_their_argument(options, message):
+    with pytest.raises(TypeError, match=message):
+        sample(**{"model": KNOWS, "constraint": EITHER, **options})
+
+
 def test_a_callable_model_needs_no_torch():
     script = """
 import sys, numpy, toolrail
@@ -175,5 +237,12 @@ constraint = toolrail.compile_regex("a", toolrail.Vocabulary([b"a", b""], [1]))
 for method in ("mask", "gcd", "retry", "smc"):
     assert sample(lambda s: numpy.zeros((len(s), 2)), constraint, method=method).tokens == [0, 1]
 assert "torch" not in sys.modules
+sys.modules["torch"] = None
+try:
+    sample(print, constraint, method="pgcd", hmm=toolrail.sampling.HMM([1], [[1]], [[0.5, 0.5]]))
+except ImportError as error:
+    print(error)
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    assert b"pip install 'toolrail[serve]'" in subprocess.check_output(
+        [sys.executable, "-c", script]
+    )

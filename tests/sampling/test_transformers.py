@@ -30,8 +30,17 @@ def check_as_sequences_fork_and_back_up(cached, model):
 def test_a_tree_gives_each_sequence_its_own_logits(tmp_path, monkeypatch):
     monkeypatch.setattr(transformers, "_SPARE_SLOTS", 4)
     model = make_model(tmp_path, TOKENIZER)
-    assert isinstance(as_model(model), TokenTree)
-    check_as_sequences_fork_and_back_up(as_model(model), model)
+    with as_model(model) as tree:
+        assert isinstance(tree, TokenTree)
+        check_as_sequences_fork_and_back_up(tree, model)
+
+
+def test_a_model_in_training_is_sampled_without_dropout_and_left_as_it_was(tmp_path):
+    model = make_model(tmp_path, TOKENIZER, attention_dropout=0.5)
+    constraint = toolrail.compile_regex("[a-z ]{6}", VOCABULARY)
+    expected = sample(model, constraint, [5, 6, 7])
+    assert sample(model.train(), constraint, torch.tensor([5, 6, 7])) == expected
+    assert all(module.training for module in model.modules())
 
 
 @pytest.mark.parametrize("method", ["smc", "retry"])
@@ -47,6 +56,8 @@ def test_a_loaded_model_samples_as_its_callable_does(tmp_path, overrides, method
     assert loaded.tokens == called.tokens
     with pytest.raises(ValueError, match="needs a prompt"):
         sample(model, constraint)
+    with pytest.raises(ValueError, match="token 999999"):
+        sample(model, constraint, [999_999])
 
 
 @pytest.mark.parametrize("overrides", [{}, {"architecture": "mistral", "sliding_window": 4}])
@@ -58,3 +69,29 @@ def test_a_runtimes_branches_give_each_sequence_its_own_logits(tmp_path, overrid
     )
     with closing(runtime), closing(runtime.branches([5, 6, 7])) as branches:
         check_as_sequences_fork_and_back_up(branches, model)
+
+
+@pytest.mark.parametrize("method", ["smc", "retry"])
+def test_drafts_save_passes_and_change_no_sample(tmp_path, monkeypatch, method):
+    model = make_model(tmp_path, TOKENIZER)
+    constraint = toolrail.compile_regex("[ab]{2}~!~![cd]{2}~!~!~!~!", VOCABULARY)
+    flags = ["--device", "cpu", "--threads", "1"]
+    runtime = load_runtime(
+        "transformers", str(tmp_path), tokenizer=TOKENIZER, vocabulary=VOCABULARY, engine_args=flags
+    )
+    forward, passes = runtime._backend.forward, []
+    monkeypatch.setattr(
+        runtime._backend, "forward", lambda feeds: passes.append(1) or forward(feeds)
+    )
+
+    def draw(predict):
+        passes.clear()
+        drawn = sample(predict, constraint, [5, 6, 7], method, attempts=8)
+        return drawn.tokens, drawn.log_total_probability or 0, len(passes)
+
+    with closing(runtime):
+        plain = draw(runtime.branches([5, 6, 7]))
+        drafted = draw(runtime.branches([5, 6, 7], matcher=constraint.matcher()))
+    tokens, log_total, _ = draw(model)
+    assert (drafted[0], drafted[1]) == (tokens, pytest.approx(log_total, abs=1e-3))
+    assert drafted[2] < plain[2] * 3 / 4

@@ -39,7 +39,10 @@ def distil(
     subject = Model(model, format=format, engine_args=context.meta["engine_args"])
     settings = distilling.Distillation(samples, max_tokens, states, rounds)
     try:
-        bodies = [request.body for request in read_requests(requests)[0]]
+        chats, others = read_requests(requests)
+        if others:
+            typer.echo(f"{others} recordings aren't Chat Completions, and are left out.", err=True)
+        bodies = [request.body for request in chats]
         path = distilling.distil(subject, bodies, settings, Runner(out, concurrency))
     except EvalError as error:
         fail(str(error))

@@ -10,8 +10,6 @@ from contextlib import closing
 from dataclasses import fields, replace
 from typing import Any
 
-import numpy as np
-
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
 from toolrail.constraint import TurnReader
@@ -21,7 +19,7 @@ from toolrail.generation.draft import Draft
 from toolrail.generation.plan import Plan
 from toolrail.runtimes.interface import Job, Runtime, Sampling, ShowsLogits, Step
 from toolrail.sampling.hmm import HMM
-from toolrail.sampling.model import Predictor
+from toolrail.sampling.model import Predictor, generator_for
 from toolrail.sampling.prefixes import Lookahead, Prefix
 from toolrail.sampling.retry import Retry
 from toolrail.sampling.smc import run_particles
@@ -140,7 +138,8 @@ class TurnSampler:
     def _work(
         self, job: Job, start: Prefix, send: Callable[[Step], None], abandoned: threading.Event
     ) -> None:
-        with closing(self._runtime.branches(job.prompt, abandoned)) as branches:
+        matcher = start.reader.matcher
+        with closing(self._runtime.branches(job.prompt, abandoned, matcher)) as branches:
             size, sent = len(self._constraint._vocabulary), 0
             predictor = Predictor(branches, job.prompt, size, job.sampling.temperature)
             for prefix in self._prefixes(predictor, start, job.sampling.seed):
@@ -149,7 +148,7 @@ class TurnSampler:
                 sent = len(prefix.choices)
 
     def _prefixes(self, predictor: Predictor, start: Prefix, seed: int | None) -> Iterator[Prefix]:
-        rng = np.random.default_rng(None if seed is None else seed % 2**64)
+        rng = generator_for(seed)
         if self._choice.method != "retry":
             population = run_particles(predictor, start, self._choice.particles, rng)
             self.report["log_total_probability"] = population.log_mean_weight

@@ -101,6 +101,11 @@ class ShowsLogits(Protocol):
         """The most sequences that `branches` may be given at once. 0 if there is no such model."""
         ...
 
-    def branches(self, prompt: Sequence[int], stop: Event | None = None) -> Branches:
-        """A sampler's model. It blocks, raises once `stop` is set, and must be closed."""
+    def branches(
+        self, prompt: Sequence[int], stop: Event | None = None, matcher: Matcher | None = None
+    ) -> Branches:
+        """A sampler's model. It blocks, raises once `stop` is set, and must be closed.
+
+        A `matcher` that stands at the prompt's end, and allows every sequence, brings drafts.
+        """
         ...

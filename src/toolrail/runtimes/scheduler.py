@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from toolrail.constraint import Matcher
 from toolrail.runtimes.backend import Backend, Feed, Logits
-from toolrail.runtimes.branches import Branches
+from toolrail.runtimes.branches import Branches, Guesses
 from toolrail.runtimes.checks import check_job
 from toolrail.runtimes.decoding import Decoding
 from toolrail.runtimes.drafts import Draft, Drafter
@@ -106,12 +107,21 @@ class Scheduler:
     def max_branches(self) -> int:
         return self._limits.max_branches
 
-    def branches(self, prompt: Sequence[int], stop: threading.Event | None = None) -> Branches:
+    def branches(
+        self,
+        prompt: Sequence[int],
+        stop: threading.Event | None = None,
+        matcher: Matcher | None = None,
+    ) -> Branches:
         limits, stop = self._limits, stop or threading.Event()
         size = min(limits.vocabulary_size, limits.embedding_size)
         check_job(Job(prompt, 1, frozenset()), limits.context_length, size)
-        chunk = limits.prefill_chunk
-        return Branches(self._backend, self._prefixes, self._on_worker, prompt, chunk, stop)
+        chunk, guesses = limits.prefill_chunk, None
+        if self._drafter and matcher:
+            guesses = Guesses(self._drafter, prompt, matcher, limits.context_length)
+        return Branches(
+            self._backend, self._prefixes, self._on_worker, prompt, chunk, stop, guesses
+        )
 
     def close(self) -> None:
         with self._changed:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -51,8 +52,14 @@ class HMM:
         write(Path(path), self)
 
 
+def require(module: str, user: str) -> None:
+    if find_spec(module) is None:
+        raise ImportError(f"{user} needs {module}; run: pip install 'toolrail[serve]'")
+
+
 def read(path: Path) -> tuple[HMM, dict[str, str]]:
     """The model, and the file's metadata."""
+    require("safetensors", "An HMM's file")
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -63,11 +70,12 @@ def read(path: Path) -> tuple[HMM, dict[str, str]]:
             if (version := metadata.get("version")) != VERSION:
                 raise ValueError(f"{path} has HMM version {version}; this Toolrail reads {VERSION}")
             return HMM(*(file.get_tensor(name) for name in _ARRAYS)), metadata
-    except (SafetensorError, OSError) as error:
+    except (SafetensorError, OSError, TypeError) as error:
         raise ValueError(f"can't read the HMM {path}: {error}") from None
 
 
 def write(path: Path, hmm: HMM, metadata: Mapping[str, str] | None = None) -> None:
+    require("safetensors", "An HMM's file")
     from safetensors.numpy import save
 
     arrays = {name: getattr(hmm, name) for name in _ARRAYS}

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import operator
+from collections import deque
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -12,9 +13,10 @@ import numpy as np
 from toolrail.constraint import Constraint, TurnReader
 from toolrail.constraint.automaton import token_automaton
 from toolrail.errors import BudgetError
-from toolrail.sampling.hmm import HMM
-from toolrail.sampling.model import Model, Predictor
-from toolrail.sampling.prefixes import Prefix
+from toolrail.sampling.distances import exact_distances
+from toolrail.sampling.hmm import HMM, require
+from toolrail.sampling.model import Model, Predictor, generator_for
+from toolrail.sampling.prefixes import Lookahead, Prefix
 from toolrail.sampling.retry import Retry, Scope
 from toolrail.sampling.smc import run_particles
 from toolrail.schema.notes import Note
@@ -32,7 +34,8 @@ class Sample:
     """The logarithm of an unbiased estimate of the chance that the model, left alone, writes a
     valid output within the budget. `retry` gives none."""
     rejections: int = 0
-    """The attempts that `retry` abandoned."""
+    """The attempts that `retry` abandoned; or the runs of another method in which every particle
+    came to a prefix where the model gives probability zero to all that is allowed."""
     fell_back: bool = False
     """`retry` ran out of attempts and used masks, so this is valid but not an exact sample."""
     notes: tuple[Note, ...] = ()
@@ -68,30 +71,38 @@ def sample(
     A `seed` of None takes fresh randomness.
     """
     _check(method, scope, hmm, budget=budget, particles=particles, attempts=attempts)
-    predictor = Predictor(_as_model(model), prompt, len(constraint._vocabulary), temperature)
-    rng = np.random.default_rng(None if seed is None else seed % 2**64)
+    rng, count = generator_for(seed), particles if method in ("smc", "pgcd") else 1
     start = start_of(constraint, budget, budgeted=method != "mask", hmm=hmm)
-    if method == "retry":
-        retry = Retry(predictor, rng, scope if constraint._turn else "turn", attempts)
-        for prefix in retry.run(start):
-            start = prefix
-        return Sample(start.tokens, True, rejections=retry.rejections, fell_back=retry.fell_back)
-    population = run_particles(predictor, start, particles if method in ("smc", "pgcd") else 1, rng)
+    with _as_model(model) as predict:
+        predictor = Predictor(predict, prompt, len(constraint._vocabulary), temperature)
+        if method == "retry":
+            retry = Retry(predictor, rng, scope if constraint._turn else "turn", attempts)
+            [whole] = deque(retry.run(start), maxlen=1)
+            return Sample(whole.tokens, True, None, retry.rejections, retry.fell_back)
+        population, rejections = run_particles(predictor, start, count, rng), 0
+        # Only the first run's estimate is unbiased, even where it is zero.
+        log_total = population.without_cut().log_mean_weight
+        while population.log_mean_weight == -np.inf and (rejections := rejections + 1) < attempts:
+            population = run_particles(predictor, start, count, rng)
     chosen = population.choose(rng)
     notes = token_automaton(constraint).notes if hmm else ()
-    log_total = population.without_cut().log_mean_weight
-    return Sample(chosen.tokens, chosen.finished, log_total, notes=notes)
+    return Sample(chosen.tokens, chosen.finished, log_total, rejections, notes=notes)
 
 
 def start_of(
     constraint: Constraint, budget: int, *, budgeted: bool = True, hmm: HMM | None = None
 ) -> Prefix:
-    if hmm is None:
-        return Prefix(TurnReader(constraint, budget if budgeted else None), budget)
-    from toolrail.sampling.product import look_ahead
+    lookahead: Lookahead | None = None
+    if hmm:
+        require("torch", "pgcd")
+        from toolrail.sampling.product import look_ahead
 
-    # The automaton's distances are exact, so the matcher's cautious ones must stay out of it.
-    return Prefix(TurnReader(constraint), budget, look_ahead(constraint, hmm, budget))
+        lookahead = look_ahead(constraint, hmm, budget)
+    elif budgeted:
+        lookahead = exact_distances(constraint, budget)
+    # An automaton's distances are exact, so the matcher's cautious ones must stay out of it.
+    reader = TurnReader(constraint, budget if budgeted and not lookahead else None)
+    return Prefix(reader, budget, lookahead)
 
 
 def _check(method: str, scope: str, hmm: HMM | None, **counts: int) -> None:
@@ -102,13 +113,17 @@ def _check(method: str, scope: str, hmm: HMM | None, **counts: int) -> None:
         raise ValueError("pgcd needs hmm=HMM.load(file); `toolrail distil` makes the file")
     if method != "pgcd" and hmm is not None:
         raise ValueError(f"only pgcd takes an hmm, and the method is {method}")
+    if hmm is not None and not isinstance(hmm, HMM):
+        raise TypeError(f"hmm must be an HMM, such as HMM.load(file), not {type(hmm).__name__}")
     for name, count in counts.items():
-        if count is None or operator.index(count) < 1:
+        if count is not None and not hasattr(count, "__index__"):
+            raise TypeError(f"{name} must be an integer, not {count!r}")
+        if count is None or count < 1:
             error = BudgetError if name == "budget" else ValueError
             raise error(f"{name} must be at least 1, not {count}")
 
 
-def _as_model(model: Any) -> Model:
+def _as_model(model: Any) -> AbstractContextManager[Model]:
     if hasattr(model, "config") and hasattr(model, "get_input_embeddings"):
         from toolrail.sampling.transformers import as_model
 
@@ -118,5 +133,4 @@ def _as_model(model: Any) -> Model:
             "model must be a transformers causal language model, or a callable from token lists "
             f"to log-probabilities, not {type(model).__name__}"
         )
-    callable_model: Model = model
-    return callable_model
+    return nullcontext(model)

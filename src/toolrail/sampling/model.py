@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import operator
+import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,7 +29,7 @@ class Predictor:
         if not 0 < temperature < math.inf:
             raise ValueError(f"temperature must be above 0 and finite, not {temperature}")
         self._model = model
-        self._prompt = [int(token) for token in prompt]
+        self._prompt = _token_ids(prompt)
         self._size = vocabulary_size
         self._temperature = temperature
         self.predictions = 0
@@ -36,7 +38,7 @@ class Predictor:
         """Normalised log-probabilities, one row for each output."""
         rows = self._model([[*self._prompt, *output] for output in outputs])
         rows = np.asarray(rows.detach().cpu().double() if hasattr(rows, "detach") else rows)
-        if rows.ndim != 2 or len(rows) != len(outputs):
+        if rows.ndim != 2 or len(rows) != len(outputs) or not rows.size:
             raise ValueError(
                 f"the model must return [{len(outputs)}, {self._size}] log-probabilities for "
                 f"{len(outputs)} token lists, not an array of shape {list(rows.shape)}"
@@ -53,6 +55,22 @@ class Predictor:
         logits /= self._temperature
         total = log_sum(logits)
         return logits - total if total > -np.inf else logits
+
+
+def _token_ids(prompt: Any) -> list[int]:
+    try:
+        if getattr(prompt, "ndim", 1) == 1:
+            return [operator.index(token) for token in prompt]
+    except TypeError:
+        pass
+    raise TypeError(
+        "prompt must be one flat sequence of token ids, such as tokenizer.encode(text), "
+        f"not {reprlib.repr(prompt)}"
+    )
+
+
+def generator_for(seed: int | None) -> np.random.Generator:
+    return np.random.default_rng(None if seed is None else operator.index(seed) % 2**64)
 
 
 def log_sum(logs: Floats) -> float:

@@ -19,8 +19,9 @@ NO_MASS = "the model gives probability zero to every token that the constraint a
 class Lookahead(Protocol):
     """Judges tokens by more than a mask does."""
 
-    def log_potentials(self) -> Floats:
-        """For each token, an estimate of the chance that a valid output follows from it."""
+    def judge(self, logprobs: Floats) -> tuple[Floats, Lookahead]:
+        """For each token, the logarithm of an estimate of the chance that a valid output follows
+        from it; and this lookahead, having seen the model's prediction here."""
         ...
 
     def after(self, token: int) -> Lookahead: ...
@@ -68,8 +69,9 @@ class Options:
         matcher._fill_unbudgeted(masks[0])
         matcher.fill_mask(masks[1])
         valid, fitting = _unpacked(masks, len(logprobs))
-        self._potentials = prefix.lookahead.log_potentials() if prefix.lookahead else None
-        if self._potentials is not None:
+        self._potentials, self._lookahead = None, None
+        if prefix.lookahead:
+            self._potentials, self._lookahead = prefix.lookahead.judge(logprobs)
             fitting = self._potentials > -np.inf
 
         self.tokens = np.flatnonzero(fitting)
@@ -90,7 +92,7 @@ class Options:
         return Prefix(
             reader,
             prefix.room - 1,
-            prefix.lookahead and prefix.lookahead.after(token),
+            self._lookahead and self._lookahead.after(token),
             0.0 if self._potentials is None else float(self._potentials[token]),
             (*prefix.choices, Choice(token, self._removed, self._budget_forced)),
             CallEnd() in events,

@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import inspect
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -18,12 +20,18 @@ _SPARE_SLOTS = 256
 _takes_trees: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
 
-def as_model(model: Any) -> Model:
-    if model.training:
-        raise ValueError("the model is in training mode, so dropout would apply; call model.eval()")
-    if model not in _takes_trees:
-        _takes_trees[model] = _attends_fully(model) and _agrees_on_a_tree(model)
-    return TokenTree(model) if _takes_trees[model] else functools.partial(_recomputed, model)
+@contextmanager
+def as_model(model: Any) -> Iterator[Model]:
+    """Dropout is off meanwhile, as a model made from a config starts out in training mode."""
+    training = [module for module in model.modules() if module.training]
+    model.eval()
+    try:
+        if model not in _takes_trees:
+            _takes_trees[model] = _attends_fully(model) and _agrees_on_a_tree(model)
+        yield TokenTree(model) if _takes_trees[model] else functools.partial(_recomputed, model)
+    finally:
+        for module in training:
+            module.training = True
 
 
 class TokenTree:
@@ -42,7 +50,7 @@ class TokenTree:
 
     @torch.inference_mode()
     def __call__(self, sequences: list[list[int]]) -> Tensor:
-        _check_prompt(sequences)
+        _check_tokens(self._model, sequences)
         cached = self._cache.get_seq_length()
         fed: list[tuple[int, list[int], int]] = []
         paths = [self._path(sequence, cached, fed) for sequence in sequences]
@@ -105,14 +113,18 @@ class TokenTree:
 @torch.inference_mode()
 def _recomputed(model: Any, sequences: list[list[int]]) -> Tensor:
     """Slow, but right for any model: sliding windows, recurrent layers, ALiBi."""
-    _check_prompt(sequences)
+    _check_tokens(model, sequences)
     rows = (torch.tensor([sequence], device=model.device) for sequence in sequences)
     return torch.stack([model(input_ids=row, use_cache=False).logits[0, -1] for row in rows])
 
 
-def _check_prompt(sequences: list[list[int]]) -> None:
+def _check_tokens(model: Any, sequences: list[list[int]]) -> None:
     if not all(sequences):
         raise ValueError("a transformers model needs a prompt of at least one token")
+    size = model.config.get_text_config().vocab_size
+    # All share the prompt, and the model itself chose the rest.
+    if strays := [token for token in sequences[0] if not 0 <= token < size]:
+        raise ValueError(f"the prompt has token {strays[0]}, but the model's are 0 to {size - 1}")
 
 
 def _attends_fully(model: Any) -> bool:
