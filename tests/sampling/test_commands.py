@@ -62,3 +62,8 @@ def test_the_study_reports_each_proposal_and_count(model, tmp_path):
 
 def test_every_right_query_is_in_the_grammar():
     assert all(re.fullmatch(sampler_problems._SQL, p.id) for p in sampler_problems.sql_problems())
+
+
+def test_a_calls_budget_is_set_by_its_shortest_right_answer():
+    accepted = {"city": ["New York", "NY"], "unit": ["km", ""], "to": [{"a": [10, 5], "b": [""]}]}
+    assert sampler_problems._needed(accepted) == {"city": "NY", "to": {"a": 5}}

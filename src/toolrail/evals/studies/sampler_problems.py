@@ -1,10 +1,16 @@
-"""The samplers study's problems. Each has a budget that a right answer only just fits."""
+"""The samplers study's problems.
+
+The budget of a call or a query is the length of its shortest right answer, and only problems that
+also have longer right answers are asked. So knowing the answer is not enough.
+"""
 
 from __future__ import annotations
 
 import itertools
+import json
 import random
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,8 +24,6 @@ from toolrail.evals.replies import Call
 from toolrail.evals.studies.subject import turn_request
 from toolrail.generation.plan import Planner
 
-SLACK = 2
-"""Tokens beyond a right answer and its end token."""
 SENTENCE_BUDGET = 16
 
 
@@ -42,6 +46,9 @@ def call_problems(folder: Path) -> list[Problem]:
     """One forced call, right if BFCL's checker takes it."""
     problems = []
     for item in read_items(folder, ("simple_python", "multiple")):
+        [accepted] = item.expected[0].values()
+        if not any("" in values and len(values) > 1 for values in accepted.values()):
+            continue  # It has no argument that may be either given or left out.
         body = {**item.request(), "tool_choice": "required", "parallel_tool_calls": False}
         problems.append(Problem(item.id, body, partial(_call_setting, item, body)))
     return problems
@@ -61,17 +68,21 @@ def _call_setting(item: Item, body: Json, planner: Planner) -> Setting:
 
 
 def _needed(accepted: Any) -> Any:
-    """BFCL's first acceptable value of each argument that can't be left out."""
+    """BFCL's shortest acceptable value of each argument that can't be left out."""
     if isinstance(accepted, list):
         return [_needed(each) for each in accepted]
     if not isinstance(accepted, dict):
         return accepted
     options = {key: each if isinstance(each, list) else [each] for key, each in accepted.items()}
-    return {key: _needed(each[0]) for key, each in options.items() if each and "" not in each}
+    return {
+        key: min(map(_needed, each), key=lambda value: len(json.dumps(value)))
+        for key, each in options.items()
+        if each and "" not in each
+    }
 
 
 def _budget_for(answer: str, planner: Planner) -> int:
-    return len(planner.prompter.encoder.encode(answer)) + 1 + SLACK
+    return len(planner.prompter.encoder.encode(answer)) + 1  # The end token.
 
 
 _ACTORS = ("dog", "child", "chef", "farmer", "teacher", "bird", "doctor", "sailor")
@@ -85,7 +96,7 @@ def keyword_problems() -> list[Problem]:
     for words in itertools.product(_ACTORS, _THINGS, _PLACES):
         asked = "Write one short sentence with the words {}, {} and {}.".format(*words)
         example = "Write one short sentence with the words cat, sock and roof."
-        body = _after_example(example, "The cat took a sock up to the roof.", asked)
+        body = _after_examples({example: "The cat took a sock up to the roof."}, asked)
         problems.append(Problem(" ".join(words), body, partial(_keyword_setting, words)))
     return _shuffled(problems)
 
@@ -115,29 +126,39 @@ _CONDITIONS = {
 }
 _COLUMN = r"(?:name|city|age|salary|COUNT\(\*\)|(?:AVG|MAX|MIN|SUM)\((?:age|salary)\))"
 _TEST = r"(?:city = '(?:Paris|Lima|Oslo)'|(?:age|salary) [<=>] (?:30|45|500|900))"
-_SQL = rf"SELECT {_COLUMN}(?:, {_COLUMN})? FROM staff(?: WHERE {_TEST}(?: AND {_TEST})?)?;"
+_ALIAS = r" AS [a-z_]{1,16}"
+_SELECTED = f"{_COLUMN}(?:{_ALIAS})?"
+_SQL = rf"SELECT {_SELECTED}(?:, {_SELECTED})? FROM staff(?: WHERE {_TEST}(?: AND {_TEST})?)?;"
+_SQL_EXAMPLES = {
+    "The table is staff(name, city, age, salary). Answer in SQL. Where do staff aged 30 live?": (
+        "SELECT city FROM staff WHERE age = 30;"
+    ),
+    "What is the lowest salary among staff in Lima?": (
+        "SELECT MIN(salary) AS lowest_salary FROM staff WHERE city = 'Lima';"
+    ),
+}
 
 
 def sql_problems() -> list[Problem]:
-    """A question about one table, answered in a finite grammar. Only the exact query is right."""
-    example = "The table is staff(name, city, age, salary). Answer in SQL. Where do staff live?"
+    """A question about one table, in a finite grammar. One query is right, under any alias."""
     problems = []
     for (selection, what), (test, who) in itertools.product(
         _SELECTIONS.items(), _CONDITIONS.items()
     ):
         query = f"SELECT {selection} FROM staff WHERE {test};"
-        body = _after_example(example, "SELECT city FROM staff;", f"{what} staff {who}?")
+        body = _after_examples(_SQL_EXAMPLES, f"{what} staff {who}?")
         problems.append(Problem(query, body, partial(_sql_setting, query)))
     return _shuffled(problems)
 
 
 def _sql_setting(query: str, planner: Planner) -> Setting:
-    constraint = compile_regex(_SQL, planner.vocabulary)
-    return Setting(constraint, _budget_for(query, planner), lambda text: text == query)
+    constraint, budget = compile_regex(_SQL, planner.vocabulary), _budget_for(query, planner)
+    return Setting(constraint, budget, lambda text: re.sub(_ALIAS, "", text) == query)
 
 
-def _after_example(question: str, answer: str, asked: str) -> Json:
-    turns = (("user", question), ("assistant", answer), ("user", asked))
+def _after_examples(examples: Mapping[str, str], asked: str) -> Json:
+    texts = [*itertools.chain.from_iterable(examples.items()), asked]
+    turns = zip(itertools.cycle(("user", "assistant")), texts)
     return {"messages": [{"role": role, "content": text} for role, text in turns]}
 
 

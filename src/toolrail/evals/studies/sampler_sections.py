@@ -11,6 +11,7 @@ from toolrail.evals.statistics import estimate_in, fields, mean, paired, rate
 PROPOSALS = {"local": "Local masks", "gcd": "GCD", "pgcd": "P-GCD"}
 SAVING = 4
 """The claim under test is that a budget-aware proposal needs this many times fewer particles."""
+_COSTS = ("seconds", "cpu_seconds", "predictions")
 
 
 def summarise(results: Sequence[Json], counts: Sequence[int]) -> Json:
@@ -46,7 +47,7 @@ def _measure(runs: Sequence[Json]) -> Json:
     return fields(
         **{name: rate(run[name] for run in runs) for name in ("valid", "right")},
         **{name: mean([run[name] for run in valid]) for name in ("logprob", "log_total")},
-        **{name: mean([run[name] for run in runs]) for name in ("seconds", "predictions")},
+        **{name: mean([run[name] for run in runs]) for name in _COSTS},
     )
 
 
@@ -59,10 +60,11 @@ def headline(summary: Json) -> Table:
             percent(each, "right"),
             NOTHING if each["logprob"] is None else f"{each['logprob']:.1f}",
             f"{each['seconds']:.2f}",
+            f"{each['cpu_seconds']:.2f}",
         )
         for each in summary["conditions"]
     ]
-    return Table(("Proposal", "Particles", "Valid", "Right", "Logprob", "Seconds"), rows)
+    return Table(("Proposal", "Particles", "Valid", "Right", "Logprob", "Seconds", "CPU"), rows)
 
 
 def sections(summary: Json) -> list[Section]:

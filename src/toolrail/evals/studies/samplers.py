@@ -24,11 +24,13 @@ from toolrail.evals.studies.subject import Model, Subject, turn_request
 from toolrail.runtimes.interface import ShowsLogits
 from toolrail.sampling import HMM
 from toolrail.sampling.methods import start_of
-from toolrail.sampling.model import Predictor
+from toolrail.sampling.model import Floats, Predictor
 from toolrail.sampling.prefixes import Prefix
 from toolrail.sampling.smc import run_particles
 
 SAMPLES_PER_PROMPT = 8
+_DESIGN = 2
+"""Raised when the budgets or proposals change, so that a journal's older runs aren't resumed."""
 
 
 def study_samplers(
@@ -47,7 +49,10 @@ def study_samplers(
     taught = [other.body for other in others[-(distillation.samples // SAMPLES_PER_PROMPT or 1) :]]
     hmm = HMM.load(distil(model, taught, distillation, Runner(runner.out / "hmm", 16)))
     counts = sorted(set(particles))
-    tasks = [{"id": problem.id, "body": problem.body, "particles": counts} for problem in asked]
+    tasks = [
+        {"id": problem.id, "body": problem.body, "particles": counts, "design": _DESIGN}
+        for problem in asked
+    ]
     source = {**model.source, "hmm": zlib.crc32(hmm.transitions.tobytes())}
     work = partial(_trial, {problem.id: problem for problem in asked}, hmm)
     outcomes = runner.run(tasks, source, model.worker(work))
@@ -76,19 +81,25 @@ async def _trial(problems: Mapping[str, Problem], hmm: HMM, subject: Subject, ta
     await subject.prefill(prompt)
     runs = []
     for count, proposal in itertools.product(task["particles"], PROPOSALS):
-        start, seconds = starts[proposal]
+        start, preparing = starts[proposal]
         rng = np.random.default_rng([zlib.crc32(task["id"].encode()), count])
+        started = _clocks()
         run = await asyncio.to_thread(_run, subject, prompt, setting, start, count, rng)
-        run["seconds"] += seconds
+        run["seconds"], run["cpu_seconds"] = (preparing + _clocks() - started).tolist()
         runs.append({"proposal": proposal, "particles": count, **run})
     return {"budget": setting.budget, "runs": runs}
 
 
-def _timed_start(setting: Setting, proposal: str, hmm: HMM) -> tuple[Prefix, float]:
+def _clocks() -> Floats:
+    """Wall time; and CPU time, which other jobs on the machine disturb less."""
+    return np.array([time.perf_counter(), time.process_time()])
+
+
+def _timed_start(setting: Setting, proposal: str, hmm: HMM) -> tuple[Prefix, Floats]:
     """Every run is charged for this, as a request with new tools would be."""
-    started, guide = time.perf_counter(), hmm if proposal == "pgcd" else None
+    started, guide = _clocks(), hmm if proposal == "pgcd" else None
     start = start_of(setting.constraint, setting.budget, budgeted=proposal != "local", hmm=guide)
-    return start, time.perf_counter() - started
+    return start, _clocks() - started
 
 
 def _run(
@@ -100,11 +111,11 @@ def _run(
     rng: np.random.Generator,
 ) -> Json:
     assert isinstance(subject.runtime, ShowsLogits)
-    spellings, started = subject.planner.vocabulary._tokens, time.perf_counter()
-    with closing(subject.runtime.branches(prompt)) as model:
+    spellings = subject.planner.vocabulary._tokens
+    with closing(subject.runtime.branches(prompt, matcher=start.reader.matcher)) as model:
         predictor = Predictor(model, prompt, len(spellings))
         population = run_particles(predictor, start, count, rng).without_cut()
-    cost = {"seconds": time.perf_counter() - started, "predictions": predictor.predictions}
+    cost = {"predictions": predictor.predictions}
     if population.log_mean_weight == -np.inf:
         return {"valid": False, "right": False, **cost}
     chosen = population.choose(rng)
