@@ -119,13 +119,14 @@ def without_failed_calls(conversation: Conversation) -> Conversation:
     messages: list[Message] = []
     for i, entry in enumerate(entries):
         if isinstance(entry, Round):
-            messages += _messages(entry, drop=_failures(entry) if i < last_success else set())
+            messages += _messages(entry, drop=failed_calls(entry) if i < last_success else set())
         else:
             messages.append(entry)
     return replace(conversation, messages=tuple(messages))
 
 
-def _failures(entry: Round) -> set[int]:
+def failed_calls(entry: Round) -> set[int]:
+    """The positions of the calls that were broken, or whose result is an error."""
     return {i for i, result in entry.results.items() if _failed(entry.turn.calls[i], result)}
 
 
@@ -135,7 +136,7 @@ def _failed(call: ToolCall, result: ToolResult) -> bool:
 
 
 def _has_success(entry: Entry) -> bool:
-    return isinstance(entry, Round) and len(_failures(entry)) < len(entry.results)
+    return isinstance(entry, Round) and len(failed_calls(entry)) < len(entry.results)
 
 
 def _messages(entry: Round, drop: set[int]) -> Iterator[Message]:

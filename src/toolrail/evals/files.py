@@ -23,13 +23,19 @@ class EvalError(Exception):
     """A run can't start or can't go on. The message names the cause."""
 
 
-def read_records(path: Path, read: Callable[[Json], T]) -> list[tuple[int, T]]:
+def read_records(
+    path: Path, read: Callable[[Json], T], *, torn: list[int] | None = None
+) -> list[tuple[int, T]]:
     """Each JSON object in the file as `read` takes it, with the number of its line.
 
     `read` refuses an object with ValueError. Bad lines are reported together, and before any work.
+    Given `torn`, lines that a crash may have cut short are listed there instead.
     """
     records, faults = [], []
     for line, value in _values(read_text(path)):
+        if torn is not None and isinstance(value, ValueError):
+            torn.append(line)
+            continue
         try:
             if isinstance(value, ValueError):
                 raise value
@@ -44,7 +50,7 @@ def read_records(path: Path, read: Callable[[Json], T]) -> list[tuple[int, T]]:
     if faults:
         raise EvalError(f"{path}: {'; '.join(faults)}")
     if not records:
-        raise EvalError(f"{path} is empty")
+        raise EvalError(f"{path} holds no line of JSON" if torn else f"{path} is empty")
     return records
 
 

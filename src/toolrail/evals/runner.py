@@ -73,7 +73,7 @@ class Runner:
                 advance()
 
         async with worker as work:
-            with _progress(total - len(pending), total) as advance:
+            with progress(total - len(pending), total) as advance:
                 try:
                     async with asyncio.TaskGroup() as group:
                         for _ in range(min(self.concurrency, len(pending))):
@@ -124,17 +124,17 @@ def _journal(path: Path) -> Iterator[Callable[[str, Json], None]]:
 
 
 @contextmanager
-def _progress(done: int, total: int) -> Iterator[Callable[[], None]]:
+def progress(done: int, total: int) -> Iterator[Callable[[], None]]:
     """A bar on a terminal; in a log, a line for each tenth."""
     console = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("", total=total, completed=done)
+    with Progress(*columns, console=console, disable=not console.is_terminal) as shown:
+        bar = shown.add_task("", total=total, completed=done)
 
         def advance() -> None:
             nonlocal done
             done += 1
-            progress.advance(bar)
+            shown.advance(bar)
             if not console.is_terminal and done * 10 // total > (done - 1) * 10 // total:
                 _say(f"{done}/{total}")
 

@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import tomllib
 from pathlib import Path
+from typing import Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, ValidationInfo, field_validator
 
 from toolrail.evals.files import EvalError, describe, read_text
+from toolrail.tune.analysis.settings import Analyze
 from toolrail.tune.items import Axis
-from toolrail.tune.sections import ConfigPath, Section, Share
+from toolrail.tune.judge import JudgeSettings
+from toolrail.tune.merging.settings import Merge
+from toolrail.tune.sections import ConfigPath, Section
+from toolrail.tune.training.settings import Train
 
 
 class Evaluate(Section):
-    search_share: Share = 0.25
+    search_share: float = Field(0.25, ge=0, lt=1)
     max_tokens: int = Field(512, ge=1)
-    batch_size: int = Field(32, ge=1)
+    concurrency: int = Field(16, ge=1, le=1024)
+    runtime: Literal["transformers", "vllm"] = "transformers"
+    flags: tuple[str, ...] = ()
 
 
 class Config(Section):
@@ -23,7 +30,21 @@ class Config(Section):
     out: ConfigPath
     format: str | None = None
     seed: int = Field(0, ge=0, lt=2**32)
+    analyze: Analyze = Analyze()
+    judge: JudgeSettings | None = None
+    train: Train = Train()
+    merge: Merge = Merge()
     evaluate: Evaluate = Evaluate()
+
+    @field_validator("model")
+    @classmethod
+    def _folder_beside_config(cls, model: str, info: ValidationInfo) -> str:
+        folder = Path((info.context or {}).get("folder", "")) / Path(model).expanduser()
+        return str(folder.resolve()) if folder.is_dir() else model
+
+    @property
+    def evaluation_folder(self) -> Path:
+        return self.out / "evaluation"
 
     @property
     def data_folder(self) -> Path:

@@ -1,0 +1,1 @@
+"""From traffic to its errors, a benchmark, training sets and preference pairs."""

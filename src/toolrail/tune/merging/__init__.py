@@ -1,0 +1,1 @@
+"""Merging experts by SLERP, one tensor at a time."""

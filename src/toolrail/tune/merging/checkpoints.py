@@ -1,0 +1,143 @@
+"""An input of a merge: a model or an adapter, in a folder or on the hub."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from toolrail.tune.merging.adapters import apply_adapter, check_supported
+from toolrail.tune.merging.errors import MergeError
+from toolrail.tune.merging.shards import INDEX, SINGLE, read_shards
+from toolrail.tune.merging.tying import with_both_ends
+from toolrail.tune.merging.weights import Weight
+from toolrail.vocabulary.locations import is_hub_id
+
+Json = dict[str, Any]
+
+CONFIG = "config.json"
+ADAPTER_CONFIG = "adapter_config.json"
+ADAPTER = "adapter_model.safetensors"
+VOCABULARY_FILES = ("tokenizer.json", "*.model", "*.tiktoken", "tekken.json", "vocab.*")
+TOKENIZER_FILES = (
+    *VOCABULARY_FILES,
+    "merges.txt",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+)
+OTHER_FILES = (
+    "chat_template.*",
+    "additional_chat_templates/*.jinja",
+    "generation_config.json",
+    "*processor_config.json",
+    "LICENSE*",
+    "NOTICE*",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Checkpoint:
+    name: str
+    folders: tuple[Path, ...]
+    """An adapter's own, then its base's."""
+    config: Json | None
+    weights: dict[str, Weight]
+
+    def files(self, patterns: tuple[str, ...]) -> dict[str, Path]:
+        """By name. An adapter's files come before its base's."""
+        found = (
+            (str(path.relative_to(folder)), path)
+            for folder in reversed(self.folders)
+            for pattern in patterns
+            for path in sorted(folder.glob(pattern))
+        )
+        return {name: path for name, path in found if path.is_file()}
+
+
+def read_checkpoint(name: str, base: str | None = None) -> Checkpoint:
+    folder = _locate(name)
+    if not (folder / ADAPTER_CONFIG).is_file():
+        return _read_model(name, folder)
+
+    settings = read_json(folder / ADAPTER_CONFIG)
+    check_supported(name, settings)
+    if not (folder / ADAPTER).is_file():
+        raise MergeError(f"{name} has no {ADAPTER}, and pickled weights are never read")
+    try:
+        model = _read_base(folder, settings, base)
+    except MergeError as error:
+        advice = "" if base else "; name it with --base"
+        raise MergeError(f"can't read the base of the adapter {name}: {error}{advice}") from None
+    saved = read_shards([folder / ADAPTER])
+    weights = apply_adapter(name, settings, saved, model.weights, model.config or {})
+    return Checkpoint(name, (folder, *model.folders), model.config, weights)
+
+
+def read_json(path: Path) -> Json:
+    try:
+        value = json.loads(path.read_bytes())
+    except (OSError, ValueError) as fault:
+        raise MergeError(f"can't read {path}: {fault}") from None
+    if not isinstance(value, dict):
+        raise MergeError(f"{path} must hold a JSON object")
+    return value
+
+
+def _read_base(adapter: Path, settings: Json, given: str | None) -> Checkpoint:
+    if given:
+        return _read_model(given, _locate(given))
+    if (adapter / SINGLE).is_file() or (adapter / INDEX).is_file():
+        return _read_model(str(adapter), adapter)
+    if not (name := settings.get("base_model_name_or_path")):
+        raise MergeError(f"{ADAPTER_CONFIG} names none")
+    folder = _locate(name, settings.get("revision"))
+    if (folder / ADAPTER_CONFIG).is_file():
+        raise MergeError(f"{name} is an adapter itself")
+    return _read_model(name, folder)
+
+
+def _read_model(name: str, folder: Path) -> Checkpoint:
+    config = read_json(folder / CONFIG) if (folder / CONFIG).is_file() else None
+    if config and config.get("quantization_config"):
+        raise MergeError(f"{name} is quantised; merge the unquantised models")
+    if (folder / SINGLE).is_file():  # As in transformers, it wins over a stale index.
+        weights = read_shards([folder / SINGLE])
+    elif (folder / INDEX).is_file():
+        weights = _read_indexed(folder)
+    else:
+        weights = read_shards(p for p in sorted(folder.glob("*.safetensors")) if p.name != ADAPTER)
+    if not weights:
+        raise MergeError(f"{name} has no safetensors weights, and pickled ones are never read")
+    return Checkpoint(name, (folder,), config, with_both_ends(weights, config))
+
+
+def _read_indexed(folder: Path) -> dict[str, Weight]:
+    placed = read_json(folder / INDEX).get("weight_map")
+    if not isinstance(placed, dict) or not all(isinstance(each, str) for each in placed.values()):
+        raise MergeError(f"{folder / INDEX} has no weight_map from tensors to files")
+    weights = read_shards(folder / name for name in sorted(set(placed.values())))
+    if missing := sorted(placed.keys() - weights.keys()):
+        raise MergeError(f"{folder / INDEX} lists {missing[0]}, which is in none of its files")
+    return weights
+
+
+def _locate(name: str, revision: str | None = None) -> Path:
+    if (path := Path(name).expanduser()).is_dir():
+        return path
+    if path.exists():
+        raise MergeError(f"{name} is a file; give the model's folder")
+    if not is_hub_id(name) or ("/" in name and path.parent.is_dir()):
+        raise MergeError(f"there is no folder {name}")
+
+    import httpx
+    from huggingface_hub import snapshot_download
+
+    wanted = [CONFIG, ADAPTER_CONFIG, ADAPTER, INDEX, "model*.safetensors"]
+    wanted += [*TOKENIZER_FILES, *OTHER_FILES]
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
+    except (OSError, ValueError, httpx.HTTPError) as fault:
+        cause = str(fault).partition("\n")[0]
+        raise MergeError(f"{name} is not a folder, and the hub can't give it: {cause}") from None

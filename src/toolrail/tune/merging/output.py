@@ -1,0 +1,80 @@
+"""The merge's folder: where it may be, how it appears, and the files beside the weights."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from toolrail.tune.merging import checkpoints
+from toolrail.tune.merging.checkpoints import Checkpoint
+from toolrail.tune.merging.errors import MergeError
+from toolrail.tune.merging.tying import KEY
+
+
+def check_destination(out: Path, models: Sequence[Checkpoint]) -> None:
+    place = Path(os.path.realpath(out))
+    for folder in (folder for model in models for folder in model.folders):
+        if place.is_relative_to(folder.resolve()):
+            raise MergeError(f"{out} would overwrite or change the input {folder}; choose another")
+    if place.exists() and (not place.is_dir() or any(place.iterdir())):
+        raise MergeError(f"{out} already exists, and nothing is overwritten; choose a new folder")
+    if place.is_mount() or place == Path.cwd():
+        raise MergeError(f"{out} can't be replaced in one step; choose a folder inside it")
+
+
+@contextmanager
+def staged(out: Path, size: int) -> Iterator[Path]:
+    """A scratch folder that becomes `out` if all goes well, and otherwise disappears."""
+    place = Path(os.path.realpath(out))
+    scratch = place.with_name(f".{place.name}.{secrets.token_hex(4)}.partial")
+    try:
+        scratch.mkdir(parents=True)
+        if (free := shutil.disk_usage(scratch).free) < size:
+            raise MergeError(f"{out} needs {size / 1e9:.1f} GB, and {free / 1e9:.1f} are free")
+        yield scratch
+        scratch.rename(place)
+    except OSError as fault:
+        raise MergeError(f"can't write {out}: {fault}") from None
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def copy_files(models: Sequence[Checkpoint], folder: Path) -> list[str]:
+    """Each file comes from the first input that has it. Returns notes on those that differ."""
+    # A tokenizer's files belong together, so they come from one input.
+    owner = next((model for model in models if model.files(checkpoints.VOCABULARY_FILES)), None)
+    chosen = owner.files(checkpoints.TOKENIZER_FILES) if owner else {}
+    notes = [] if owner else ["no input has a tokenizer, so add one before serving the merge"]
+    for model in models:
+        spare = () if owner else checkpoints.TOKENIZER_FILES
+        for name, path in model.files((*spare, *checkpoints.OTHER_FILES)).items():
+            first = chosen.setdefault(name, path)
+            if "chat_template" in name and first.read_bytes() != path.read_bytes():
+                notes.append(f"{path} differs from {first}, which the merge takes")
+    for name, path in chosen.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(path, folder / name)
+    return notes
+
+
+def write_config(
+    models: Sequence[Checkpoint], folder: Path, dtype: torch.dtype, *, untie: bool
+) -> list[str]:
+    original = next((model.config for model in models if model.config is not None), None)
+    if original is None:
+        return [f"no input has a {checkpoints.CONFIG}, so add one before serving the merge"]
+    config = json.loads(json.dumps(original))
+    for part in filter(None, (config, config.get("text_config"))):
+        for key in part.keys() & {"dtype", "torch_dtype"}:
+            part[key] = str(dtype).removeprefix("torch.")
+        if untie:
+            part[KEY] = False
+    (folder / checkpoints.CONFIG).write_text(json.dumps(config, indent=2) + "\n")
+    return ["the model's own code is not copied"] if "auto_map" in config else []

@@ -1,0 +1,142 @@
+"""Two or three checkpoints in, one out."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial, reduce
+from pathlib import Path
+
+import torch
+
+from toolrail.evals.runner import progress
+from toolrail.tune.merging import output, tying
+from toolrail.tune.merging.checkpoints import ADAPTER_CONFIG, Checkpoint, Json, read_checkpoint
+from toolrail.tune.merging.errors import MergeError
+from toolrail.tune.merging.matching import check_match
+from toolrail.tune.merging.shards import bytes_in, write_shards
+from toolrail.tune.merging.slerp import SECOND_STAGE, Step, layer_schedule, slerp
+from toolrail.tune.merging.weights import Rows, Weight
+
+VERSION = 1
+SUMMARY = "merge.json"
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+Coefficients = Sequence[float | None]
+"""One for each stage, or one for all. None stands for the paper's."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Stage:
+    t: float | None
+    schedule: Mapping[str, float]
+    steps: dict[str, Step]
+
+    def summary(self) -> Json:
+        counts = Counter(step.method for step in self.steps.values())
+        methods = {method: counts[method] for method in ("spherical", "linear", "identical")}
+        tensors = {name: asdict(step) for name, step in self.steps.items()}
+        return {"t": self.t, **methods, "tensors": tensors}
+
+
+def merge(
+    models: Sequence[str | Path],
+    out: Path,
+    t: Coefficients = (),
+    *,
+    dtype: str | None = None,
+    base: str | None = None,
+) -> Json:
+    """Writes the merge to `out`, which appears whole or not at all, and returns its summary."""
+    coefficients = for_each_stage(t, len(models))
+    if dtype is not None and dtype not in DTYPES:
+        raise MergeError(f"the dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")
+    inputs = read_inputs(models, out, base)
+    notes = check_match(inputs)
+
+    names, untie = _names(inputs)
+    if untie:
+        notes.append("an input's embedding and output head differ, so the merge stores both")
+    stages = [
+        _Stage(each, layer_schedule(names) if each is None else dict.fromkeys(names, each), {})
+        for each in coefficients
+    ]
+    merged = {name: _merged(name, inputs, stages, DTYPES.get(dtype or "")) for name in names}
+    largest = max(merged.values(), key=lambda weight: (weight.dtype.is_floating_point, weight.size))
+
+    with output.staged(out, bytes_in(merged.values())) as folder:
+        notes += output.write_config(inputs, folder, largest.dtype, untie=untie)
+        notes += output.copy_files(inputs, folder)
+        with progress(0, len(merged)) as advance:
+            write_shards(folder, merged, advance)
+        summary = {
+            "version": VERSION,
+            "models": [each.name for each in inputs],
+            "notes": notes,
+            "stages": [stage.summary() for stage in stages],
+        }
+        (folder / SUMMARY).write_text(json.dumps(summary, indent=2) + "\n")
+    return summary
+
+
+def for_each_stage(t: Coefficients, models: int) -> tuple[float | None, ...]:
+    """In the result, None is the schedule by layer."""
+    if models not in (2, 3):
+        raise MergeError(f"a merge takes two or three models, not {models}")
+    if len(t) >= models:
+        raise MergeError(f"{len(t)} values of t are too many for {models} models")
+    if outside := [each for each in t if each is not None and not 0 <= each <= 1]:
+        raise MergeError(f"t must be from 0 to 1, not {outside[0]}")
+    first, last = (t[0], t[-1]) if t else (None, None)
+    return (first, SECOND_STAGE if last is None else last)[: models - 1]
+
+
+def read_inputs(models: Sequence[str | Path], out: Path, base: str | None) -> list[Checkpoint]:
+    inputs = [read_checkpoint(str(model), base) for model in models]
+    if base and not any(each.files((ADAPTER_CONFIG,)) for each in inputs):
+        raise MergeError("--base is for adapters, and no input is one")
+    output.check_destination(out, inputs)
+    return inputs
+
+
+def _names(inputs: Sequence[Checkpoint]) -> tuple[list[str], bool]:
+    """The tensors to write, and whether the config must stop tying the two embeddings."""
+    names, models = sorted(inputs[0].weights), [each.weights for each in inputs]
+    meant = tying.leaves_head_out(models) or any(tying.says_tied(each.config) for each in inputs)
+    if not meant or tying.HEAD not in names:
+        return names, False
+    if all(map(tying.is_tied, models)) and tying.says_tied(inputs[0].config) is not False:
+        return [name for name in names if name != tying.HEAD], False
+    return names, True
+
+
+def _merged(
+    name: str, inputs: Sequence[Checkpoint], stages: Sequence[_Stage], dtype: torch.dtype | None
+) -> Weight:
+    weights = [each.weights[name] for each in inputs]
+    if not weights[0].dtype.is_floating_point:
+        return weights[0]
+    dtype = dtype or reduce(torch.promote_types, (weight.dtype for weight in weights))
+    return replace(weights[0], dtype=dtype, open=partial(_interpolate, name, inputs, stages))
+
+
+def _interpolate(name: str, inputs: Sequence[Checkpoint], stages: Sequence[_Stage]) -> Rows:
+    """The first stage is never rounded or stored: the second computes its rows again."""
+    weight = inputs[0].weights[name]
+    rows = weight.open()
+    for stage, model in zip(stages, inputs[1:], strict=True):
+        try:
+            other = model.weights[name].open()
+            rows, stage.steps[name] = slerp(rows, other, stage.schedule[name], weight.chunks())
+        except FloatingPointError:
+            culprits = [each.name for each in inputs if not _is_finite(each.weights[name])]
+            place = " and ".join(culprits) or "its length"
+            raise MergeError(f"{name} is not finite (NaN or infinity) in {place}") from None
+    return rows
+
+
+def _is_finite(weight: Weight) -> bool:
+    rows = weight.open()
+    return all(rows(chunk).isfinite().all() for chunk in weight.chunks())

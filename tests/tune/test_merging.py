@@ -1,0 +1,316 @@
+"""`tune merge`, against the formula in NumPy and against PEFT's own merge."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
+
+from tests.evals.scripted import toolrail
+from tests.runtimes.tiny import make_model, make_tokenizer
+from toolrail.runtimes.transformers.loading import load_model
+from toolrail.runtimes.transformers.options import Options
+from toolrail.tune.merging import shards, weights
+from toolrail.tune.merging.errors import MergeError
+from toolrail.tune.merging.run import merge
+from toolrail.tune.merging.searching import search
+
+TOKENS = torch.arange(1, 20)[None]
+
+
+def formula(a, b, t):
+    a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+    angle = np.arccos(np.vdot(a, b) / np.linalg.norm(a) / np.linalg.norm(b))
+    return (np.sin((1 - t) * angle) * a + np.sin(t * angle) * b) / np.sin(angle)
+
+
+def noise(seed, *shape, dtype=torch.float64):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
+
+
+def bare(folder, tensors, config=None):
+    folder.mkdir()
+    save_file(tensors, folder / "model.safetensors")
+    if config:
+        (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def tensors_in(folder):
+    return {k: v for path in folder.glob("*.safetensors") for k, v in load_file(path).items()}
+
+
+@pytest.fixture
+def merged(tmp_path_factory):
+    def run(*models, t=(0.3,), **options):
+        folder = tmp_path_factory.mktemp("merge")
+        inputs = [bare(folder / str(n), tensors) for n, tensors in enumerate(models)]
+        summary = merge(inputs, folder / "out", t, **options)
+        return tensors_in(folder / "out"), summary
+
+    return run
+
+
+@pytest.mark.parametrize("shape", [(37,), (11, 13), (3, 4, 5)])
+def test_slerp_is_the_formula_in_one_stage_and_in_two(merged, monkeypatch, shape):
+    monkeypatch.setattr(weights, "CHUNK", 30)
+    a, b, c = (noise(seed, *shape) * (seed + 1) for seed in range(3))
+    np.testing.assert_allclose(merged({"w": a}, {"w": b})[0]["w"], formula(a, b, 0.3), atol=1e-12)
+    for t, stages in [((0.3, 0.6), (0.3, 0.6)), ((0.3,), (0.3, 0.3)), ((), (0.5, 0.8))]:
+        expected = formula(formula(a, b, stages[0]), c, stages[1])
+        found, _ = merged({"w": a}, {"w": b}, {"w": c}, t=t)
+        np.testing.assert_allclose(found["w"], expected, atol=1e-12)
+
+
+def test_the_invariants_hold(merged):
+    a, b = ({"w": each / each.norm()} for each in (noise(0, 50), noise(1, 50)))
+    assert merged(a, b, t=[0])[0]["w"].equal(a["w"]) and merged(a, b, t=[1])[0]["w"].equal(b["w"])
+    between = merged(a, b)[0]["w"]
+    torch.testing.assert_close(between, merged(b, a, t=[0.7])[0]["w"])
+    assert between.norm() == pytest.approx(1)
+    assert (between @ a["w"]).acos() == pytest.approx(0.3 * (a["w"] @ b["w"]).acos())
+
+
+def test_degenerate_tensors_fall_back_and_are_counted(merged):
+    x, mask = noise(0, 40), torch.tensor([0, -torch.inf])
+    linear = {"near": x + 0.01 * noise(1, 40), "opposed": -x, "zero": 0 * x}
+    same = {"mask": mask, "empty": torch.zeros(0, 3), "count": torch.tensor(2**62 + 1)}
+    first = {name: x.clone() for name in (*linear, "far")}
+    found, summary = merged(first | same, linear | same | {"far": noise(2, 40)})
+    for name, other in linear.items():
+        torch.testing.assert_close(found[name], 0.7 * x + 0.3 * other)
+    assert all(found[name].equal(tensor) for name, tensor in same.items())
+    (stage,) = summary["stages"]
+    assert (stage["spherical"], stage["linear"], stage["identical"]) == (1, 3, 2)
+
+
+def test_the_schedule_ramps_attention_up_and_mlps_down(merged):
+    parts = ("self_attn.q_proj", "mlp.up_proj", "post_attention_layernorm")
+    names = [f"model.layers.{layer}.{part}.weight" for part in parts for layer in range(9)]
+    ramp = [0, 0.15, 0.3, 0.4, 0.5, 0.6, 0.7, 0.85, 1]
+    expected = [*ramp, *(1 - t for t in ramp), *[0.5] * 9]
+    a, b = noise(0, 8), noise(1, 8)
+    found, _ = merged(*({name: x.clone() for name in names} for x in (a, b)), t=())
+    for name, t in zip(names, expected, strict=True):
+        np.testing.assert_allclose(found[name], formula(a, b, t), atol=1e-12)
+
+
+def test_each_tensor_keeps_the_wider_dtype_of_its_inputs(merged):
+    a = {"w": noise(0, 9, dtype=torch.bfloat16), "v": noise(1, 9, dtype=torch.bfloat16)}
+    b = {"w": noise(2, 9, dtype=torch.bfloat16), "v": noise(3, 9, dtype=torch.float32)}
+    found, _ = merged(a, b)
+    exact = torch.from_numpy(formula(a["w"].double(), b["w"].double(), 0.3))
+    assert found["w"].equal(exact.bfloat16()) and found["v"].dtype == torch.float32
+    assert merged(a, b, dtype="float32")[0]["w"].equal(exact.float())
+    with pytest.raises(MergeError, match="overflows"):
+        merged({"w": 1e6 * noise(0, 9)}, {"w": noise(1, 9)}, dtype="float16")
+
+
+ONES, LLAMA = torch.ones(2, 3), {"model_type": "llama"}
+
+
+@pytest.mark.parametrize(
+    ("tensors", "config", "message"),
+    [
+        ({"w": ONES.T.contiguous()}, LLAMA, "w has shape [2, 3] in"),
+        ({"extra": torch.ones(1)}, LLAMA, "has the tensor extra, which"),
+        ({"w": ONES.long()}, LLAMA, "torch.int64"),
+        ({"n": torch.tensor([2])}, LLAMA, "integer tensor n differs"),
+        ({"w": ONES * torch.nan}, LLAMA, "w is not finite (NaN or infinity) in"),
+        ({"w": ONES.to(torch.float8_e4m3fn)}, LLAMA, "unquantised"),
+        ({}, {"quantization_config": {"bits": 4}}, "quantised"),
+        ({}, {"model_type": "qwen2"}, "model_type is 'llama'"),
+    ],
+)
+def test_a_mismatch_is_named_and_leaves_nothing(tmp_path, tensors, config, message):
+    usual = {"w": ONES, "n": torch.tensor([1])}
+    a, b = bare(tmp_path / "a", usual, LLAMA), bare(tmp_path / "b", usual | tensors, config)
+    result = toolrail("tune", "merge", a, b, "--t", 0.5, "--out", tmp_path / "out")
+    assert result.exit_code == 1 and message in result.output
+    assert sorted(tmp_path.iterdir()) == [a, b]
+
+
+def test_bad_files_and_arguments_are_refused(tmp_path):
+    a, b = (bare(tmp_path / name, {"w": ONES}) for name in "ab")
+
+    def refusal(*arguments):
+        result = toolrail("tune", "merge", *arguments, "--out", tmp_path / "out")
+        assert result.exit_code == 1 and not (tmp_path / "out").exists()
+        return result.output
+
+    assert "two or three" in refusal(a) and "no folder" in refusal(a, tmp_path / "c")
+    assert "from 0 to 1" in refusal(a, b, "--t", "nan") and "too many" in refusal(
+        a, b, *["--t=1"] * 2
+    )
+    assert "no input is one" in refusal(a, b, "--base", a)
+    for folder, token in ((a, "x"), (b, "y")):
+        (folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": {token: 0}}}))
+    assert "token 0 is 'x'" in refusal(a, b)
+    (b / "model.safetensors").write_bytes((a / "model.safetensors").read_bytes()[:-4])
+    assert "not a whole safetensors file" in refusal(a, b)
+    (b / "model.safetensors").rename(b / "pytorch_model.bin")
+    assert "pickled" in refusal(a, b)
+
+
+def test_nothing_is_overwritten(tmp_path):
+    a, b = (bare(tmp_path / name, {"w": noise(n, 4)}) for n, name in enumerate("ab"))
+    (tmp_path / "link").symlink_to(b)
+    (tmp_path / "empty").mkdir()
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.safetensors")}
+    for out in (a, a / "inner", tmp_path / "link", tmp_path / "link/x", tmp_path, a / "../b"):
+        with pytest.raises(MergeError, match="overwrit"):
+            merge([a, b], out)
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.safetensors")} == before
+    assert len(merge([a, b], tmp_path / "empty")["notes"]) == 2  # No config, and no tokenizer.
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return make_tokenizer()
+
+
+def test_tied_and_differently_sharded_models_merge_into_one_that_loads(
+    tmp_path, tokenizer, monkeypatch
+):
+    a, b, out = (tmp_path / name for name in ("a", "b", "out"))
+    model = make_model(a, tokenizer, tie_word_embeddings=True)
+    (a / "chat_template.jinja").write_text("{{ messages }}")
+    (a / "training_args.bin").write_text("a pickle")
+    for seed, parameter in enumerate(model.parameters()):
+        parameter += 0.1 * noise(seed, *parameter.shape)
+    model.save_pretrained(b, max_shard_size="20KB")
+    first = tensors_in(a)
+    head = first["model.embed_tokens.weight"].clone()
+    save_file(first | {"lm_head.weight": head}, a / "model.safetensors")
+
+    monkeypatch.setattr(shards, "SHARD_BYTES", 50_000)
+    result = toolrail("tune", "merge", a, b, "--t", 0.4, "--out", out)
+    assert "20 tensors spherical, 0 by" in result.output
+    loaded = load_model(str(out), Options(device="cpu"))
+    assert loaded.lm_head.weight is loaded.model.embed_tokens.weight
+    for name, tensor in tensors_in(b).items():
+        expected = formula(first[name].double(), tensor, 0.4)
+        np.testing.assert_allclose(loaded.get_parameter(name), expected, atol=1e-6)
+    names = {path.name for path in out.iterdir()}
+    assert {"tokenizer.json", "chat_template.jinja", "generation_config.json", shards.INDEX} < names
+    assert "training_args.bin" not in names and "lm_head.weight" not in tensors_in(out)
+    assert json.loads((out / "config.json").read_text())["dtype"] == "float32"
+
+
+def make_adapter(base, folder, **settings):
+    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    model = get_peft_model(model, LoraConfig(**{"r": 4, "lora_alpha": 6, **settings})).eval()
+    for seed, parameter in enumerate(model.parameters()):
+        if parameter.requires_grad:
+            parameter.data += 0.1 * noise(seed, *parameter.shape)
+    model.save_pretrained(folder)
+    return model.requires_grad_(False)
+
+
+PATTERNS = {"rank_pattern": {"q_proj": 2}, "alpha_pattern": {r"layers\.1\..*": 20}}
+ENDS = ["embed_tokens", "lm_head"]
+TIED = {"tie_word_embeddings": True}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        ({}, {"target_modules": "all-linear", "use_rslora": True, **PATTERNS}),
+        ({}, {"target_modules": ENDS, "modules_to_save": ["norm"]}),
+        ({"attention_bias": True}, {"bias": "all"}),
+        (TIED, {"target_modules": "all-linear"}),
+        (TIED, {"modules_to_save": ["lm_head"]}),
+        (TIED, {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}),
+        ({"architecture": "gpt2"}, {"target_modules": ["c_attn", "c_proj", "lm_head"]}),
+    ],
+)
+def test_an_adapter_is_expanded_as_peft_does(tmp_path, tokenizer, monkeypatch, model, settings):
+    monkeypatch.setattr(weights, "CHUNK", 500)
+    base, adapter = tmp_path / "base", tmp_path / "adapter"
+    make_model(base, tokenizer, **model)
+    expected = make_adapter(base, adapter, **settings).merge_and_unload()
+    merge([base, adapter], tmp_path / "out", [1], dtype="float32")
+    loaded = load_model(str(tmp_path / "out"), Options(device="cpu"))
+    torch.testing.assert_close(loaded.state_dict(), expected.state_dict())
+    assert (tmp_path / "out" / "tokenizer.json").exists()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("tying", [False, True])
+def test_lora_on_a_tied_embedding_computes_what_was_trained(tmp_path, tokenizer, tying):
+    """Here `merge_and_unload` is no oracle: it adds the update to both ends."""
+    base, adapter = tmp_path / "base", tmp_path / "adapter"
+    make_model(base, tokenizer, **TIED)
+    trained = make_adapter(base, adapter, target_modules=ENDS[:1], ensure_weight_tying=tying)
+    base = base.rename(tmp_path / "moved")
+    with pytest.raises(MergeError, match="name it with --base"):
+        merge([adapter, base], tmp_path / "out")
+    merge([adapter, base], tmp_path / "out", [0], dtype="float32", base=str(base))
+    loaded = load_model(str(tmp_path / "out"), Options(device="cpu"))
+    torch.testing.assert_close(loaded(TOKENS).logits, trained(TOKENS).logits, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"use_dora": True}, {"init_lora_weights": "pissa"}, {"unheard_of": 1}]
+)
+def test_other_kinds_of_adapter_are_refused(tmp_path, settings):
+    base = bare(tmp_path / "base", {"w": ONES})
+    (tmp_path / "adapter_config.json").write_text(json.dumps(settings))
+    with pytest.raises(MergeError, match=f"uses {next(iter(settings))}"):
+        merge([base, tmp_path], tmp_path / "out")
+
+
+def test_a_search_resumes_and_keeps_the_best(tmp_path):
+    a, b = noise(0, 30), noise(1, 30)
+    models, scored = [bare(tmp_path / "a", {"w": a}), bare(tmp_path / "b", {"w": b})], []
+
+    def score(folder):
+        scored.append(tensors_in(folder)["w"].numpy().copy())
+        if len(scored) == 2:
+            raise KeyboardInterrupt
+        return {"calls": -float(np.linalg.norm(scored[-1] - formula(a, b, 0.6)))}
+
+    grid = [[0.1], [0.5], [0.9]]
+    with pytest.raises(KeyboardInterrupt):
+        search(models, tmp_path / "out", grid, score)
+    assert not (tmp_path / "out").exists()
+    summary = search(models, tmp_path / "out", grid, score)
+    assert len(scored) == 4 and [each["t"] for each in summary["search"]] == grid
+    np.testing.assert_allclose(tensors_in(tmp_path / "out")["w"], formula(a, b, 0.5))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "out"]
+
+
+MEASURE = """
+import re, sys
+from pathlib import Path
+from toolrail.tune.merging.run import merge
+
+def peak():  # Unlike ru_maxrss, it doesn't start from the parent's. It counts mapped files too.
+    return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
+
+before = peak()
+merge(sys.argv[1:4], Path(sys.argv[4]), [0.5])
+assert not {"trl", "peft", "transformers"} & set(sys.modules)
+print(peak() - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_is_a_few_tensors_and_not_the_model(tmp_path):
+    count, size = 24, 2**23
+    for seed in range(2):
+        tensor = noise(seed, 2048, 2048, dtype=torch.bfloat16)
+        bare(tmp_path / str(seed), {f"w{n}": tensor.clone() for n in range(count)})
+    folders = [tmp_path / name for name in ("0", "1", "0", "out")]
+    run = subprocess.run([sys.executable, "-c", MEASURE, *folders], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert (tmp_path / "out" / "model.safetensors").stat().st_size > count * size
+    assert int(run.stdout) < 10 * size
+    for path in tmp_path.rglob("*.safetensors"):
+        path.unlink()
