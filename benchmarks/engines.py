@@ -16,12 +16,14 @@ import statistics
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import astuple
 from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
-import psutil
 from validity import is_valid, read_requests
+
+from toolrail.evals.statistics import bootstrap
 
 WARM_UP = {
     "messages": [{"role": "user", "content": "Ping."}],
@@ -30,7 +32,7 @@ WARM_UP = {
 
 
 def run(options):
-    # On a CPU, a seed on a prompt that takes two passes kills vLLM 0.32's engine.
+    # On a CPU, a seed on a prompt that takes two passes kills a stock vLLM 0.32.
     fields = {"temperature": options.temperature, "max_tokens": options.max_tokens, "seed": None}
     requests = [
         strict(r) | fields for r in read_requests(options.folder, options.requests).values()
@@ -52,19 +54,14 @@ def timed_round(url, requests, options):
     with httpx.Client(timeout=None) as client, ThreadPoolExecutor(options.concurrency) as threads:
 
         def send(request):
+            sent = time.perf_counter()
             response = client.post(url, json=request).json()
             print(".", end="", file=sys.stderr, flush=True)
-            return {"request": request, "response": response}
+            return {"request": request, "response": response, "seconds": time.perf_counter() - sent}
 
-        started, cpu = time.perf_counter(), cpu_seconds(options.pid)
+        started = time.perf_counter()
         exchanges = list(threads.map(send, requests))
-        seconds, cpu = time.perf_counter() - started, cpu_seconds(options.pid) - cpu
-    return {"exchanges": exchanges, "seconds": seconds, "cpu_seconds": cpu}
-
-
-def cpu_seconds(pid):
-    """What a server has used, which other programs disturb far less than they do the clock."""
-    return sum(psutil.Process(pid).cpu_times()[:2]) if pid else 0
+        return {"exchanges": exchanges, "seconds": time.perf_counter() - started}
 
 
 def strict(request):
@@ -90,21 +87,54 @@ def calls_of(exchange):
     return [call["function"] for call in message_of(exchange).get("tool_calls") or ()]
 
 
+def tokens_of(entry):
+    usages = (exchange["response"].get("usage", {}) for exchange in entry["exchanges"])
+    return sum(usage.get("completion_tokens", 0) for usage in usages)
+
+
 def report(options):
-    titles = ["Server", "Round", "Seconds", "Output tokens", "Tokens/s", "Valid calls", "s/call"]
-    titles += ["CPU s/call", "Errors"]
-    print(f"| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
-    for entry in read_rounds(options.results):
-        exchanges, seconds = entry["exchanges"], entry["seconds"]
-        tokens = sum(e["response"].get("usage", {}).get("completion_tokens", 0) for e in exchanges)
-        valid = [is_valid(c, e["request"]["tools"]) for e in exchanges for c in calls_of(e)]
-        cells = [
-            *(entry["name"], entry["round"], f"{seconds:.1f}", tokens, f"{tokens / seconds:.1f}"),
-            *(f"{sum(valid)}/{len(valid)}", f"{seconds / max(len(valid), 1):.2f}"),
-            f"{entry['cpu_seconds'] / max(len(valid), 1):.2f}" if entry["cpu_seconds"] else "",
-            sum(not message_of(exchange) for exchange in exchanges),
-        ]
-        print(f"| {' | '.join(map(str, cells))} |")
+    rounds = read_rounds(options.results)
+    first, *others = names = list(dict.fromkeys(entry["name"] for entry in rounds))
+    titles = ["Server", "Seconds", "Output tokens", "Tokens/s", "Valid calls", "s/call", "Errors"]
+    for cache, is_warm in (("Cold", False), ("Warm", True)):
+        chosen = [entry for entry in rounds if (entry["round"] > 0) == is_warm]
+        by_name = {name: [entry for entry in chosen if entry["name"] == name] for name in names}
+        if not all(by_name.values()):
+            continue
+        print(f"\n{cache} prefix cache\n\n| {' | '.join(titles)} |\n{'|---' * len(titles)}|")
+        for name, entries in by_name.items():
+            print(f"| {name} | {' | '.join(map(str, totals(entries)))} |")
+        for other in others:
+            print(f"\n{first} over {other}, with 95% intervals:")
+            compare(list(zip(by_name[first], by_name[other], strict=False)))
+
+
+def totals(entries):
+    exchanges = [exchange for entry in entries for exchange in entry["exchanges"]]
+    seconds, tokens = sum(entry["seconds"] for entry in entries), sum(map(tokens_of, entries))
+    valid = [is_valid(c, e["request"]["tools"]) for e in exchanges for c in calls_of(e)]
+    return [
+        *(f"{seconds:.1f}", tokens, f"{tokens / seconds:.1f}", f"{sum(valid)}/{len(valid)}"),
+        f"{seconds / max(len(valid), 1):.2f}",
+        sum(not message_of(exchange) for exchange in exchanges),
+    ]
+
+
+def compare(pairs):
+    """Rounds are resampled for the throughput, and requests for the time of a call."""
+    if len(pairs) > 1:
+        rows = [(tokens_of(a), a["seconds"], tokens_of(b), b["seconds"]) for a, b in pairs]
+        ratio = bootstrap(rows, lambda tokens, time, theirs, other: tokens / time / theirs * other)
+        print("  tokens a second: {:.3f} ({:.3f} to {:.3f})".format(*astuple(ratio)))
+    alike = {}
+    for a, b in pairs:
+        for place, (ours, theirs) in enumerate(zip(a["exchanges"], b["exchanges"], strict=True)):
+            if len(calls_of(ours)) == len(calls_of(theirs)) > 0:
+                alike.setdefault(place, []).append((ours["seconds"], theirs["seconds"]))
+    rows = [[sum(times) for times in zip(*each, strict=True)] for each in alike.values()]
+    if ratio := bootstrap(rows, lambda ours, theirs: ours / theirs):
+        scope = f"on the {len(rows)} requests where both made as many"
+        print("  time a call, {}: {:.3f} ({:.3f} to {:.3f})".format(scope, *astuple(ratio)))
 
 
 def masks(options):
@@ -193,7 +223,6 @@ def main():
         "--server", nargs=2, metavar=("NAME", "URL"), action="append", required=True
     )
     running.add_argument("--out", type=Path, required=True)
-    running.add_argument("--pid", type=int, help="of a one-process server, for its CPU time")
     running.add_argument("--requests", type=int, default=30)
     running.add_argument("--rounds", type=int, default=2)
     running.add_argument("--concurrency", type=int, default=4)
