@@ -29,6 +29,10 @@ class Call(_Stored):
     arguments: Json
 
 
+UNREADABLE = Call(name="", arguments={})
+"""Stands for a call that was begun and botched, so that botching one is no way to abstain."""
+
+
 class Answer(_Stored):
     """One assistant turn."""
 
@@ -65,6 +69,10 @@ class Item(_Stored):
             if call.name not in offered:
                 raise ValueError(f"the reference calls {call.name!r}, which is not offered")
         return self
+
+    @property
+    def wants_call(self) -> bool:
+        return bool(self.reference and self.reference.calls)
 
     def turn_request(self) -> TurnRequest:
         return read(ChatRequest, self.request).turn_requests()[0]

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
+
+import regex
 
 from toolrail.tune.items import Item
 
 PAR = 0.5
 """The score of an answer that can stand in for the reference."""
+
+# Scripts that put no spaces between words are compared by character.
+_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 
 
 class Quality(Protocol):
@@ -27,7 +32,7 @@ class Overlap:
 
 
 def _words(text: str) -> Counter[str]:
-    return Counter(re.findall(r"\w+", text.casefold()))
+    return Counter(_WORD.findall(text.casefold()))
 
 
 def _f1(wanted: Counter[str], given: Counter[str]) -> float:

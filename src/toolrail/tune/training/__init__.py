@@ -1,0 +1,1 @@
+"""The supervised stage, the GRPO experts and the joint baseline."""

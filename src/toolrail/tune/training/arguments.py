@@ -1,0 +1,96 @@
+"""The config file's settings as the arguments of transformers' and TRL's trainers."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from typing import Any
+
+import torch
+from transformers import TrainingArguments
+from trl.trainer.grpo_config import GRPOConfig
+
+from toolrail.evals.files import EvalError, Json
+from toolrail.tune.config import Config
+from toolrail.tune.training.stages import Stage, checkpoint_folder
+
+_SUPERVISED_DEFAULTS = {"lr_scheduler_type": "linear", "warmup_steps": 0.05}
+# The paper's objective. TRL's own defaults are symmetric clipping and the DAPO loss.
+_GRPO_DEFAULTS = {
+    "loss_type": "grpo",
+    "epsilon": 0.2,
+    "epsilon_high": 0.28,
+    "temperature": 1.0,
+    "lr_scheduler_type": "constant",
+    "use_bias_correction_kl": False,
+    "disable_dropout": True,
+}
+
+
+def arguments_for(stage: Stage, config: Config) -> Any:
+    if stage.name == "sft":
+        sft = config.train.sft
+        fixed = _fixed(stage, config, sft.learning_rate, updates=1)
+        fixed |= _batches("sft", sft.batch, sft.micro_batch)
+        return _build(TrainingArguments, "sft", _SUPERVISED_DEFAULTS, sft.trainer, fixed)
+    grpo = config.train.grpo
+    fixed = _fixed(stage, config, grpo.learning_rate, grpo.updates)
+    fixed |= _batches("grpo", grpo.prompts // grpo.updates * grpo.rollouts, grpo.micro_batch)
+    fixed |= {
+        "generation_batch_size": grpo.prompts * grpo.rollouts,
+        "num_generations": grpo.rollouts,
+        "max_completion_length": grpo.max_tokens,
+        "beta": stage.kl,
+        "num_iterations": 1,
+        "shuffle_dataset": False,
+    }
+    return _build(GRPOConfig, "grpo", _GRPO_DEFAULTS, grpo.trainer, fixed)
+
+
+def _fixed(stage: Stage, config: Config, learning_rate: float, updates: int) -> Json:
+    """A trainer's step is one update, and ours is one batch of rollouts."""
+    return {
+        "output_dir": str(checkpoint_folder(config, stage.name)),
+        "seed": config.seed,
+        "learning_rate": learning_rate,
+        "max_steps": stage.steps * updates,
+        "logging_steps": updates,
+        "save_steps": config.train.checkpoint_steps * updates,
+        "bf16": config.train.dtype == "bfloat16",
+        "remove_unused_columns": False,
+        "disable_tqdm": True,
+    }
+
+
+def _batches(section: str, sequences: int, micro_batch: int) -> Json:
+    processes = int(os.environ.get("WORLD_SIZE", 1))
+    size = max(min(micro_batch, sequences // processes), 1)
+    if sequences % (size * processes):
+        raise EvalError(
+            f"train.{section}: the {sequences} sequences of an update can't be split into "
+            f"micro-batches of {size} on {processes} process{'es' * (processes > 1)}"
+        )
+    passes = sequences // (size * processes)
+    return {"per_device_train_batch_size": size, "gradient_accumulation_steps": passes}
+
+
+def _build(kind: type[Any], section: str, defaults: Json, given: Json, fixed: Json) -> Any:
+    place = f"train.{section}.trainer"
+    known = {field.name for field in dataclasses.fields(kind) if field.init}
+    for key in given:
+        if key not in known:
+            raise EvalError(f"{place}.{key}: {kind.__name__} has no such argument")
+        if key in fixed:
+            raise EvalError(f"{place}.{key}: this is set from the config file's own keys")
+    usual = {
+        "report_to": "none",
+        "use_cpu": not torch.accelerator.is_available(),
+        "activation_checkpointing": torch.accelerator.is_available(),
+        "max_grad_norm": 1.0,
+        "save_total_limit": 2,
+        "ddp_find_unused_parameters": False,
+    }
+    try:
+        return kind(**usual | defaults | given | fixed)
+    except (ValueError, TypeError) as error:
+        raise EvalError(f"train.{section}: {error}") from None

@@ -1,0 +1,101 @@
+"""From a config and its training sets to the stages that they call for."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from random import Random
+
+from toolrail.evals.files import EvalError
+from toolrail.evals.runner import content_keys
+from toolrail.tune.config import Config
+from toolrail.tune.items import AXES, Axis, Item, read_items
+from toolrail.tune.training.mix import schedule
+from toolrail.tune.training.settings import StageName
+from toolrail.tune.training.stages import Stage
+from toolrail.tune.training.turns import Turns
+
+log = logging.getLogger("toolrail")
+Sets = Mapping[Axis, Sequence[Item]]
+
+# These change how the work is divided, so a run may resume with others.
+_FREE = {"micro_batch", "trainer"}
+
+
+def plan(config: Config, turns: Turns) -> list[Stage]:
+    train, sets = config.train, _training_sets(config, turns)
+    stages = [_supervised(config, sets, turns)] if train.sft.steps else []
+    weights = {axis: steps for axis in sets if (steps := getattr(train, axis).steps)}
+    for axis, steps in weights.items():
+        stages.append(_reinforced(axis, {axis: steps}, steps, config, sets))
+    steps = sum(weights.values()) if train.joint.steps is None else train.joint.steps
+    if steps and (len(weights) > 1 or train.joint.steps):
+        stages.append(_reinforced("joint", weights or dict.fromkeys(sets, 1), steps, config, sets))
+    if not stages:
+        raise EvalError("every stage that has data has steps = 0, so there is nothing to train")
+    if train.sft.steps:
+        start, inherited = str(config.model_folder("sft")), stages[0].key
+        stages[1:] = [replace(s, start=start, key=_digest(inherited, s.key)) for s in stages[1:]]
+    return stages
+
+
+def _training_sets(config: Config, turns: Turns) -> Sets:
+    sets, limit = {}, config.train.max_prompt_tokens
+    for axis in AXES:
+        if not (path := config.training_path(axis)).exists():
+            log.warning("There is no %s, so no %s expert is trained.", path, axis)
+            continue
+        items = read_items(path)
+        if stray := next((item for item in items if item.axis != axis), None):
+            raise EvalError(f"{path} holds {stray.id}, an item of the {stray.axis} axis")
+        sets[axis] = [item for item in items if len(turns.prompt(item).tokens) <= limit]
+        if not sets[axis]:
+            raise EvalError(f"every prompt in {path} is over train.max_prompt_tokens ({limit})")
+        if dropped := len(items) - len(sets[axis]):
+            log.warning("%s: %d prompts over %d tokens are left out.", path, dropped, limit)
+    if not sets:
+        raise EvalError(f"{config.data_folder} has no training set; run `toolrail tune analyze`")
+    return sets
+
+
+def _supervised(config: Config, sets: Sets, turns: Turns) -> Stage:
+    taught = {
+        axis: [i for i in items if i.reference and turns.can_write(i.reference)]
+        for axis, items in sets.items()
+    }
+    if skipped := sum(map(len, sets.values())) - sum(map(len, taught.values())):
+        log.warning("sft leaves out %d items with no reference that the format can hold.", skipped)
+    weights = {axis: len(items) for axis, items in taught.items() if items}
+    if not weights:
+        raise EvalError("no training item has a reference; set train.sft.steps = 0")
+    sft = config.train.sft
+    items = schedule(taught, weights, sft.steps * sft.batch, config.train.calls, _random(config))
+    key = _key(config, items, sft.model_dump(exclude=_FREE))
+    return Stage("sft", config.model, items, sft.steps, 0, key)
+
+
+def _reinforced(
+    name: StageName, weights: Mapping[Axis, int], steps: int, config: Config, sets: Sets
+) -> Stage:
+    train = config.train
+    items = schedule(sets, weights, steps * train.grpo.prompts, train.calls, _random(config, name))
+    if "calls" in weights and all(item.wants_call for item in items if item.axis == "calls"):
+        log.warning("%s has no text targets, so nothing curbs or monitors over-calling.", name)
+    sections = [getattr(train, section).model_dump() for section in (name, *weights)]
+    judge = config.judge and config.judge.model
+    key = _key(config, items, [train.grpo.model_dump(exclude=_FREE), *sections, judge])
+    return Stage(name, config.model, items, steps, getattr(train, name).kl, key)
+
+
+def _random(config: Config, name: StageName = "sft") -> Random:
+    return Random(f"{config.seed} {name}")
+
+
+def _key(config: Config, items: Sequence[Item], settings: object) -> str:
+    shared = config.model, config.format, config.seed, config.train.lora_rank
+    return _digest(shared, settings, [item.model_dump(exclude_defaults=True) for item in items])
+
+
+def _digest(*values: object) -> str:
+    return content_keys([values])[0]
