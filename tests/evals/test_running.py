@@ -167,6 +167,26 @@ def test_keys_never_reach_the_output(tmp_path, monkeypatch, where, status):
     assert not any(key[:8] in text for text in [run.output, *written])
 
 
+@pytest.mark.parametrize(
+    "nest",
+    [
+        lambda key: {"data_sources": [{"parameters": {"authentication": {"value": key}}}]},
+        lambda key: {"provider": {"api_keys": [key]}},
+        lambda key: {"extra_headers": {"Authorization": f"Bearer {key}"}},
+        lambda key: {"headers": [{"name": "x-api-key", "value": key}]},
+    ],
+)
+def test_a_key_nested_in_the_extra_body_is_hidden(tmp_path, nest):
+    key, tools = (
+        'sk-made-up/"for"-this-test',
+        [tool("f", {"properties": {"key": {"const": "visible"}}})],
+    )
+    answers = [completion(("f", {"key": "visible"}), content=key), Raw(400, json.dumps([key]))]
+    verify(tmp_path / "out", answers, "--extra-body", json.dumps({**nest(key), "tools": tools}))
+    assert not any("sk-made" in file.read_text() for file in (tmp_path / "out").iterdir())
+    assert summary_in(tmp_path / "out")["schema_accuracy"] == 1
+
+
 def test_a_key_inside_a_field_name_is_hidden_and_makes_no_fault(tmp_path):
     tools = [tool("read", {"properties": {"secret_name": {}}, "required": ["secret_name"]})]
     path = write_lines(tmp_path / "requests.jsonl", [request(0, tools=tools)])

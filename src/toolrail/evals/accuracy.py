@@ -42,7 +42,10 @@ def evaluate(endpoint: Endpoint, items: Sequence[Item], runner: Runner) -> Repor
     ]
     table = Table(["Category", "Items", "Failed", "Cut", "Accuracy (95% interval)"], rows)
     plot = Intervals({name: estimate_in(part, "accuracy") for name, part in parts.items()})
-    note = "Every item weighs the same, and a failed request counts as wrong."
+    note = (
+        "Every item weighs the same, and a failed request counts as wrong. An answer that the "
+        "token limit cut is scored on the calls delivered before that, so it can count as right."
+    )
     return Report(
         title="Tool-call accuracy on BFCL",
         subject=f"{endpoint.model} at {endpoint.public_url}",

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 import json
 import random
+import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
@@ -26,6 +27,12 @@ LONGEST_PAUSE = 60.0
 MAX_ERROR_LENGTH = 500
 SHORTEST_SECRET = 6  # Anything shorter is a placeholder, and would match ordinary words.
 _PASSING_STATUSES = {408, 409, 429}
+_SECRET_NAME = re.compile(
+    r"key|token|secret|passw|credential|cookie|auth(?!or(?!i[sz]))", re.IGNORECASE
+)
+_SCHEME = re.compile(r"^(?:bearer|basic) +", re.IGNORECASE)
+# A property called `key` holds no secret, and hiding its type or values would spoil the replies.
+_SCHEMAS = {"properties", "$defs", "definitions"}
 
 
 class _Failure(Exception):
@@ -74,10 +81,11 @@ class Endpoint:
         """The JSON value without any key. Servers quote keys in their errors."""
         url = httpx.URL(self.url)
         named = [each for name, each in url.params.multi_items() if _names_secret(name)]
-        named += [each for name, each in self.extra_body.items() if _names_secret(name)]
+        named += _secrets_in(self.extra_body)
         found = [self.api_key, url.password or url.username, unquote(url.query.decode()), *named]
         secrets = [each for each in found if isinstance(each, str) and len(each) >= SHORTEST_SECRET]
-        redacted: T = _without(secrets, value) if secrets else value
+        spellings = sorted({s for each in secrets for s in _spellings(each)}, key=len, reverse=True)
+        redacted: T = _without(spellings, value) if secrets else value
         return redacted
 
     def with_model(self) -> Endpoint:
@@ -186,7 +194,27 @@ async def _check_status(response: httpx.Response) -> None:
 
 
 def _names_secret(name: str) -> bool:
-    return any(word in name.lower() for word in ("key", "token", "secret", "password"))
+    return _SECRET_NAME.search(name) is not None
+
+
+def _secrets_in(value: Any, secret: bool = False) -> Iterator[str]:
+    """Every string that lies, at any depth, under a name that suggests a secret."""
+    if isinstance(value, str) and secret:
+        yield from (value, _SCHEME.sub("", value))
+    elif isinstance(value, list):
+        for each in value:
+            yield from _secrets_in(each, secret)
+    elif isinstance(value, dict):
+        for name, each in value.items():
+            label = str(value.get("name")) if name == "value" else name  # A header, as a pair.
+            if secret or name not in _SCHEMAS:
+                yield from _secrets_in(each, secret or _names_secret(label))
+
+
+def _spellings(secret: str) -> tuple[str, ...]:
+    """As it is, and as a server's JSON may escape it."""
+    escaped = json.dumps(secret)[1:-1]
+    return secret, escaped, escaped.replace("/", "\\/")
 
 
 def _without(secrets: list[str], value: Any) -> Any:
