@@ -185,6 +185,16 @@ def test_the_benchmark_follows_the_traffic_and_not_the_distinct_prompts(tmp_path
     assert not (analyze(tmp_path, *lines[:3]) / "general.jsonl").exists()
 
 
+def test_many_rare_tools_keep_their_joint_share(tmp_path):
+    lines = []
+    for n in range(60):
+        asked = body(sentence(n), tools=[scripted.tool(f"t{n}", {"type": "object"})])
+        lines.append(line(asked, completion((f"t{n}", {}))))
+        lines.append(line(body(sentence(n + 100)), completion(content="Yes.")))
+    benchmark = items_in(analyze(tmp_path, *lines, benchmark_size=20), "benchmark")
+    assert Counter(item.axis for item in benchmark) == {"calls": 10, "general": 10}
+
+
 def test_relatives_never_straddle_the_split(tmp_path):
     lines = []
     for n in range(30):

@@ -135,6 +135,13 @@ def test_a_mismatch_is_named_and_leaves_nothing(tmp_path, tensors, config, messa
     assert sorted(tmp_path.iterdir()) == [a, b]
 
 
+def test_without_a_config_a_head_may_be_absent_only_if_it_is_the_embedding(merged):
+    a, b = ({"model.embed_tokens.weight": noise(seed, 5, 3)} for seed in range(2))
+    assert merged(a | {"lm_head.weight": noise(0, 5, 3)}, b)[0].keys() == b.keys()
+    with pytest.raises(MergeError, match=r"lm_head\.weight of its own"):
+        merged(a | {"lm_head.weight": noise(2, 5, 3)}, b)
+
+
 def test_bad_files_and_arguments_are_refused(tmp_path):
     a, b = (bare(tmp_path / name, {"w": ONES}) for name in "ab")
 

@@ -44,7 +44,7 @@ def analyze(
     related = families([each for each in cases if each.item or each.pair], settings.similarity)
     items = sum(bool(each.item) for family in related for each in family)
     size = settings.benchmark_size or max(round(settings.benchmark_share * items), 1)
-    shares = Counter(each.stratum for each in cases for _ in each.findings)
+    shares = Counter((each.axis, each.stratum) for each in cases for _ in each.findings)
     chosen = split(related, shares, size, seed)
     try:
         out.mkdir(0o700, parents=True, exist_ok=True)  # It holds users' conversations.

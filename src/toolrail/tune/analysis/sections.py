@@ -20,7 +20,7 @@ TITLES = {
 }
 _UNSEEN = {
     "instructions": "Only instructions in a known English phrasing are found and checked.",
-    "calls": "Without a reference, a valid call counts as right, and so does not calling.",
+    "calls": "Without a reference, any valid call counts as right, and so does declining to call.",
     "general": "Without a reference and a judge, only an empty or cut answer counts as wrong.",
 }
 

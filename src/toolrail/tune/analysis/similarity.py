@@ -7,7 +7,7 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-import regex
+import regex  # type: ignore[import-untyped,unused-ignore]
 
 SHINGLE = 3
 BOILERPLATE_WORDS = 8
@@ -19,7 +19,7 @@ _WORD = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|[\p{{S}}*/%]|-(?=\d)")
 
 
 def words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    return list(_WORD.findall(unicodedata.normalize("NFKC", text).casefold()))
 
 
 def without_boilerplate(texts: Sequence[str]) -> list[str]:

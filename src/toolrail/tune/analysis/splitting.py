@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from toolrail.tune.analysis.cases import digest
 from toolrail.tune.analysis.sorting import Sorted
-from toolrail.tune.items import Item
+from toolrail.tune.items import AXES, Axis, Item
 
 LARGE_FAMILY = 20
 """A family above both this and a tenth of all cases would cost too much training data."""
@@ -24,9 +24,15 @@ class Split:
 
 
 def split(
-    families: Sequence[Sequence[Sorted]], traffic: Mapping[str, int], size: int, seed: int
+    families: Sequence[Sequence[Sorted]],
+    traffic: Mapping[tuple[Axis, str], int],
+    size: int,
+    seed: int,
 ) -> Split:
-    """A family gives at most one item, so that the benchmark's items are independent."""
+    """`traffic` counts answers by axis and stratum.
+
+    A family gives at most one item, so that the benchmark's items are independent.
+    """
     largest = max(LARGE_FAMILY, sum(map(len, families)) // 10)
     pools: dict[str, list[tuple[int, Item]]] = defaultdict(list)
     for number, family in enumerate(families):
@@ -35,20 +41,29 @@ def split(
                 pools[each.stratum].append((number, each.item))
     for pool in pools.values():
         pool.sort(key=lambda entry: digest([seed, entry[1].id]))
-    # At least half of each stratum is left to train on.
+    # Half of each stratum, rounded down, is left to train on.
     limits = {name: (len({number for number, _ in pool}) + 1) // 2 for name, pool in pools.items()}
 
-    # Sainte-Laguë's method: the next seat goes to the stratum that is most short of its share.
-    queue = [(-float(traffic[name]), digest([seed, name]), name, 0) for name in pools]
-    queue = sorted(entry for entry in queue if entry[0])
+    # Each seat goes to the axis that is most short of its share, and there to such a stratum.
+    total = max(sum(traffic.values()), 1)
+    owed = dict.fromkeys(AXES, 0.0)
+    queues: dict[Axis, list[tuple[float, str, str]]] = {axis: [] for axis in AXES}
+    for (axis, name), answers in sorted(traffic.items()):
+        owed[axis] += size * answers / total
+        heapq.heappush(queues[axis], (-size * answers / total, digest([seed, name]), name))
+
     chosen: dict[int, Item] = {}
-    while queue and len(chosen) < size:
-        _, order, name, seats = heapq.heappop(queue)
+    while any(queues.values()) and len(chosen) < size:
+        axis = max((axis for axis in AXES if queues[axis]), key=owed.__getitem__)
+        surplus, order, name = heapq.heappop(queues[axis])
         while pools[name] and pools[name][-1][0] in chosen:
             pools[name].pop()
-        if pools[name] and seats < limits[name]:
-            number, chosen[number] = pools[name].pop()
-            heapq.heappush(queue, (-traffic[name] / (2 * seats + 3), order, name, seats + 1))
+        if pools[name] and limits[name]:
+            number, item = pools[name].pop()
+            chosen[number] = item
+            owed[axis] -= 1
+            limits[name] -= 1
+            heapq.heappush(queues[axis], (surplus + 1, order, name))
 
     rest = [each for n, family in enumerate(families) if n not in chosen for each in family]
     withheld = [each for n, item in chosen.items() for each in families[n] if each.item is not item]

@@ -7,7 +7,7 @@ from itertools import combinations
 
 from toolrail.tune.merging.checkpoints import Checkpoint, Json, read_json
 from toolrail.tune.merging.errors import MergeError
-from toolrail.tune.merging.tying import KEY
+from toolrail.tune.merging.tying import HEAD, KEY, is_tied, leaves_head_out, says_tied
 
 # Where these differ, tensors of equal shape still mean different things.
 _STRUCTURAL = {
@@ -37,6 +37,10 @@ def _tensor_faults(first: Checkpoint, other: Checkpoint) -> Iterator[str]:
             more = f" and {len(missing) - 1} more" if missing[1:] else ""
             yield f"{has.name} has the tensor {missing[0]}{more}, which {lacks.name} lacks"
             return
+        # Only a config, or an adapter's change to one end, explains why the heads are unlike.
+        unexplained = says_tied(lacks.config) is None and len(has.folders) == 1
+        if unexplained and leaves_head_out([lacks.weights]) and not is_tied(has.weights):
+            yield f"{has.name} has a tensor {HEAD} of its own, which {lacks.name} lacks"
     for name, mine in first.weights.items():
         theirs = other.weights[name]
         if mine.shape != theirs.shape:

@@ -10,6 +10,6 @@ Stages = Annotated[tuple[Share | Literal["paper"], ...], Field(min_length=1, max
 
 
 class Merge(Section):
-    candidates: tuple[Stages, ...] = Field((("paper",),), min_length=1)
+    candidates: tuple[Stages, ...] = Field(default=(("paper",),), min_length=1)
     """Each has one t for all stages, or one for each. Several are searched."""
     dtype: Literal["float32", "bfloat16", "float16"] | None = None

@@ -62,8 +62,8 @@ def layer_schedule(names: Iterable[str]) -> dict[str, float]:
     """Attention goes from the first model to the second with depth, and MLPs the other way."""
     places = {name: _LAYER.fullmatch(name) for name in names}
     last: dict[str, int] = {}  # A model with an encoder has several stacks.
-    for place in filter(None, places.values()):
-        last[place[1]] = max(last.get(place[1], 0), int(place[2]))
+    for found in filter(None, places.values()):
+        last[found[1]] = max(last.get(found[1], 0), int(found[2]))
 
     schedule = dict.fromkeys(places, 0.5)
     for name, place in places.items():
