@@ -5,8 +5,9 @@
     python benchmarks/engines.py masks results.jsonl --name NAME     (needs vLLM's classes)
 
 URL is the whole address of a Chat Completions route. Several servers take turns, round by round, so
-that other load falls on them alike. Round 0 has a cold prefix cache, and later ones are mostly
-decoding. Finished rounds are kept in --out, and not run again.
+that other load falls on them alike. Each round repeats the same requests, so after the first they
+are mostly decoding. With --fresh each has new ones, whose prompts are not cached. Finished rounds
+are kept in --out, and not run again.
 Every tool is marked `strict`, which a stock vLLM needs in order to constrain it.
 """
 
@@ -34,17 +35,20 @@ WARM_UP = {
 def run(options):
     # On a CPU, a seed on a prompt that takes two passes kills a stock vLLM 0.32.
     fields = {"temperature": options.temperature, "max_tokens": options.max_tokens, "seed": None}
-    requests = [
-        strict(r) | fields for r in read_requests(options.folder, options.requests).values()
-    ]
+    fields["parallel_tool_calls"] = True  # llama-server's default is False.
+    pool = read_requests(options.folder, options.requests * options.rounds).values()
+    pool = [strict(request) | fields for request in pool]
     done = {(entry["name"], entry["round"]) for entry in read_rounds(options.out)}
     for number in range(options.rounds):
+        start = number * options.requests if options.fresh else 0
+        requests, warm = pool[start : start + options.requests], number > 0 and not options.fresh
         for name, url in options.server[:: -1 if number % 2 else 1]:
             if (name, number) in done:
                 continue
             if not number:
                 timed_round(url, [strict(WARM_UP) | fields], options)
-            entry = {"name": name, "round": number, **timed_round(url, requests, options)}
+            entry = {"name": name, "round": number, "warm": warm}
+            entry |= timed_round(url, requests, options)
             with options.out.open("a") as out:
                 print("\n" + json.dumps(entry), end="", file=out)
             print(f" {name}, round {number}: {entry['seconds']:.1f} s", file=sys.stderr)
@@ -93,11 +97,12 @@ def tokens_of(entry):
 
 
 def report(options):
-    rounds = read_rounds(options.results)
+    if not (rounds := read_rounds(options.results)):
+        sys.exit(f"{options.results} has no rounds")
     first, *others = names = list(dict.fromkeys(entry["name"] for entry in rounds))
     titles = ["Server", "Seconds", "Output tokens", "Tokens/s", "Valid calls", "s/call", "Errors"]
     for cache, is_warm in (("Cold", False), ("Warm", True)):
-        chosen = [entry for entry in rounds if (entry["round"] > 0) == is_warm]
+        chosen = [entry for entry in rounds if entry["warm"] == is_warm]
         by_name = {name: [entry for entry in chosen if entry["name"] == name] for name in names}
         if not all(by_name.values()):
             continue
@@ -128,9 +133,10 @@ def compare(pairs):
         print("  tokens a second: {:.3f} ({:.3f} to {:.3f})".format(*astuple(ratio)))
     alike = {}
     for a, b in pairs:
-        for place, (ours, theirs) in enumerate(zip(a["exchanges"], b["exchanges"], strict=True)):
+        for ours, theirs in zip(a["exchanges"], b["exchanges"], strict=True):
             if len(calls_of(ours)) == len(calls_of(theirs)) > 0:
-                alike.setdefault(place, []).append((ours["seconds"], theirs["seconds"]))
+                times = alike.setdefault(json.dumps(ours["request"]), [])
+                times.append((ours["seconds"], theirs["seconds"]))
     rows = [[sum(times) for times in zip(*each, strict=True)] for each in alike.values()]
     if ratio := bootstrap(rows, lambda ours, theirs: ours / theirs):
         scope = f"on the {len(rows)} requests where both made as many"
@@ -225,6 +231,7 @@ def main():
     running.add_argument("--out", type=Path, required=True)
     running.add_argument("--requests", type=int, default=30)
     running.add_argument("--rounds", type=int, default=2)
+    running.add_argument("--fresh", action="store_true")
     running.add_argument("--concurrency", type=int, default=4)
     running.add_argument("--temperature", type=float, default=0)
     running.add_argument("--max-tokens", type=int, default=256)
