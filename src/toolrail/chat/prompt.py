@@ -39,10 +39,11 @@ class Prompter:
         *,
         format: str | Format | None = None,
         encoder: Encoder | None = None,
+        fallback_format: str | None = None,
     ) -> None:
         self._template = Template(tokenizer)
         self.encoder = encoder or Encoder(tokenizer.backend_tokenizer, vocabulary)
-        self.format = get_format(format or self._detect_format(tokenizer))
+        self.format = get_format(format or self._detect_format(tokenizer, fallback_format))
         self.knows_reasoning = bool(REASONING_WORDS.search(self._template.source))
         # A client's options are variables for the template, never arguments for the tokenizer.
         self._reserved = {
@@ -51,13 +52,19 @@ class Prompter:
             *("messages", "conversations"),
         }
 
-    def _detect_format(self, tokenizer: Any) -> str:
-        return detect_format(
-            self._template.source,
-            added_tokens=list(tokenizer.get_added_vocab()),
-            model_name=tokenizer.name_or_path,
-            probe=self._template.probe_calls(),
-        )
+    def _detect_format(self, tokenizer: Any, fallback: str | None) -> str:
+        """A template that writes calls in some unknown way would contradict any fallback."""
+        try:
+            return detect_format(
+                self._template.source,
+                added_tokens=list(tokenizer.get_added_vocab()),
+                model_name=tokenizer.name_or_path,
+                probe=self._template.probe_calls(),
+            )
+        except ValueError:
+            if fallback is None or self._template.abilities.arguments:
+                raise
+            return fallback
 
     def prompt(
         self,

@@ -27,13 +27,13 @@ KIMI_WORDS = "|".join(
 )
 
 
-def load_tokenizer(model: str, chat_template: Path | None = None) -> Any:
-    """A transformers tokenizer for a hub id or a folder, or ValueError."""
+def load_tokenizer(model: str, chat_template: Path | None = None, kind: Any = None) -> Any:
+    """A transformers tokenizer for a hub id or folder, or ValueError. `kind` sets its class."""
     if not (Path(model).is_dir() or is_hub_id(model)):
         raise ValueError("it is neither a folder nor a Hugging Face id")
     find = in_folder(Path(model)) if Path(model).is_dir() else on_hub(model, prefer_cache=True)
     try:
-        tokenizer = _load(model, find)
+        tokenizer = _load(model, find, kind)
     except Exception as error:  # The hub client and each tokenizer class have errors of their own.
         cause = str(error).strip().partition("\n")[0]
         raise ValueError(f"its tokenizer can't be loaded: {cause}") from error
@@ -43,7 +43,7 @@ def load_tokenizer(model: str, chat_template: Path | None = None) -> Any:
     return tokenizer
 
 
-def _load(model: str, find: Finder) -> Any:
+def _load(model: str, find: Finder, kind: Any) -> Any:
     config = _text(find("tokenizer_config.json")) or ""
     if not config and not Path(model).is_dir():
         raise ValueError("there is no such folder, and no such model could be had from the hub")
@@ -51,7 +51,7 @@ def _load(model: str, find: Finder) -> Any:
         return _kimi_tokenizer(model, json.loads(config), find)
     from transformers import AutoTokenizer
 
-    return AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+    return (kind or AutoTokenizer).from_pretrained(model, trust_remote_code=False)
 
 
 def _text(path: Path | None) -> str | None:

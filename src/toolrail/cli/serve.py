@@ -18,6 +18,7 @@ RUNTIME_EXTRAS = {
     "transformers": ("serve", "torch"),
     "llama-cpp": ("llama-cpp", "llama_cpp"),
     "vllm": ("vllm", "vllm"),
+    "diffusion": ("serve", "torch"),
 }
 OPERATIONS = "Operations"
 GATEWAY = "Gateway"
@@ -58,7 +59,7 @@ def serve(
     runtime: Annotated[
         str | None,
         typer.Option(
-            help="What runs the model: transformers, llama-cpp or vllm.",
+            help="What runs the model: transformers, llama-cpp, vllm or diffusion.",
             show_default="llama-cpp for GGUF, else transformers",
         ),
     ] = None,
@@ -174,7 +175,7 @@ def serve(
                 format=format,
                 chat_template=chat_template,
                 hmm=hmm,
-                on_budget=on_budget.value,
+                on_budget=on_budget.value if _is_given(context, "on_budget") else None,
                 strict_level=tool_strict_level.value,
                 engine_args=context.meta["engine_args"],
             )
@@ -192,6 +193,11 @@ def _require_runtime(runtime: str | None, model: str) -> None:
     except (ValueError, OSError) as error:
         fail(f"can't serve {model}: {error}")
     require_extra(extra, *SERVER_MODULES, "transformers", module)
+
+
+def _is_given(context: typer.Context, option: str) -> bool:
+    source = context.get_parameter_source(option)
+    return source is not None and source.name != "DEFAULT"
 
 
 def _refuse_local_options(context: typer.Context) -> None:

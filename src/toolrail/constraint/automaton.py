@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 import weakref
 from dataclasses import asdict, astuple, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -104,6 +105,28 @@ class TokenAutomaton:
             first, end = self.label_starts[self.labels[edge] : self.labels[edge] + 2]
             result[self.label_classes[first:end]] = self.targets[edge]
         return result
+
+    @functools.cached_property
+    def _derived(self) -> dict[object, Any]:
+        """What samplers work out from the automaton, which should live exactly as long."""
+        return {}
+
+    def _moves(self, token_class: int) -> tuple[Indices, Indices]:
+        """The states that take a class, ascending, and where each leads."""
+        if token_class not in self._derived:
+            places = np.flatnonzero(self.label_classes == token_class)
+            has_it = np.zeros(len(self.label_starts), np.bool_)
+            has_it[self.label_starts.searchsorted(places, "right") - 1] = True
+            edges = has_it[self.labels]
+            self._derived[token_class] = self.sources[edges], self.targets[edges]
+        moves: tuple[Indices, Indices] = self._derived[token_class]
+        return moves
+
+    def _next(self, state: int, token_class: int) -> int:
+        """-1 if the state doesn't take the class, or is itself -1."""
+        sources, targets = self._moves(token_class)
+        place = sources.searchsorted(state)
+        return int(targets[place]) if place < len(sources) and sources[place] == state else -1
 
     def check_budget(self, budget: int) -> None:
         if budget < self.min_tokens:

@@ -67,14 +67,19 @@ class Decoder:
         budget, reader = self._plan.thinking_budget, self.draft.reader
         if budget is None or not reader.in_reasoning or self.draft.reasoning_tokens < budget:
             return None
-        return reader.reasoning_closer()
+        closer, course = reader.reasoning_closer(), self._plan.course
+        if closer and course:
+            closed = course.after([*self.draft.tokens, *closer])
+            return closer if closed.fits(self.draft.room - len(closer)) else None
+        return closer
 
     def _job(self) -> Job:
         plan, draft = self._plan, self.draft
         prompt = [*plan.prompt, *draft.tokens]
         matcher = draft.reader.job_matcher()
         recipe = plan.recipe and replace(plan.recipe, accepted=draft.tokens)
-        return Job(prompt, draft.room, plan.end_tokens, self._sampling(), matcher, recipe)
+        course = plan.course and plan.course.after(draft.tokens)
+        return Job(prompt, draft.room, plan.end_tokens, self._sampling(), matcher, recipe, course)
 
     def _sampling(self) -> Sampling:
         sampling = self._plan.sampling

@@ -9,9 +9,11 @@ from pathlib import Path
 from toolrail.chat.prompt import Prompter
 from toolrail.chat.request import OnBudget
 from toolrail.constraint import compile_turn
+from toolrail.generation.canvas import Canvas
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Planner, StrictLevel
 from toolrail.runtimes import choose_runtime, load_runtime, load_text_tools
+from toolrail.runtimes.interface import FillsCanvas
 from toolrail.sampling import HMM
 
 log = logging.getLogger("toolrail")
@@ -23,7 +25,7 @@ def load_generator(
     runtime: str | None = None,
     format: str | None = None,
     chat_template: Path | None = None,
-    on_budget: OnBudget = "length",
+    on_budget: OnBudget | None = None,
     strict_level: StrictLevel = "parameter",
     hmm: Path | None = None,
     engine_args: Sequence[str] = (),
@@ -32,14 +34,25 @@ def load_generator(
     runtime = choose_runtime(runtime, model)
     log.info("Loading %s", model)
     tokenizer, vocabulary, encoder = load_text_tools(runtime, model, chat_template, engine_args)
+    if hmm and runtime == "diffusion":
+        raise ValueError("--hmm is for the pgcd sampler, which the diffusion runtime lacks")
     guide = HMM.load(hmm) if hmm else None
     if guide and len(guide.bucket_of) != len(vocabulary):
         raise ValueError(f"{hmm} was distilled from a model with another vocabulary")
-    prompter = Prompter(tokenizer, vocabulary, format=format, encoder=encoder)
+    # Few masked models have learnt any format, so there is none to fight.
+    fallback = "hermes" if runtime == "diffusion" else None
+    prompter = Prompter(
+        tokenizer, vocabulary, format=format, encoder=encoder, fallback_format=fallback
+    )
     log.info("Tool-call format: %s", prompter.format.name)
     compile_turn([], vocabulary, prompter.format, choice="none")  # Builds the token trie ahead.
     loaded = load_runtime(
         runtime, model, tokenizer=tokenizer, vocabulary=vocabulary, engine_args=engine_args
     )
-    planner = Planner(prompter, vocabulary, loaded.context_length, on_budget, strict_level)
+    canvas = None
+    if isinstance(loaded, FillsCanvas):
+        canvas = Canvas(loaded.canvas, prefers_closing=not (loaded.ends_turns or on_budget))
+    planner = Planner(
+        prompter, vocabulary, loaded.context_length, on_budget or "length", strict_level, canvas
+    )
     return LocalGenerator(model, planner, loaded, guide)

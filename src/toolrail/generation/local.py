@@ -68,6 +68,8 @@ class LocalGenerator:
 
     def _options(self, request: TurnRequest) -> dict[str, list[int]]:
         answer, encoder = request.answer, self._planner.prompter.encoder
+        if self._planner.canvas:  # It draws whole options already, and can't score a given one.
+            return {}
         if not isinstance(answer, ChoiceAnswer) or len(answer.options) > MAX_OPTIONS:
             return {}
         return {option: encoder.encode(encoder.shield(option)) for option in answer.options}

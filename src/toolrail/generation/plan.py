@@ -22,11 +22,19 @@ from toolrail.chat.request import OnBudget, PressureLimit, TurnRequest
 from toolrail.constraint import Constraint, JsonAnswer, TurnReader, compile_turn
 from toolrail.constraint.compiling import tool_graphs
 from toolrail.errors import SchemaError
+from toolrail.generation.canvas import (
+    Canvas,
+    NoCourseError,
+    budget_refusal,
+    check_request,
+    grammar_refusal,
+)
 from toolrail.generation.holes import HoleReader, Holes, placeholder_tool
 from toolrail.generation.readers import FreeReader, MaskedReader, Reader
 from toolrail.generation.screening import is_too_deep, screen
 from toolrail.generation.sources import TurnSource
 from toolrail.runtimes.interface import Recipe, Sampling
+from toolrail.sampling.course import Course
 from toolrail.schema import Tool
 from toolrail.schema.notes import Note
 from toolrail.schema.validation import Validator
@@ -53,6 +61,7 @@ class Plan:
     compile_seconds: float
     recipe: Recipe | None = None
     pressure_limit: PressureLimit | None = None
+    course: Course | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +73,8 @@ class Planner:
     context_length: int
     on_budget: OnBudget = "length"
     strict_level: StrictLevel = "parameter"
+    canvas: Canvas | None = None
+    """For a runtime that fills one."""
 
     def prompt(self, request: TurnRequest, hidden: frozenset[str] = frozenset()) -> Prompt:
         conversation = request.conversation
@@ -79,16 +90,23 @@ class Planner:
             raise RequestError("An old call's arguments nest too deeply.") from None
 
     def plan(self, request: TurnRequest) -> Plan:
+        try:
+            return self._plan(request, self._admit)
+        except NoCourseError:  # One awkward tool may be the cause, and mustn't fail the others.
+            return self._plan(request, self._admit_alone)
+
+    def _plan(self, request: TurnRequest, admit: Callable[[TurnRequest, AnyTool], None]) -> Plan:
         tools = request.callable_tools()
         sampling = self._sampling(request)
         prompt = self.prompt(request)
         self._room(prompt)  # An overlong request is refused before its tools are compiled.
         started = time.perf_counter()
         masked = self._is_masked(request, tools)
-        tools, left_out = screen(request, partial(self._admit, request)) if masked else (tools, [])
+        tools, left_out = screen(request, partial(admit, request)) if masked else (tools, [])
         source = self._source(request, tools, prompt)
         constraint = self._compile(source) if masked else self._plain(prompt)
         holes = source.holes(self.vocabulary) if masked else None
+        course = self.canvas.course(source, constraint) if self.canvas and masked else None
         checks = _checks(request, tools, constraint.notes)
         compile_seconds = time.perf_counter() - started
         # A model that is shown a tool it can't call would be steered into calling another.
@@ -96,7 +114,13 @@ class Planner:
             prompt = self.prompt(request, hidden)
         max_tokens = min(self._room(prompt), request.max_tokens or self.context_length)
         closes = (request.on_budget or self.on_budget) == "close"
-        budget = _budget(constraint, max_tokens) if closes and masked and not holes else None
+        can_close, budget, canvas_notes = masked and not holes, None, []
+        if self.canvas:
+            max_tokens = min(max_tokens, self.canvas.size)
+            course = course and self.canvas.bounded(course, request, max_tokens, closes)
+            canvas_notes = self.canvas.notes(request, course)
+        elif closes and can_close:
+            budget = _budget(constraint, max_tokens)
         end_tokens = frozenset(constraint.end_tokens)
 
         def new_reader() -> Reader:
@@ -111,7 +135,8 @@ class Planner:
         notes = (
             *left_out,
             *constraint.notes,
-            *_request_notes(request, masked, closes and budget is None),
+            *canvas_notes,
+            *_request_notes(request, masked, closes and not can_close),
         )
         thinking = 0 if request.thinking.enabled is False else request.thinking.budget
         return Plan(
@@ -126,6 +151,7 @@ class Planner:
             compile_seconds=compile_seconds,
             recipe=Recipe(source, budget) if masked else None,
             pressure_limit=request.pressure_limit,
+            course=course,
         )
 
     def _sampling(self, request: TurnRequest) -> Sampling:
@@ -133,6 +159,8 @@ class Planner:
         if (token := max(sampling.logit_bias, default=0)) >= len(self.vocabulary):
             message = f"logit_bias names token {token}, but the model has {len(self.vocabulary)}."
             raise RequestError(message, param="logit_bias")
+        if self.canvas:
+            check_request(request, sampling)
         return sampling
 
     def _room(self, prompt: Prompt) -> int:
@@ -156,7 +184,20 @@ class Planner:
         format = self.prompter.format
         tool_graphs([self._as_enforced(tool)], format, request.key_order, True, needs_one=True)
         if isinstance(tool, CustomTool) and tool.grammar:
+            if self.canvas:
+                raise grammar_refusal("tools")
             Holes.compile({tool.name: tool.grammar}, self.vocabulary, format)
+
+    def _admit_alone(self, request: TurnRequest, tool: AnyTool) -> None:
+        """Also build the automaton of a call to just this tool."""
+        self._admit(request, tool)
+        assert self.canvas
+        format, tools = self.prompter.format, [self._as_enforced(tool)]
+        source = TurnSource(format, tools, "required", key_order=request.key_order, reasoning=False)
+        try:
+            self.canvas.course(source, source.compile(self.vocabulary))
+        except NoCourseError as error:
+            raise SchemaError(error.reason, tool=tool.name) from None
 
     def _source(self, request: TurnRequest, tools: Sequence[AnyTool], prompt: Prompt) -> TurnSource:
         return TurnSource(
@@ -238,11 +279,7 @@ def _checks(
 
 def _budget(constraint: Constraint, max_tokens: int) -> int:
     if max_tokens < constraint.min_tokens:
-        message = (
-            f"max_tokens leaves {max_tokens} tokens, but on_budget is 'close' and the shortest "
-            f"valid turn needs {constraint.min_tokens}."
-        )
-        raise RequestError(message, param="max_tokens", code="budget_too_small")
+        raise budget_refusal(max_tokens, constraint.min_tokens)
     return max_tokens
 
 

@@ -13,7 +13,7 @@ from toolrail.vocabulary import Vocabulary
 if TYPE_CHECKING:
     from toolrail.chat.controls import Encoder
 
-RUNTIMES = ("transformers", "llama-cpp", "vllm")
+RUNTIMES = ("transformers", "llama-cpp", "vllm", "diffusion")
 
 
 def choose_runtime(name: str | None, model: str) -> str:
@@ -33,6 +33,12 @@ def load_text_tools(
         from toolrail.runtimes.llama_cpp.tokenizer import read_gguf
 
         return read_gguf(model, chat_template)
+    if name == "diffusion":
+        from toolrail.runtimes.diffusion.options import read_options
+        from toolrail.runtimes.diffusion.tokenizer import read_tokenizer
+
+        read_options(engine_args)  # A bad flag shouldn't wait for a download.
+        return *read_tokenizer(model, chat_template), None
     if name == "vllm":
         from toolrail.runtimes.vllm.engine import read_flags
         from toolrail.runtimes.vllm.tokenizer import tokenizer_of
@@ -63,6 +69,10 @@ def load_runtime(
             from toolrail.runtimes.vllm import engine
 
             return engine.load(model, vocabulary, engine_args)
+        case "diffusion":
+            from toolrail.runtimes.diffusion import runtime
+
+            return runtime.load(model, tokenizer, vocabulary, engine_args)
     from toolrail.runtimes import transformers
 
     return transformers.load(model, tokenizer, vocabulary, engine_args)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
     from toolrail.constraint import Matcher
     from toolrail.runtimes.branches import Branches
+    from toolrail.sampling.course import Course
 
 
 class OverloadedError(RuntimeError):
@@ -59,6 +60,8 @@ class Job:
     Any object with `fill_mask`, `accept` and `finished` will do, but gets no drafts.
     """
     recipe: Recipe | None = None
+    course: Course | None = None
+    """The matcher's constraint as an automaton, for a runtime that `FillsCanvas`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,6 +93,21 @@ class Runtime(Protocol):
         ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class FillsCanvas(Protocol):
+    """A runtime that writes many positions at once, and so follows a course instead of masks."""
+
+    @property
+    def canvas(self) -> int:
+        """The most tokens in a turn."""
+        ...
+
+    @property
+    def ends_turns(self) -> bool:
+        """False for a model that never learnt to write an end token."""
+        ...
 
 
 @runtime_checkable

@@ -3,5 +3,15 @@
 from toolrail.constraint.automaton import TokenAutomaton, token_automaton
 from toolrail.sampling.hmm import HMM
 from toolrail.sampling.methods import Sample, sample
+from toolrail.sampling.parallel import ParallelPosterior, denoise, sample_parallel
 
-__all__ = ["HMM", "Sample", "TokenAutomaton", "sample", "token_automaton"]
+__all__ = [
+    "HMM",
+    "ParallelPosterior",
+    "Sample",
+    "TokenAutomaton",
+    "denoise",
+    "sample",
+    "sample_parallel",
+    "token_automaton",
+]

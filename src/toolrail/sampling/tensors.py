@@ -1,4 +1,4 @@
-"""The token automaton's kernels: log-space torch, on any device, over any leading dimensions."""
+"""The token automaton's kernels: torch, on any device, over any leading dimensions."""
 
 from __future__ import annotations
 
@@ -6,16 +6,24 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 from toolrail.constraint.automaton import TokenAutomaton
 
 Reduce = Callable[[Tensor, Tensor, int], Tensor]
 """Combines the last dimension's values by group, given each one's group and how many there are."""
 
+_AT_ONCE = 1 << 20  # Values in a temporary that has a row for each position.
+
 
 def max_by(values: Tensor, groups: Tensor, count: int) -> Tensor:
     lowest = values.new_full((*values.shape[:-1], count), -torch.inf)
     return lowest.scatter_reduce_(-1, groups.expand_as(values), values, "amax")
+
+
+def sum_by(values: Tensor, groups: Tensor, count: int) -> Tensor:
+    zeros = values.new_zeros((*values.shape[:-1], count))
+    return zeros.scatter_add_(-1, groups.expand_as(values), values)
 
 
 def log_sum_by(values: Tensor, groups: Tensor, count: int) -> Tensor:
@@ -44,12 +52,44 @@ class AutomatonTensors:
         )
         self.label_of = torch.repeat_interleave(starts.diff())  # For each of `label_classes`.
         self.label_count = len(starts) - 1
+        self.label_starts = starts
+        self.edge_starts = automaton.sources.searchsorted(range(automaton.states + 1)).tolist()
 
     def edge_weights(self, logprobs: Tensor, reduce: Reduce = log_sum_by) -> Tensor:
         """From [..., tokens] to [..., edges]."""
         by_class = reduce(logprobs, self.class_of, self.automaton.classes)
-        by_label = reduce(_taken(by_class, self.label_classes), self.label_of, self.label_count)
-        return _taken(by_label, self.labels)
+        return _taken(self.label_weights(by_class, reduce), self.labels)
+
+    def label_weights(self, by_class: Tensor, reduce: Reduce = log_sum_by) -> Tensor:
+        """From [..., classes] to [..., labels]."""
+        rows, members = by_class.reshape(-1, by_class.shape[-1]), self.label_classes
+        if reduce is log_sum_by:
+            parts = rows.split(max(_AT_ONCE // len(members), 1))
+            by_label = torch.cat(
+                [reduce(_taken(part, members), self.label_of, self.label_count) for part in parts]
+            )
+        else:  # A sparse product, vectorised over the rows.
+            mode = "sum" if reduce is sum_by else "max"
+            table, starts = rows.T.contiguous(), self.label_starts[:-1]
+            by_label = embedding_bag(members, table, starts, mode=mode).T.contiguous()
+        return by_label.view(*by_class.shape[:-1], -1)
+
+    def class_flows(self, before: Tensor, after: Tensor) -> Tensor:
+        """From [rows, states] on both sides of a token to the weight through each class."""
+        size, flows = max(_AT_ONCE // max(len(self.labels), len(self.label_of)), 1), []
+        for earlier, later in zip(before.split(size), after.split(size), strict=True):
+            by_edge = _taken(earlier, self.sources) + _taken(later, self.targets)
+            by_member = _taken(log_sum_by(by_edge, self.labels, self.label_count), self.label_of)
+            flows.append(log_sum_by(by_member, self.label_classes, self.automaton.classes))
+        return torch.cat(flows)
+
+    def classes_on(self, edges: Tensor) -> tuple[Tensor, Tensor]:
+        """Each edge's classes as a row, and which entries only pad the rows to one length."""
+        labels = self.labels[edges, None]
+        starts, ends = self.label_starts[labels], self.label_starts[labels + 1]
+        longest = max((ends - starts).flatten().tolist(), default=1)
+        places = starts + torch.arange(longest, device=edges.device)
+        return self.label_classes[places.minimum(ends - 1)], places >= ends
 
     def backward(self, weights: Tensor, later: Tensor, reduce: Reduce = log_sum_by) -> Tensor:
         """From each state's weight of finishing, [..., states], to that of one token earlier."""

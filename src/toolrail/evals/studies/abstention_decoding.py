@@ -13,6 +13,7 @@ from toolrail.constraint import Constraint, compile_regex, compile_tools
 from toolrail.evals.files import Json
 from toolrail.evals.studies.subject import Subject, turn_request
 from toolrail.runtimes.interface import Job, Sampling
+from toolrail.sampling.course import Course
 
 
 async def run_trial(subject: Subject, task: Json) -> Json:
@@ -30,6 +31,8 @@ async def run_trial(subject: Subject, task: Json) -> Json:
         chances = Sampling(temperature=sampling["temperature"], seed=sampling["seed"])
         matcher = constraint.matcher() if constraint else None
         job = Job(prompt.tokens, sampling["max_tokens"], ends, chances, matcher)
+        if constraint and subject.planner.canvas:
+            job = replace(job, course=replace(Course.of(constraint), closes=False))
         digest = hashlib.sha256(repr(list(job.prompt)).encode()).hexdigest()[:16]
         return {"text": await _text(subject, job, one_line), "prompt": digest}
 

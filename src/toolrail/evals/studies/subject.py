@@ -46,6 +46,8 @@ class Subject:
 
     async def prefill(self, prompt: Sequence[int]) -> None:
         """Put a prompt in the prefix cache, so that no condition pays for it."""
+        if self.planner.canvas:  # A diffusion model caches nothing.
+            return
         job = Job(prompt, 1, frozenset(), Sampling(temperature=0))
         async with aclosing(self.runtime.generate(job)) as steps:
             async for _ in steps:

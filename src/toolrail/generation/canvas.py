@@ -1,0 +1,113 @@
+"""Planning for a runtime that fills a canvas: an automaton in place of masks, and refusals."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+from collections import OrderedDict
+from dataclasses import replace
+
+from toolrail.chat.conversation import Grammar
+from toolrail.chat.errors import RequestError
+from toolrail.chat.request import TurnRequest
+from toolrail.constraint import ChoiceAnswer, Constraint
+from toolrail.constraint.syntax.turns import start_after
+from toolrail.errors import SchemaError
+from toolrail.generation.sources import TurnSource
+from toolrail.runtimes.interface import Sampling
+from toolrail.sampling.course import Course
+from toolrail.schema.notes import Note
+
+KEPT_COURSES = 32
+"""An agent offers the same tools in every turn, and an automaton takes as long as a pass or two."""
+
+_CUT_OFFS = ("top_p", "top_k", "min_p")
+_PENALTIES = ("frequency_penalty", "presence_penalty", "repetition_penalty")
+
+
+class NoCourseError(RequestError):
+    """The turn's constraint has no automaton within the limits."""
+
+    def __init__(self, reason: str, param: str) -> None:
+        message = f"The diffusion runtime can't enforce this request: {reason}."
+        super().__init__(message, param=param, code="invalid_schema")
+        self.reason = reason
+
+
+class Canvas:
+    def __init__(self, size: int, *, prefers_closing: bool = False) -> None:
+        """With `prefers_closing`, a request that leaves `on_budget` open is closed if it can be."""
+        self.size = size
+        self._prefers_closing = prefers_closing
+        self._courses: OrderedDict[bytes, Course | str] = OrderedDict()  # Or why there is none.
+        self._lock = threading.Lock()
+
+    def course(self, source: TurnSource, constraint: Constraint) -> Course:
+        essence = replace(source, prompt=start_after(source.prompt, source.format).name)
+        key = hashlib.sha256(ascii(essence).encode()).digest()
+        with self._lock:
+            found = self._courses.get(key)
+        try:
+            found = found or Course.of(constraint)
+        except SchemaError as error:
+            found = error.reason.partition(", or raise")[0]
+        with self._lock:
+            self._courses[key] = found
+            self._courses.move_to_end(key)
+            if len(self._courses) > KEPT_COURSES:
+                self._courses.popitem(last=False)
+        if isinstance(found, str):
+            raise NoCourseError(found, "response_format" if source.answer else "tools")
+        return found
+
+    def bounded(self, course: Course, request: TurnRequest, room: int, closes: bool) -> Course:
+        """Raises if no valid turn fits, unless the client's own `max_tokens` is to cut it."""
+        needed = course.automaton.min_tokens
+        if needed > self.size:
+            message = (
+                f"The shortest valid turn needs {needed} tokens, and this server's --canvas "
+                f"holds {self.size}."
+            )
+            raise RequestError(message, param="max_tokens", code="budget_too_small")
+        if closes and needed > room:
+            raise budget_refusal(room, needed)
+        by_default = self._prefers_closing and request.on_budget is None and needed <= room
+        return replace(course, closes=closes or by_default)
+
+    def notes(self, request: TurnRequest, course: Course | None) -> list[Note]:
+        notes = list(course.automaton.notes) if course else []
+        if (request.max_tokens or 0) > self.size:
+            how = f"a turn has at most the {self.size} tokens of this server's canvas"
+            notes.append(Note(None, "", "max_tokens", how, "narrowed"))
+        if isinstance(request.answer, ChoiceAnswer):
+            how = "the diffusion runtime draws an option, and gives no probabilities"
+            notes.append(Note(None, "", "choice", how, "interpreted"))
+        return notes
+
+
+def check_request(request: TurnRequest, sampling: Sampling) -> None:
+    if isinstance(request.answer, Grammar):
+        raise grammar_refusal("structured_outputs")
+    plain = Sampling(top_k=sampling.top_k if (sampling.top_k or 0) <= 0 else None)
+    # Cut-offs can't change a greedy choice.
+    for name in (*(_CUT_OFFS if sampling.temperature else ()), *_PENALTIES):
+        if getattr(sampling, name) != getattr(plain, name):
+            why = (
+                "cutting each position's tail could leave no valid output"
+                if name in _CUT_OFFS
+                else "its tokens are not written in order"
+            )
+            raise RequestError(f"The diffusion runtime takes no {name}: {why}.", param=name)
+
+
+def grammar_refusal(param: str) -> RequestError:
+    message = "The diffusion runtime takes no grammar; use a schema or structured_outputs.regex."
+    return RequestError(message, param=param)
+
+
+def budget_refusal(room: int, needed: int) -> RequestError:
+    message = (
+        f"max_tokens leaves {room} tokens, but on_budget is 'close' and the shortest "
+        f"valid turn needs {needed}."
+    )
+    return RequestError(message, param="max_tokens", code="budget_too_small")

@@ -1,0 +1,130 @@
+"""The denoising loop, a step at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from toolrail.sampling.candidates import FreeCandidates, ValidCandidates
+from toolrail.sampling.course import Course
+from toolrail.sampling.posterior import Posterior
+from toolrail.sampling.schedules import Candidates, Remasking
+
+
+class DenoisingModel(Protocol):
+    def __call__(self, prompt: Sequence[int], canvas: Sequence[int | None], /) -> Any:
+        """Logits [positions, tokens], for the whole canvas or only where it is None."""
+        ...
+
+
+class Denoiser:
+    """`canvas` has -1 where it is masked. The output is finished once it is whole up to its end."""
+
+    def __init__(
+        self,
+        model: DenoisingModel,
+        prompt: Sequence[int],
+        canvas: Sequence[int],
+        course: Course | None,
+        remasking: Remasking,
+        temperature: float,
+        rng: np.random.Generator,
+        *,
+        method: str = "auto",
+        end_tokens: Collection[int] = (),
+    ) -> None:
+        self._model, self._prompt, self._course = model, prompt, course
+        self._remasking, self._rng, self._method = remasking, rng, method
+        self._temperature = usable_temperature(temperature)
+        self._ends = frozenset(course.automaton.end_tokens if course else end_tokens)
+        self._steps_in: dict[int, int] = {}  # By block.
+        self.canvas = list(canvas)
+
+    @property
+    def settled(self) -> list[int]:
+        """The tokens before the first mask, up to an end token."""
+        for position, token in enumerate(self.canvas):
+            if token < 0 or token in self._ends:
+                return self.canvas[: position + (token >= 0)]
+        return self.canvas
+
+    @property
+    def finished(self) -> bool:
+        settled = self.settled
+        return len(settled) == len(self.canvas) or not self._ends.isdisjoint(settled[-1:])
+
+    def padded(self) -> list[int]:
+        end = self.settled[-1]
+        return [end if token < 0 else token for token in self.canvas]
+
+    @torch.inference_mode()
+    def step(self) -> list[int]:
+        """Run the model once, and return the positions that this commits."""
+        masked = [position for position, token in enumerate(self.canvas) if token < 0]
+        logits = self._predict(masked)
+        block, count, steps = self._remasking.active(masked, len(self.canvas))
+        taken = self._steps_in[block] = self._steps_in.get(block, -1) + 1
+        offer = masked[:count], math.ceil(count / max(steps - taken, 1)), self._rng
+        candidates: Candidates
+        if self._course:
+            candidates = ValidCandidates(*offer, *self._draw(self._course, masked, logits))
+        else:
+            candidates = FreeCandidates(*offer, logits, self._temperature)
+        tokens = dict(zip(masked, candidates.tokens, strict=False))
+        chosen = self._remasking.choose(candidates)
+        for position in chosen:
+            self.canvas[position] = tokens[position]
+        return chosen
+
+    def _predict(self, masked: list[int]) -> Tensor:
+        shown = [None if token < 0 else token for token in self.canvas]
+        size = len(self._course.automaton.class_of) if self._course else None
+        logits = as_logits(self._model(self._prompt, shown), size)
+        if logits.ndim != 2 or len(logits) not in (len(masked), len(shown)):
+            raise ValueError(
+                f"the model must return a row of logits for each of the {len(shown)} positions or "
+                f"the {len(masked)} masked ones, not {list(logits.shape)}"
+            )
+        return logits if len(logits) == len(masked) else logits[masked]
+
+    def _draw(self, course: Course, masked: list[int], logits: Tensor) -> tuple[Posterior, Tensor]:
+        """A token for each mask. What precedes the first is left out, as is settled padding."""
+        start, end = masked[0], len(self.canvas)
+        while end - 2 > masked[-1] and self._ends.issuperset(self.canvas[end - 2 : end]):
+            end -= 1
+        course = course.after(self.canvas[:start])
+        if course.state < 0:
+            raise ValueError("no valid output starts with the committed tokens")
+        window = torch.tensor(self.canvas[start:end], device=logits.device)[:, None]
+        dtype = torch.promote_types(logits.dtype, torch.float32)
+        posterior = Posterior(course, window, logits, self._temperature, self._method, dtype)
+        if course.calls_are_optional:
+            # Any text is valid and few calls are, so conditioning alone would turn a call with one
+            # doubtful token into text. The choice to call stays the model's.
+            free = posterior.free_classes(self._rng)
+            if opened := course.opening(free[:, 0].tolist()):
+                posterior.hold(free[:opened])
+        return posterior, posterior.draw(self._rng)[window < 0]
+
+
+def usable_temperature(temperature: float) -> float:
+    """One so small that dividing by it could overflow is as good as 0."""
+    return temperature if temperature >= 1e-6 else 0.0
+
+
+def as_logits(values: Any, size: int | None) -> Tensor:
+    """As a tensor of `size` columns. A model's output layer is often wider than its vocabulary."""
+    logits = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    if logits.device.type == "mps":  # It has no float64.
+        logits = logits.cpu()
+    if not logits.is_floating_point():
+        logits = logits.double()
+    if size and (not logits.ndim or logits.shape[-1] < size):
+        shape = list(logits.shape)
+        raise ValueError(f"logits of shape {shape} are too narrow for a vocabulary of {size:,}")
+    return logits[..., :size]

@@ -1,0 +1,176 @@
+"""Filling every position at once, as a diffusion model does. The first call imports torch."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from toolrail.constraint import Constraint
+from toolrail.constraint.automaton import TokenAutomaton
+from toolrail.sampling.course import Course
+from toolrail.sampling.model import generator_for
+from toolrail.sampling.schedules import Remasking, Schedule
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from toolrail.sampling.denoising import DenoisingModel
+
+METHODS = ("auto", "chain", "tree")
+Committed = Mapping[int, int] | Sequence[int | None]
+"""Tokens by position, or one for each position with None or -1 where it is open."""
+
+
+def sample_parallel(
+    logprobs: Any,
+    constraint: Constraint | TokenAutomaton,
+    method: str = "auto",
+    seed: int | None = 0,
+    *,
+    committed: Committed | Sequence[Committed] | None = None,
+    temperature: float = 1.0,
+) -> Any:
+    """Draw a valid output, exactly, from independent positions conditioned on the constraint.
+
+    `logprobs` [positions, tokens] is NumPy or torch, and may be logits. The result is a list of a
+    token for each position, padded with the end token; for [batch, positions, tokens], a list of
+    those. Temperature 0 gives the likeliest valid output.
+    """
+    posterior = ParallelPosterior(
+        logprobs, constraint, method, committed=committed, temperature=temperature
+    )
+    return posterior.sample(seed)
+
+
+class ParallelPosterior:
+    """The distribution that `sample_parallel` draws from. Results keep the batch dimension."""
+
+    def __init__(
+        self,
+        logprobs: Any,
+        constraint: Constraint | TokenAutomaton,
+        method: str = "auto",
+        *,
+        committed: Committed | Sequence[Committed] | None = None,
+        temperature: float = 1.0,
+    ) -> None:
+        _check(method, temperature)
+        import torch
+
+        from toolrail.sampling.denoising import as_logits, usable_temperature
+        from toolrail.sampling.posterior import Posterior
+
+        course = Course.of(constraint)
+        self._size = len(course.automaton.class_of)
+        logits = as_logits(logprobs, self._size)
+        if logits.ndim not in (2, 3) or not logits.numel():
+            shape = "[positions, tokens] or [batch, positions, tokens]"
+            raise ValueError(f"logprobs must be {shape}, not {list(logits.shape)}")
+        self._is_batch = logits.ndim == 3
+        logits = logits.transpose(0, 1) if self._is_batch else logits[:, None]
+        length, batch, _ = logits.shape
+        course.automaton.check_budget(length)
+        rows: Any = [committed]
+        if self._is_batch:
+            rows = [committed] * batch if isinstance(committed, Mapping | None) else committed
+        if len(rows) != batch:
+            raise ValueError(f"committed has {len(rows)} rows, and the batch has {batch}")
+        canvases = [read_canvas(row, length, self._size) for row in rows]
+        self._canvas = torch.tensor(canvases, device=logits.device).T
+        self._posterior = Posterior(
+            course, self._canvas, logits[self._canvas < 0], usable_temperature(temperature), method
+        )
+
+    @property
+    def log_total(self) -> Any:
+        """The log-probability that the open positions, left alone, make a valid output."""
+        return self._each(self._posterior.log_total()).tolist()
+
+    @property
+    def best_score(self) -> Any:
+        """The log-probability of the open positions of `best`."""
+        return self._each(self._posterior.log_total(best=True)).tolist()
+
+    def sample(self, seed: int | None = 0) -> Any:
+        return self._each(self._posterior.draw(generator_for(seed)).T).tolist()
+
+    def best(self) -> Any:
+        return self._each(self._posterior.draw(generator_for(0), best=True).T).tolist()
+
+    def marginals(self) -> Tensor:
+        """[positions, tokens]: each position's distribution, given that the whole is valid."""
+        opened = self._posterior.marginals()
+        marginals = opened.new_zeros((*self._canvas.shape, self._size))
+        marginals.scatter_(2, self._canvas.clamp_min(0)[..., None], 1.0)
+        return self._each(marginals.index_put_((self._canvas < 0,), opened).transpose(0, 1))
+
+    def _each(self, results: Tensor) -> Tensor:
+        return results if self._is_batch else results[0]
+
+
+def denoise(
+    model: DenoisingModel,
+    constraint: Constraint | TokenAutomaton | None,
+    prompt: Sequence[int] = (),
+    *,
+    length: int = 128,
+    steps: int = 32,
+    block: int | None = None,
+    schedule: str | Schedule = "confidence",
+    threshold: float = 0.9,
+    committed: Committed | None = None,
+    temperature: float = 0.0,
+    method: str = "auto",
+    seed: int | None = 0,
+) -> list[int]:
+    """Fill `length` positions in about `steps` passes of the model; without a constraint, freely.
+
+    Each pass draws a whole valid output and commits the part of it that `schedule` picks.
+    """
+    _check(method, temperature)
+    from toolrail.sampling.denoising import Denoiser
+
+    remasking = Remasking(steps, block, schedule, threshold)
+    if operator.index(length) < 1:
+        raise ValueError(f"length must be at least 1, not {length}")
+    course = None if constraint is None else Course.of(constraint)
+    if course:
+        course.automaton.check_budget(length)
+    canvas = read_canvas(committed, length, len(course.automaton.class_of) if course else math.inf)
+    if course and -1 not in canvas and not course.after(canvas).fits(0):
+        raise ValueError("the committed tokens are not a valid output")
+    denoiser = Denoiser(
+        model, prompt, canvas, course, remasking, temperature, generator_for(seed), method=method
+    )
+    while not denoiser.finished:
+        denoiser.step()
+    return denoiser.padded()
+
+
+def read_canvas(committed: Committed | None, length: int, size: float) -> list[int]:
+    """A token for each position, or -1."""
+    canvas = [-1] * length
+    if committed is None:
+        return canvas
+    if not isinstance(committed, Mapping) and len(committed) != length:
+        raise ValueError(f"committed has {len(committed)} positions, and the output has {length}")
+    pairs = committed.items() if isinstance(committed, Mapping) else enumerate(committed)
+    for position, token in pairs:
+        if not 0 <= position < length:
+            raise ValueError(f"committed has position {position}, outside 0 to {length - 1}")
+        canvas[position] = -1 if token is None else operator.index(token)
+        if not -1 <= canvas[position] < size:
+            raise ValueError(f"committed has token {token}, which is not in the vocabulary")
+    return canvas
+
+
+def _check(method: str, temperature: float) -> None:
+    if method not in METHODS:
+        raise ValueError(f"unknown method {method!r}; choose from {', '.join(METHODS)}")
+    if not 0 <= temperature < math.inf:
+        raise ValueError(f"temperature must be finite and at least 0, not {temperature}")
+    if importlib.util.find_spec("torch") is None:
+        raise ImportError("parallel sampling needs torch: pip install 'toolrail[serve]'")
