@@ -9,7 +9,7 @@ from pydantic import Field
 
 from toolrail.apis.messages_content import Content, ContentReader, InputMessage
 from toolrail.apis.messages_tools import Toolbox, ToolEntry
-from toolrail.apis.wire import Json, Options, Wire
+from toolrail.apis.wire import Json, Options, Wire, unused_fields
 from toolrail.chat.conversation import Assistant, Conversation
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import Thinking, ToolChoice, TurnRequest
@@ -74,9 +74,10 @@ class CountRequest(Wire):
     def reading(self) -> Reading:
         self._refuse_unsupported()
         options, output = self.toolrail or Options(), self.output_config or OutputOptions()
-        toolbox = Toolbox(self.tools or ())
-        reader = ContentReader(toolbox)
-        messages = reader.read(self.system, self.messages)
+        with unused_fields() as unused:
+            toolbox = Toolbox(self.tools or ())
+            reader = ContentReader(toolbox)
+            messages = reader.read(self.system, self.messages)
         wanted = output.format or self.output_format
         turn = TurnRequest(
             conversation=Conversation(tuple(messages), tuple(toolbox.at_start)),
@@ -93,7 +94,7 @@ class CountRequest(Wire):
             sampler=options.sampler_choice(),
             pressure_limit=options.pressure_limit(),
         )
-        return Reading(turn, tuple(toolbox.notes), (*self._ignored(), *reader.ignored))
+        return Reading(turn, tuple(toolbox.notes), (*self._ignored(), *reader.ignored, *unused))
 
     def _refuse_unsupported(self) -> None:
         extra = self.model_extra or {}
@@ -106,10 +107,8 @@ class CountRequest(Wire):
             raise RequestError(message, param="thread", code="thread_not_found", status=404)
 
     def _ignored(self) -> list[str]:
-        ignored = self.unknown_fields()
-        for name, part in (("thinking", self.thinking), ("output_config", self.output_config)):
-            ignored += [f"{name}.{field}" for field in (part.unknown_fields() if part else ())]
-        return ignored
+        """The reader names a message's own fields, with its position."""
+        return [path for path in self.unknown_paths() if not path.startswith("messages.")]
 
     def _sampling(self) -> Json:
         sampling = self.model_dump(include={"temperature", "top_p"}, exclude_none=True)

@@ -13,7 +13,7 @@ from toolrail.apis.offer import Offer
 from toolrail.apis.responses_input import STATELESS, InputReader
 from toolrail.apis.responses_tools import Address, Catalog, read_choice
 from toolrail.apis.typed import Typed, Unread
-from toolrail.apis.wire import Json, Options, Wire
+from toolrail.apis.wire import Json, Options, Wire, unused_fields
 from toolrail.chat.conversation import Conversation, Message, System, User
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import Thinking, TurnRequest
@@ -42,6 +42,7 @@ class TextFormat(Unread):
 class SchemaFormat(Wire):
     name: str = Field(min_length=1)
     schema_: Json = Field(alias="schema")
+    strict: bool | None = None  # The schema is enforced either way.
 
 
 class TextOptions(Wire):
@@ -83,15 +84,17 @@ class ResponsesRequest(Wire):
     def reading(self) -> Reading:
         self._refuse_unsupported()
         options, catalog = self.toolrail or Options(), Catalog()
-        tools = catalog.at_start(self.tools or (), "tools")
-        reader = InputReader(catalog, Offer(tools))
         messages: list[Message] = [System(self.instructions)] if self.instructions else []
-        messages += [User(self.input)] if isinstance(self.input, str) else reader.read(self.input)
+        with unused_fields() as unused:
+            tools = catalog.at_start(self.tools or (), "tools")
+            reader, given = InputReader(catalog, Offer(tools)), self.input
+            messages += [User(given)] if isinstance(given, str) else reader.read(given)
+            choice, answer = read_choice(self.tool_choice), self._answer()
         turn = TurnRequest(
             conversation=Conversation(tuple(messages), tuple(tools)),
-            tool_choice=read_choice(self.tool_choice),
+            tool_choice=choice,
             parallel=self.parallel_tool_calls is not False,
-            answer=self._answer(),
+            answer=answer,
             max_tokens=self.max_output_tokens,
             sampling=self.model_dump(include={"temperature", "top_p"}, exclude_none=True),
             thinking=self._thinking(options),
@@ -101,7 +104,7 @@ class ResponsesRequest(Wire):
             sampler=options.sampler_choice(),
             pressure_limit=options.pressure_limit(),
         )
-        ignored = (*self._ignored(), *reader.ignored)
+        ignored = (*self._ignored(), *reader.ignored, *unused)
         return Reading(turn, catalog.addresses, tuple(catalog.notes), ignored)
 
     def _refuse_unsupported(self) -> None:
@@ -112,11 +115,8 @@ class ResponsesRequest(Wire):
             raise RequestError(f"include can't ask for logprobs. {NO_LOGPROBS}.", param="include")
 
     def _ignored(self) -> list[str]:
-        ignored = self.unknown_fields()
-        ignored += [name for name in ("store", "include") if getattr(self, name)]
-        for name, part in (("text", self.text), ("reasoning", self.reasoning)):
-            ignored += [f"{name}.{field}" for field in (part.unknown_fields() if part else ())]
-        return ignored
+        asked = [name for name in ("store", "include") if getattr(self, name)]
+        return [*self.unknown_paths(), *asked]
 
     def _answer(self) -> JsonAnswer | None:
         wanted = self.text.format if self.text else None

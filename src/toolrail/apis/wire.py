@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -16,7 +18,14 @@ from toolrail.chat.turn import Finished, Report, TurnEvent
 Json = dict[str, Any]
 
 # What clients and their SDKs add to a message as they send it back. None of it asks for anything.
-ECHOES = frozenset(["annotations", "cache_control", "index", "parsed", "parsed_arguments", "type"])
+ECHOES = frozenset(
+    [
+        *("annotations", "cache_control", "index", "parsed", "parsed_arguments", "type"),
+        *("id", "status", "signature", "encrypted_content", "phase", "caller", "citations"),
+    ]
+)
+
+_unused: ContextVar[list[str] | None] = ContextVar("unused", default=None)
 
 
 class Wire(BaseModel):
@@ -38,12 +47,14 @@ class Wire(BaseModel):
             value = getattr(self, name)
             for part in value if isinstance(value, list) else [value]:
                 if isinstance(part, Wire):
-                    extra = part.model_extra or {}
-                    said = (
-                        p for p in part.unknown_paths() if extra.get(p, True) and p not in ECHOES
-                    )
-                    paths += [f"{name}.{path}" for path in said]
+                    paths += part.unknown_paths_at(name)
         return list(dict.fromkeys(paths))
+
+    def unknown_paths_at(self, at: str) -> list[str]:
+        extra = self.model_extra or {}
+        said = (path for path in self.unknown_paths() if extra.get(path, True))
+        place = ".".join(step for step in at.split(".") if not step.isdigit())
+        return [f"{place}.{path}" for path in said if path not in ECHOES]
 
     def unknown_fields(self) -> list[str]:
         return [name for name, value in (self.model_extra or {}).items() if value is not None]
@@ -86,16 +97,30 @@ class Options(Wire):
 W = TypeVar("W", bound=Wire)
 
 
+@contextmanager
+def unused_fields() -> Iterator[list[str]]:
+    """Gathers the unknown fields of the parts that are read meanwhile, however deep they lie."""
+    found: list[str] = []
+    token = _unused.set(found)
+    try:
+        yield found
+    finally:
+        _unused.reset(token)
+
+
 def read(model: type[W], value: object, at: str = "") -> W:
     """Validate `value`, found at the dotted path `at`, or refuse it naming the field at fault."""
     try:
-        return model.model_validate(value)
+        part = model.model_validate(value)
     except ValidationError as error:
         # Of a union's alternatives, the one that got furthest is the one the client meant.
         problem = max(error.errors(include_url=False), key=lambda found: len(found["loc"]))
         param = ".".join(filter(None, [at, *_field_path(value, problem["loc"], problem["type"])]))
         message = f"{param or 'The request body'}: {problem['msg']}."
         raise RequestError(message, param=param or None) from None
+    if (found := _unused.get()) is not None:
+        found += part.unknown_paths_at(at)
+    return part
 
 
 def _field_path(value: Any, location: Sequence[int | str], problem: str) -> list[str]:
@@ -113,7 +138,7 @@ def _field_path(value: Any, location: Sequence[int | str], problem: str) -> list
 
 def report_json(report: Report, ignored: Sequence[str] = ()) -> Json:
     """The `toolrail` key of a response, to be merged into it; empty if there is no news."""
-    fields = {**asdict(report), "ignored_fields": list(ignored)}
+    fields = {**asdict(report), "ignored_fields": list(dict.fromkeys(ignored))}
     said = {name: value for name, value in fields.items() if value}
     return {"toolrail": said} if said else {}
 
