@@ -57,6 +57,8 @@ class Progress(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._began, self._first_update = time.monotonic(), state.global_step
+        plural = "es" * (args.world_size > 1)
+        log.info("Training %s on %d process%s.", self._stage.name, args.world_size, plural)
 
     def on_log(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if not state.is_world_process_zero:

@@ -1,0 +1,150 @@
+"""The stages, on a tiny random model."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.server.harness import END, make_tokenizer, scripted_generator
+from tests.tune.runs import LAMP_ON, SETS, calling, instruction, prepared
+from toolrail.chat.prompt import Prompter
+from toolrail.evals.files import EvalError
+from toolrail.formats.families import FORMATS
+from toolrail.tune.items import UNREADABLE, Answer, write_items
+from toolrail.tune.training import progress
+from toolrail.tune.training.monitors import alarms, ends
+from toolrail.tune.training.run import train
+from toolrail.tune.training.turns import Turns
+from toolrail.vocabulary import Vocabulary
+
+NO_SFT = {"train.sft.steps": 0}
+ONE_AXIS = ["instructions"]
+
+
+@pytest.fixture(autouse=True)
+def no_plots(monkeypatch):
+    monkeypatch.setattr(progress, "plot", lambda *_: None)
+
+
+def weights(config, stage):
+    (path,) = config.model_folder(stage).glob("*.safetensors")
+    return load_file(path)
+
+
+def test_the_prompt_is_the_servers_even_where_the_template_drops_tools(tmp_path):
+    turn = "'<|im_start|>' + m.role + '\n' + m.content + '<|im_end|>\n'"
+    tokenizer = make_tokenizer(f"{{% for m in messages %}}{{{{ {turn} }}}}{{% endfor %}}assistant")
+    tokenizer.save_pretrained(tmp_path)
+    vocabulary, item = Vocabulary.from_tokenizer(tokenizer), calling(f"Lamp on.{END}")
+    prompter = Prompter(tokenizer, vocabulary, format="hermes")
+    generator = scripted_generator("Done.", model=(vocabulary, prompter))
+
+    async def serve():
+        return [event async for event in generator.generate(item.turn_request())]
+
+    asyncio.run(serve())
+    prompt = Turns(str(tmp_path), "hermes").prompt(item).tokens
+    assert prompt == list(generator.runtime.jobs[-1].prompt)
+    assert '"fan"' in tokenizer.decode(prompt)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_reference_reads_back_as_it_was_written(base_model, format):
+    turns, item = Turns(str(base_model), format), SETS["calls"][0]
+    prompt = turns.prompt(item)
+    twice = Answer(calls=LAMP_ON.calls * 2)
+    for answer in filter(turns.can_write, [LAMP_ON, twice, Answer(content="It is on.")]):
+        tokens = turns.write(prompt, answer)
+        assert tokens[-1] == turns.tokenizer.eos_token_id
+        assert turns.read(item, prompt, tokens) == answer
+
+
+def test_a_botched_call_is_not_read_as_words(base_model):
+    turns, item = Turns(str(base_model)), SETS["calls"][2]
+    tokens = turns.tokenizer.encode('<tool_call>\n{"nam')
+    assert turns.read(item, turns.prompt(item), tokens).calls == (UNREADABLE,)
+
+
+@pytest.mark.parametrize("share_prefixes", [False, True])
+def test_grpo_raises_the_reward(tmp_path, base_model, share_prefixes):
+    settings = {
+        "train.share_prefixes": share_prefixes,
+        "train.checkpoint_steps": 100,
+        "train.lora_rank": 8,
+        "train.instructions.steps": 16,
+        "train.grpo.rollouts": 16,
+        "train.grpo.micro_batch": 32,
+        "train.grpo.max_tokens": 2,
+    }
+    config = prepared(tmp_path, base_model, NO_SFT | settings, ONE_AXIS)
+    write_items(config.training_path("instructions"), [instruction("Use capital letters.")])
+    train(config)
+    early, late = ends(progress.histories(config)["instructions"], "reward")
+    assert late > early + 0.25
+
+
+def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, base_model, monkeypatch):
+    settings = {"train.instructions.steps": 3, "train.grpo.mini_batch": 1}
+    whole, broken = (prepared(tmp_path / name, base_model, settings, ONE_AXIS) for name in "ab")
+    train(whole)
+    drawn = []
+
+    def interrupt(histories, _):
+        drawn.append({name: len(history) for name, history in histories.items()})
+        if drawn[-1] in ({"sft": 1}, {"sft": 2, "instructions": 2}):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(progress, "plot", interrupt)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            train(broken)
+    (broken.out / "checkpoints/instructions/checkpoint-6").mkdir()  # As if cut while saving.
+    train(broken)
+    assert [each.get("instructions") for each in drawn] == [None, None, None, 1, 2, 3, 3]
+    assert progress.histories(broken) == progress.histories(whole)
+    torch.testing.assert_close(weights(broken, "instructions"), weights(whole, "instructions"))
+    assert any(w.any() for name, w in weights(whole, "instructions").items() if "lora_B" in name)
+
+    changed = prepared(
+        tmp_path / "a", base_model, settings | {"train.instructions.kl": 1}, ONE_AXIS
+    )
+    with pytest.raises(EvalError, match="instructions is from other settings or data"):
+        train(changed)
+
+
+def test_without_lora_every_weight_is_trained(tmp_path, base_model):
+    settings = NO_SFT | {"train.lora_rank": 0, "train.dtype": "bfloat16"}
+    config = prepared(tmp_path, base_model, settings)
+    train(config, ["instructions"])
+    before, after = load_file(base_model / "model.safetensors"), weights(config, "instructions")
+    assert not any(torch.equal(before[name].float(), after[name]) for name in before)
+    assert list(progress.histories(config)) == ["instructions"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"train.grpo.trainer.use_vlm": True}, "train.grpo.trainer.use_vlm: GRPOConfig has no"),
+        ({"train.grpo.trainer.beta": 0}, "set from the config file's own keys"),
+        ({"train.grpo.micro_batch": 3}, "micro-batches of 3"),
+        ({"train.max_prompt_tokens": 5}, "over train.max_prompt_tokens"),
+        ({"format": "morse"}, "morse"),
+    ],
+)
+def test_a_mistake_is_found_before_any_stage_runs(tmp_path, base_model, settings, message):
+    config = prepared(tmp_path, base_model, settings)
+    with pytest.raises(EvalError, match=message):
+        train(config)
+    assert not config.model_folder("sft").exists()
+
+
+def test_a_stored_record_is_read_and_raises_its_alarm(tmp_path, base_model):
+    config = prepared(tmp_path, base_model)
+    config.model_folder("calls").mkdir(parents=True)
+    sample = Path(__file__).parent / "samples" / "training-v1.json"
+    shutil.copy(sample, config.model_folder("calls") / "training.json")
+    (alarm,) = alarms(progress.histories(config)["calls"])
+    assert alarm.startswith("Over-calling is rising: 75%")
