@@ -102,9 +102,11 @@ def _print_table(table: Table) -> None:
     from rich import box
     from rich.console import Console
 
+    console = Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 160)
     shown = rich.table.Table(box=box.SIMPLE_HEAD, show_edge=False)
     for number, header in enumerate(table.headers):
         shown.add_column(header, justify="left" if number < table.text_columns else "right")
     for row in table.rows:
-        shown.add_row(*map(str, row))
-    Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 160).print(shown)
+        encoded = (str(cell).encode(console.encoding, "replace") for cell in row)
+        shown.add_row(*(cell.decode(console.encoding) for cell in encoded))
+    console.print(shown)

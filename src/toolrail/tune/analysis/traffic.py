@@ -111,7 +111,7 @@ def _read_line(record: Json) -> list[Exchange] | str:
         raise ValueError("expected a line of `serve --record`, or of `verify`'s results.jsonl")
     known = recordings.VERSION if "route" in record else VERSION
     if record.get("version", known) != known:
-        raise ValueError(f"lines of version {record['version']} can't be read")
+        raise ValueError(f"lines of version {record['version']!r} can't be read")
     try:
         json.dumps(record, ensure_ascii=False).encode()
         return list(_exchanges(record))
