@@ -1,4 +1,4 @@
-"""Tiny random checkpoints in each family's own layout, and LLaDA's and Dream's layers spelled out."""
+"""Tiny random checkpoints in each family's layout, and LLaDA's and Dream's layers written out."""
 
 import json
 

@@ -54,8 +54,9 @@ def test_masks_and_steps_are_shared_evenly_with_the_remainder_first():
 
 
 @pytest.mark.parametrize("temperature", [0, 0.7])
-def test_a_schedule_sees_the_exact_marginals(temperature):
-    logits, committed, seen = np.random.default_rng(3).normal(size=(6, 6)), {0: 2, 3: 1}, []
+@pytest.mark.parametrize("fourth", [1, END])
+def test_a_schedule_sees_the_exact_marginals(temperature, fourth):
+    logits, committed, seen = np.random.default_rng(3).normal(size=(6, 6)), {0: 2, 3: fourth}, []
     tempered = torch.from_numpy(logits / (temperature or 1)).log_softmax(1).numpy()
     expected = marginals_of(enumerated(tempered, matches, committed), logits.shape)
 
@@ -69,7 +70,7 @@ def test_a_schedule_sees_the_exact_marginals(temperature):
 
     options = {"length": 6, "committed": committed, "temperature": temperature}
     tokens = denoise(lambda *_: logits, CONSTRAINT, schedule=schedule, **options)
-    assert seen == [[1, 2, 4, 5]] and (tokens[0], tokens[3]) == (2, 1)
+    assert seen == [[1, 2, 4, 5]] and (tokens[0], tokens[3]) == (2, fourth)
 
 
 @pytest.mark.parametrize(
@@ -132,6 +133,7 @@ def test_a_doubtful_call_stays_a_call_and_text_stays_text():
         ({"schedule": lambda _: []}, "must return some"),
         ({"schedule": lambda _: [99]}, "must return some"),
         ({"committed": {0: 3}}, "no valid output"),
+        ({"committed": {1: END, 3: 0}}, "no valid output"),
         ({"committed": [0, 0, 0, 0]}, "not a valid output"),
         ({"model": lambda *_: np.zeros((3, 6))}, "a row of logits"),
         ({"model": lambda *_: np.full((4, 6), np.nan)}, "NaN"),

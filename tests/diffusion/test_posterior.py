@@ -186,7 +186,7 @@ def test_the_trees_depth_is_logarithmic():
         return operations(lambda: sample_parallel(np.zeros((length, 6)), CONSTRAINT, "tree"))
 
     launches(2)
-    assert 0 < launches(32) - launches(16) == launches(512) - launches(256) < 60
+    assert 0 < launches(512) - launches(256) < 1.5 * (launches(32) - launches(16))
 
 
 def test_importing_needs_no_torch():

@@ -3,35 +3,66 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from toolrail.sampling.classes import check_finite, chunks, draw
+from toolrail.sampling.classes import check_finite, chunks, draw, pick
 from toolrail.sampling.posterior import Posterior
 
 
-class FreeCandidates:
+class Drawn(Protocol):
+    """Tokens for some masked positions, with the tensors that `schedules.Candidates` describes."""
+
+    tokens: list[int]
+
+    def probabilities(self) -> Tensor: ...
+
+    def model_probabilities(self) -> Tensor: ...
+
+    def marginals(self) -> Tensor: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """The `Candidates` of one step, whose parts follow one another."""
+
+    positions: list[int]
+    quota: int
+    rng: np.random.Generator
+    parts: Sequence[Drawn]
+
+    @property
+    def tokens(self) -> list[int]:
+        return [token for part in self.parts for token in part.tokens]
+
+    def probabilities(self) -> Tensor:
+        return torch.cat([part.probabilities() for part in self.parts])
+
+    def model_probabilities(self) -> Tensor:
+        return torch.cat([part.model_probabilities() for part in self.parts])
+
+    def marginals(self) -> Tensor:
+        first, *others = (part.marginals() for part in self.parts)
+        return torch.cat([first, *others]) if others else first
+
+
+class Free:
     """Each position by itself: what a diffusion model does when it is left alone."""
 
-    def __init__(
-        self,
-        positions: Sequence[int],
-        quota: int,
-        rng: np.random.Generator,
-        logits: Tensor,
-        temperature: float,
-    ) -> None:
-        self.positions, self.quota, self.rng = list(positions), quota, rng
-        self._logits, self._scale = logits[: len(positions)], 1 / (temperature or 1)
+    def __init__(self, logits: Tensor, temperature: float, rng: np.random.Generator) -> None:
+        self._logits, self._temperature = logits, temperature
         tokens, chances = [], []
-        for rows in chunks(self._logits):
-            marginals = self._marginals(rows)
-            tokens.append(draw(self._logits[rows].float(), temperature, rng))
-            chances.append(marginals.gather(1, tokens[-1][:, None].clamp_max(logits.shape[1] - 1)))
-        self._chances = torch.cat(chances).squeeze(1)
-        check_finite(self._chances)
+        for rows in chunks(logits):
+            scores = logits[rows].float()
+            marginals = _softmax(scores, temperature)
+            check_finite(marginals[:, 0])
+            tokens.append(pick(marginals, rng) if temperature else draw(scores, 0, rng))
+            chances.append(marginals.gather(1, tokens[-1][:, None]).squeeze(1))
+        self._chances = torch.cat(chances)
         self.tokens: list[int] = torch.cat(tokens).tolist()
 
     def probabilities(self) -> Tensor:
@@ -41,33 +72,49 @@ class FreeCandidates:
         return self._chances
 
     def marginals(self) -> Tensor:
-        return self._marginals(slice(None))
-
-    def _marginals(self, rows: slice) -> Tensor:
-        logits = self._logits[rows].float()
-        return (logits if self._scale == 1 else logits * self._scale).softmax(1)
+        return _softmax(self._logits.float(), self._temperature)
 
 
-class ValidCandidates:
-    """Part of one valid output. The positions are the first of the posterior's open ones."""
+class Valid:
+    """The first `count` of a posterior's open positions, from one draw of them all."""
 
-    def __init__(
-        self,
-        positions: Sequence[int],
-        quota: int,
-        rng: np.random.Generator,
-        posterior: Posterior,
-        drawn: Tensor,
-    ) -> None:
-        self.positions, self.quota, self.rng = list(positions), quota, rng
-        self._posterior, self._drawn = posterior, drawn
-        self.tokens: list[int] = drawn[: len(positions)].tolist()
+    def __init__(self, posterior: Posterior, count: int, rng: np.random.Generator) -> None:
+        self._posterior, self._drawn = posterior, posterior.draw(rng)[posterior.is_open]
+        self.tokens: list[int] = self._drawn[:count].tolist()
 
     def probabilities(self) -> Tensor:
-        return self._posterior.chances(self._drawn, range(len(self.positions)))
+        return self._posterior.chances(self._drawn, len(self.tokens))
 
     def model_probabilities(self) -> Tensor:
-        return self._posterior.own_chances(self._drawn)[: len(self.positions)].exp_()
+        return self._posterior.own_chances(self._drawn)[: len(self.tokens)].exp_()
 
     def marginals(self) -> Tensor:
-        return self._posterior.marginals(slice(len(self.positions)), torch.float32)
+        return self._posterior.marginals(slice(len(self.tokens)), torch.float32)
+
+
+class Padding:
+    """Positions after a committed end token. Each can only be an end token, whatever the rest."""
+
+    def __init__(
+        self, logits: Tensor, ends: list[int], temperature: float, rng: np.random.Generator
+    ) -> None:
+        self._logits, self._ends, self._temperature = logits, ends, temperature
+        self._among_ends = Free(logits[:, ends], temperature, rng)
+        self.tokens = [ends[place] for place in self._among_ends.tokens]
+
+    def probabilities(self) -> Tensor:
+        return self._among_ends.probabilities()
+
+    def model_probabilities(self) -> Tensor:
+        return _softmax(self._logits.float(), self._temperature)[
+            range(len(self.tokens)), self.tokens
+        ]
+
+    def marginals(self) -> Tensor:
+        marginals = torch.zeros_like(self._logits, dtype=torch.float32)
+        marginals[:, self._ends] = self._among_ends.marginals()
+        return marginals
+
+
+def _softmax(logits: Tensor, temperature: float) -> Tensor:
+    return (logits if temperature in (0, 1) else logits / temperature).softmax(1)

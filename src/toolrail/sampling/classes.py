@@ -6,6 +6,7 @@ operations, and only the few thousand others are gathered and grouped.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -71,10 +72,14 @@ def draw(scores: Tensor, temperature: float, rng: np.random.Generator) -> Tensor
         if scores.device.type == "cpu":  # NumPy's is vectorised, and ten times as fast.
             return torch.from_numpy(scores.numpy().argmax(-1))
         return scores.argmax(-1)
-    shares = _shares(scores.clone(), scores.amax(-1, keepdim=True), 1 / temperature)
+    return pick(_shares(scores.clone(), scores.amax(-1, keepdim=True), 1 / temperature), rng)
+
+
+def pick(shares: Tensor, rng: np.random.Generator) -> Tensor:
+    """An index into the last dimension, in proportion to its share."""
     totals = shares.cumsum(-1, dtype=torch.float64)
     # From (0, 1], so that the search never lands on an index of weight zero.
-    uniform = torch.from_numpy(1 - rng.random((*scores.shape[:-1], 1))).to(scores.device)
+    uniform = torch.from_numpy(1 - rng.random((*shares.shape[:-1], 1))).to(shares.device)
     return torch.searchsorted(totals, uniform * totals[..., -1:]).squeeze(-1)
 
 
@@ -93,6 +98,5 @@ def chunks(logits: Tensor) -> Iterator[slice]:
 
 
 def _shares(scores: Tensor, peaks: Tensor, scale: float) -> Tensor:
-    """In place."""
-    scores.sub_(peaks)
-    return (scores if scale == 1 else scores.mul_(scale)).exp_()
+    """In place. On a CPU, `exp` is several times as slow as `exp2` where it underflows."""
+    return scores.sub_(peaks).mul_(scale / math.log(2)).exp2_()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from typing import Any, Protocol
 
@@ -10,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from toolrail.sampling.candidates import FreeCandidates, ValidCandidates
+from toolrail.sampling.candidates import Drawn, Free, Offer, Padding, Valid
 from toolrail.sampling.course import Course
-from toolrail.sampling.posterior import Posterior
-from toolrail.sampling.schedules import Candidates, Remasking
+from toolrail.sampling.posterior import NoValidOutputError, Posterior
+from toolrail.sampling.schedules import Remasking
 
 
 class DenoisingModel(Protocol):
@@ -69,14 +70,14 @@ class Denoiser:
         logits = self._predict(masked)
         block, count, steps = self._remasking.active(masked, len(self.canvas))
         taken = self._steps_in[block] = self._steps_in.get(block, -1) + 1
-        offer = masked[:count], math.ceil(count / max(steps - taken, 1)), self._rng
-        candidates: Candidates
+        parts: Sequence[Drawn]
         if self._course:
-            candidates = ValidCandidates(*offer, *self._draw(self._course, masked, logits))
+            parts = self._draw(self._course, masked, logits, count)
         else:
-            candidates = FreeCandidates(*offer, logits, self._temperature)
-        tokens = dict(zip(masked, candidates.tokens, strict=False))
-        chosen = self._remasking.choose(candidates)
+            parts = [Free(logits[:count], self._temperature, self._rng)]
+        offer = Offer(masked[:count], math.ceil(count / max(steps - taken, 1)), self._rng, parts)
+        tokens = dict(zip(offer.positions, offer.tokens, strict=True))
+        chosen = self._remasking.choose(offer)
         for position in chosen:
             self.canvas[position] = tokens[position]
         return chosen
@@ -92,24 +93,30 @@ class Denoiser:
             )
         return logits if len(logits) == len(masked) else logits[masked]
 
-    def _draw(self, course: Course, masked: list[int], logits: Tensor) -> tuple[Posterior, Tensor]:
-        """A token for each mask. What precedes the first is left out, as is settled padding."""
-        start, end = masked[0], len(self.canvas)
-        while end - 2 > masked[-1] and self._ends.issuperset(self.canvas[end - 2 : end]):
-            end -= 1
+    def _draw(self, course: Course, masked: list[int], logits: Tensor, count: int) -> list[Drawn]:
+        """For the first `count` masks. Only the span from the first to an end token is in doubt."""
+        start, length = masked[0], len(self.canvas)
+        end = next((i + 1 for i in range(start, length) if self.canvas[i] in self._ends), length)
+        inside = bisect_left(masked, end)
         course = course.after(self.canvas[:start])
-        if course.state < 0:
-            raise ValueError("no valid output starts with the committed tokens")
+        if course.state < 0 or not self._ends.issuperset(set(self.canvas[end:]) - {-1}):
+            raise NoValidOutputError
         window = torch.tensor(self.canvas[start:end], device=logits.device)[:, None]
         dtype = torch.promote_types(logits.dtype, torch.float32)
-        posterior = Posterior(course, window, logits, self._temperature, self._method, dtype)
+        posterior = Posterior(
+            course, window, logits[:inside], self._temperature, self._method, dtype
+        )
         if course.calls_are_optional:
             # Any text is valid and few calls are, so conditioning alone would turn a call with one
             # doubtful token into text. The choice to call stays the model's.
             free = posterior.free_classes(self._rng)
             if opened := course.opening(free[:, 0].tolist()):
                 posterior.hold(free[:opened])
-        return posterior, posterior.draw(self._rng)[window < 0]
+        parts: list[Drawn] = [Valid(posterior, count, self._rng)]
+        if inside < count:
+            ends = sorted(self._ends)
+            parts.append(Padding(logits[inside:count], ends, self._temperature, self._rng))
+        return parts
 
 
 def usable_temperature(temperature: float) -> float:

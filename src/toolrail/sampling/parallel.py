@@ -140,13 +140,13 @@ def denoise(
     if course:
         course.automaton.check_budget(length)
     canvas = read_canvas(committed, length, len(course.automaton.class_of) if course else math.inf)
-    if course and -1 not in canvas and not course.after(canvas).fits(0):
-        raise ValueError("the committed tokens are not a valid output")
     denoiser = Denoiser(
         model, prompt, canvas, course, remasking, temperature, generator_for(seed), method=method
     )
     while not denoiser.finished:
         denoiser.step()
+    if course and not course.after(denoiser.padded()).fits(0):  # If it needed no step.
+        raise ValueError("the committed tokens are not a valid output")
     return denoiser.padded()
 
 

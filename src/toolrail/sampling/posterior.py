@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -55,12 +54,12 @@ class Posterior:
         self._method = choose_method(method, self._tensors, canvas.numel(), device)
         self._course, self._canvas, self._logits = course, canvas, logits
         self._temperature, self._scale = temperature, 1 / (temperature or 1)
-        self._open = canvas < 0
+        self.is_open = canvas < 0
         totals, peaks = self._classes.weigh(logits, self._scale, dtype)
         self._norms = totals.logsumexp(1, keepdim=True).nan_to_num_(neginf=0.0)
         certain = self._only(self._tensors.class_of[canvas.clamp_min(0)])
-        self._totals = certain.index_put((self._open,), totals - self._norms)
-        self._peaks = certain.index_put_((self._open,), peaks - self._norms)
+        self._totals = certain.index_put((self.is_open,), totals - self._norms)
+        self._peaks = certain.index_put_((self.is_open,), peaks - self._norms)
 
     def _only(self, classes: Tensor) -> Tensor:
         """Log-weights that allow just these."""
@@ -81,7 +80,7 @@ class Posterior:
     def log_total(self, *, best: bool = False) -> Tensor:
         """[batch]: the weight of all valid outputs, or of the best, with the logits as given."""
         norms = self._norms.new_zeros(self._canvas.shape)
-        norms[self._open] = self._norms[:, 0]
+        norms[self.is_open] = self._norms[:, 0]
         return self._paths(best=best)[0].log_total + norms.sum(0)
 
     def free_classes(self, rng: np.random.Generator) -> Tensor:
@@ -108,41 +107,41 @@ class Posterior:
         best = best or not self._temperature
         paths, weights = self._paths(best=best)
         _check_possible(paths)
-        options, is_padding = self._tensors.classes_on(paths.edges(rng)[self._open])
-        scores = weights[self._open].gather(1, options).masked_fill_(is_padding, -torch.inf)
+        options, is_padding = self._tensors.classes_on(paths.edges(rng)[self.is_open])
+        scores = weights[self.is_open].gather(1, options).masked_fill_(is_padding, -torch.inf)
         classes = options.gather(1, draw(scores, 0 if best else 1, rng)[:, None]).squeeze(1)
         tokens = self._classes.draw(self._logits, classes, 0 if best else self._temperature, rng)
-        return self._canvas.index_put((self._open,), tokens)
+        return self._canvas.index_put((self.is_open,), tokens)
 
     def own_chances(self, tokens: Tensor) -> Tensor:
         """Log-probabilities before the constraint, of a token for each open position."""
         logits = self._logits.gather(1, tokens[:, None]).double()
         return (logits * self._scale - self._norms).squeeze(1)
 
-    def chances(self, tokens: Tensor, rows: Sequence[int]) -> Tensor:
-        """Marginals of a token for each open position, at those `rows` of them.
+    def chances(self, tokens: Tensor, count: int) -> Tensor:
+        """Marginals of a token for each open position, at the first `count` of them.
 
         One class's edges are few, so this is far cheaper than `marginals`.
         """
         _check_possible(self._sums)
         before, after = (message.cpu().numpy() for message in self._sums.around())
-        classes, places = self._tensors.class_of[tokens].tolist(), self._open.nonzero().tolist()
+        classes, places = self._tensors.class_of[tokens].tolist(), self.is_open.nonzero().tolist()
         totals, lifts = self._sums.log_total.tolist(), []
-        for row in rows:
-            (position, member), moves = places[row], self._course.automaton._moves(classes[row])
-            flows = before[position, member, moves[0]] + after[position, member, moves[1]]
+        for (position, member), token_class in zip(places[:count], classes, strict=False):
+            sources, targets = self._course.automaton._moves(token_class)
+            flows = before[position, member][sources] + after[position, member][targets]
             lifts.append(np.logaddexp.reduce(flows) - totals[member])
-        own = self.own_chances(tokens)[list(rows)]
+        own = self.own_chances(tokens)[:count]
         return (own + own.new_tensor(lifts)).exp_().clamp_max_(1)
 
     def marginals(self, rows: slice = slice(None), dtype: torch.dtype = torch.float64) -> Tensor:
         """[rows, tokens], for those of the open positions."""
         _check_possible(self._sums)
-        before, after = (message[self._open][rows] for message in self._sums.around())
+        before, after = (message[self.is_open][rows] for message in self._sums.around())
         lifts = self._tensors.class_flows(before, after)
-        lifts.masked_fill_(self._totals[self._open][rows].isneginf(), -torch.inf)
+        lifts.masked_fill_(self._totals[self.is_open][rows].isneginf(), -torch.inf)
         # Shifted while still in float64, so that the likely tokens' scores lie near zero.
-        peaks = self._peaks[self._open][rows]
+        peaks = self._peaks[self.is_open][rows]
         heights = peaks + lifts
         heights = (heights - heights.amax(1, keepdim=True)).to(dtype)
         tops = ((peaks + self._norms[rows]) / self._scale).nan_to_num_(neginf=0.0).to(dtype)

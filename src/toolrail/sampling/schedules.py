@@ -21,12 +21,21 @@ if TYPE_CHECKING:
 class Candidates(Protocol):
     """The active block's masked positions. Tensors have a row for each, made on demand."""
 
-    positions: list[int]
-    tokens: list[int]
-    """What was drawn there."""
-    quota: int
-    """How many to commit now, to finish the block in its share of the steps."""
-    rng: np.random.Generator
+    @property
+    def positions(self) -> list[int]: ...
+
+    @property
+    def tokens(self) -> list[int]:
+        """What was drawn there."""
+        ...
+
+    @property
+    def quota(self) -> int:
+        """How many to commit now, to finish the block in its share of the steps."""
+        ...
+
+    @property
+    def rng(self) -> np.random.Generator: ...
 
     def probabilities(self) -> Tensor:
         """The drawn tokens' marginals, under the constraint."""
