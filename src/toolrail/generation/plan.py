@@ -177,7 +177,8 @@ class Planner:
             return True
         if self.strict_level == "off":
             return False
-        return request.tool_choice.mode != "auto" or any(map(_is_strict, tools))
+        limits_calls = request.tool_choice.mode != "auto" or (bool(tools) and not request.parallel)
+        return limits_calls or any(map(_is_strict, tools))
 
     def _admit(self, request: TurnRequest, tool: AnyTool) -> None:
         """Compile one tool, which the turn's constraint then finds in the cache."""

@@ -46,7 +46,7 @@ class Chain(Paths):
         after, labels, targets = self._after.cpu().numpy(), automaton.labels, automaton.targets
         starts = self._tensors.edge_starts
         path = np.empty(after.shape[:2], np.int64)
-        for row in range(path.shape[1]):
+        for row in range(after.shape[1]):
             state = self._course.state
             for position, (now, later) in enumerate(
                 zip(weights[:, row], after[:, row], strict=True)

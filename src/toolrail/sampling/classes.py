@@ -60,7 +60,7 @@ class TokenClasses:
             scores.masked_fill_(self._class_of_others != classes[rows, None], -torch.inf)
             tokens[rows] = self._others[draw(scores, temperature, rng)]
         if len(rows := (has_choice & is_largest).nonzero().squeeze(1)):
-            for chunk in rows.split(rows_at_once(logits)):
+            for chunk in torch.split(rows, rows_at_once(logits)):
                 scores = logits.index_select(0, chunk).to(dtype).add_(self._only_largest)
                 tokens[chunk] = draw(scores, temperature, rng)
         return tokens

@@ -35,7 +35,7 @@ class Arithmetic:
 
 def _log_matmul(total: Callable[[Tensor, int], Tensor], left: Tensor, right: Tensor) -> Tensor:
     """Every entry gets its own scale, a few rows at a time to bound the memory."""
-    rows = left.split(max(BROADCAST_ELEMENTS // right.numel(), 1), -2)
+    rows = torch.split(left, max(BROADCAST_ELEMENTS // right.numel(), 1), -2)
     return torch.cat([total(part[..., None] + right[..., None, :, :], -2) for part in rows], -2)
 
 

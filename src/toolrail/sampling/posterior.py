@@ -52,11 +52,12 @@ class Posterior:
         self._tensors: AutomatonTensors = derived[device][0]
         self._classes: TokenClasses = derived[device][1]
         self._method = choose_method(method, self._tensors, canvas.numel(), device)
-        self._course, self._canvas, self._logits = course, canvas, logits
+        self._course, self._logits = course, logits
+        self._canvas: Tensor = canvas
         self._temperature, self._scale = temperature, 1 / (temperature or 1)
         self.is_open = canvas < 0
         totals, peaks = self._classes.weigh(logits, self._scale, dtype)
-        self._norms = totals.logsumexp(1, keepdim=True).nan_to_num_(neginf=0.0)
+        self._norms: Tensor = totals.logsumexp(1, keepdim=True).nan_to_num_(neginf=0.0)
         certain = self._only(self._tensors.class_of[canvas.clamp_min(0)])
         self._totals = certain.index_put((self.is_open,), totals - self._norms)
         self._peaks = certain.index_put_((self.is_open,), peaks - self._norms)

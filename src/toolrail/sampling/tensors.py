@@ -64,7 +64,7 @@ class AutomatonTensors:
         """From [..., classes] to [..., labels]."""
         rows, members = by_class.reshape(-1, by_class.shape[-1]), self.label_classes
         if reduce is log_sum_by:
-            parts = rows.split(max(_AT_ONCE // len(members), 1))
+            parts = torch.split(rows, max(_AT_ONCE // len(members), 1))
             by_label = torch.cat(
                 [reduce(_taken(part, members), self.label_of, self.label_count) for part in parts]
             )
@@ -77,7 +77,7 @@ class AutomatonTensors:
     def class_flows(self, before: Tensor, after: Tensor) -> Tensor:
         """From [rows, states] on both sides of a token to the weight through each class."""
         size, flows = max(_AT_ONCE // max(len(self.labels), len(self.label_of)), 1), []
-        for earlier, later in zip(before.split(size), after.split(size), strict=True):
+        for earlier, later in zip(torch.split(before, size), torch.split(after, size), strict=True):
             by_edge = _taken(earlier, self.sources) + _taken(later, self.targets)
             by_member = _taken(log_sum_by(by_edge, self.labels, self.label_count), self.label_of)
             flows.append(log_sum_by(by_member, self.label_classes, self.automaton.classes))

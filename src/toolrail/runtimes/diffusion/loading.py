@@ -46,7 +46,8 @@ def _loader(family: Family, config: Json, own_code: bool) -> tuple[Any, Json]:
         ), {}
     if not family.as_causal:
         return AutoModelForMaskedLM, {}
-    causal = AutoConfig.for_model(**family.as_causal(config) | {"use_cache": False})
+    settings: Json = {**family.as_causal(config), "use_cache": False}
+    causal = AutoConfig.for_model(**settings)
     return AutoModelForCausalLM, {"config": causal, "key_mapping": dict(family.renames) or None}
 
 
