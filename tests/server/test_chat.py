@@ -243,6 +243,13 @@ def test_a_model_that_never_reasons_cannot_escape_a_forced_call_into_reasoning()
     assert calls_of(chat.whole(body(tools=[LAMP], tool_choice="required", max_tokens=200)))
 
 
+def test_the_auto_level_holds_a_turn_to_one_call_if_asked():
+    twice = "\n".join([call_text("lamp", {"on": True})] * 2)
+    for parallel, count in ((True, 2), (False, 1)):
+        request = body(tools=[LAMP], parallel_tool_calls=parallel)
+        assert len(calls_of(Chat(twice, strict_level="auto").both(request))) == count
+
+
 def test_strict_levels():
     loose = f"Sure.\n{call_text('lamp', json.dumps({'on': 'yes'}))}"
     for level in ("off", "auto"):
