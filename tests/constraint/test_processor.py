@@ -85,6 +85,26 @@ def test_assistance_does_not_change_the_output(generate, tmp_path, tokenizer, co
     assert re.fullmatch(PATTERNS[which], sampled)
 
 
+@pytest.mark.parametrize("search", [{}, {"do_sample": True}, {"num_beams": 2}], ids=str)
+@pytest.mark.parametrize("rival", [{"no_repeat_ngram_size": 2}, {"min_new_tokens": 20}], ids=str)
+def test_the_constraint_overrules_a_setting_that_leaves_no_token(
+    generate, tokenizer, search, rival
+):
+    vocabulary = toolrail.Vocabulary.from_tokenizer(tokenizer)
+    constraints = [toolrail.compile_regex(pattern, vocabulary) for pattern in ("x{9}", "y")]
+    with pytest.warns(UserWarning, match="overruled"):
+        texts = generate(["Hi", "Yo"], toolrail.LogitsProcessor(constraints), **search, **rival)
+    assert texts == ["x" * 9, "y"]
+
+
+def test_a_token_that_the_model_lacks_is_an_error():
+    vocabulary = toolrail.Vocabulary([b"", b"a", b"b"], end_tokens=[0])
+    processor = toolrail.LogitsProcessor(toolrail.compile_regex("ab", vocabulary))
+    assert processor(torch.tensor([[0]]), torch.zeros(1, 2)).isfinite().tolist() == [[False, True]]
+    with pytest.raises(ValueError, match="model's 2 logits"):
+        processor(torch.tensor([[0, 1]]), torch.zeros(1, 2))
+
+
 def test_other_prompts_need_a_reset(generate, constraints):
     processor = toolrail.LogitsProcessor(constraints[1], BUDGET)
     first = generate(["Hi"], processor)

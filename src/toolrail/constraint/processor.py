@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ import numpy as np
 from toolrail._native import Matcher
 from toolrail.constraint.constraint import Constraint
 from toolrail.constraint.logits import apply_mask, fill_masks
+
+LAST_RESORT = -1e4  # A score that loses to any live beam's, and fits in 16 bits.
 
 
 class LogitsProcessor:
@@ -55,6 +58,8 @@ class LogitsProcessor:
                     mask.view(np.uint32)[end >> 5] |= 1 << (end & 31)
         scores = scores.clone()  # `generate` may return the originals as the model's logits.
         apply_mask(scores, masks)
+        for row in scores.amax(-1).isneginf().nonzero().flatten().tolist():
+            _revive(scores[row], masks[row], is_live=live[row] is not None)
         return scores
 
     def _outputs(self, input_ids: Any) -> list[list[int]]:
@@ -79,3 +84,19 @@ class LogitsProcessor:
         parent = self._known.get((owner, tokens[:-1])) if tokens else None
         matcher = (parent or self._starts[owner]).fork()
         return matcher if all(map(matcher.accept, tokens[-1:] if parent else tokens)) else None
+
+
+def _revive(scores: Any, mask: Any, *, is_live: bool) -> None:
+    """Given a row with no token left, `generate` would write token 0, or fail to sample."""
+    apply_mask(scores.fill_(LAST_RESORT), mask)
+    if scores.max().isneginf():
+        raise ValueError(
+            f"the constraint needs a token that isn't among the model's {len(scores)} logits; "
+            "compile it for the model's own vocabulary"
+        )
+    if is_live:
+        warnings.warn(
+            "another setting, such as min_new_tokens or no_repeat_ngram_size, forbade every token "
+            "that the constraint allows, and was overruled",
+            stacklevel=2,
+        )
