@@ -1,10 +1,14 @@
 """What is read from a GGUF file, against the tokenizer that it was written from."""
 
+import asyncio
+from pathlib import Path
+
+import numpy as np
 import pytest
 
 pytest.importorskip("llama_cpp", reason="run scripts/conformance.sh llama-cpp")
 
-from tests.runtimes import tiny
+from tests.runtimes import engines, tiny
 from tests.runtimes.engines import write_gguf
 from tests.server.harness import TEMPLATE, make_tokenizer
 from toolrail.apis.chat_request import ChatRequest
@@ -12,6 +16,9 @@ from toolrail.apis.wire import read
 from toolrail.chat.prompt import Prompter
 from toolrail.generation.loading import load_generator
 from toolrail.runtimes import load_text_tools
+from toolrail.runtimes.backend import Feed
+from toolrail.runtimes.llama_cpp.backend import LlamaBackend
+from toolrail.runtimes.llama_cpp.model import MAX_RUN, Model
 from toolrail.vocabulary import Vocabulary
 
 
@@ -74,3 +81,41 @@ def test_a_bad_file_or_flag_is_refused_with_its_cause(gguf, tmp_path):
     ]:
         with pytest.raises(ValueError, match=cause):
             load_generator(gguf, engine_args=flags)
+
+
+def test_a_file_without_a_vocabulary_is_refused(original, tmp_path, monkeypatch):
+    def without_vocabulary(writer, tokenizer, kinds):
+        writer.add_tokenizer_model("no_vocab")
+        writer.add_vocab_size(len(tokenizer))
+
+    monkeypatch.setattr(engines, "_write_tokenizer", without_vocabulary)
+    path = write_gguf(tmp_path / "bare.gguf", tiny.make_model(tmp_path, original), original)
+    with pytest.raises(ValueError, match="no vocabulary"):
+        load_generator(str(path))
+
+
+@pytest.mark.parametrize("flag", ["--prefill-chunk", "--draft-tokens"])
+def test_a_huge_limit_is_no_limit(gguf, flag):
+    generator = load_generator(gguf, engine_args=["--threads", "1", flag, str(10**11)])
+    assert len(tiny.run(generator._runtime, tiny.job([5, 6] * 200, 1))) == 1
+    asyncio.run(generator.close())
+
+
+@pytest.mark.parametrize("unit", ["ACGT", " ", "\n", "-", "\n/", "漢", "7"])
+def test_a_long_run_of_characters_does_not_overflow_the_stack(gguf, original, tmp_path, unit):
+    path = tmp_path / "qwen.gguf"  # Unlike GPT-2's, Qwen's words are found by std::regex.
+    path.write_bytes(Path(gguf).read_bytes().replace(b"gpt-2", b"qwen2"))
+    model, end = Model(path, vocabulary_only=True), original.eos_token
+    for length in (*range(30 * MAX_RUN - 3, 30 * MAX_RUN), MAX_RUN):
+        text = end + (unit * length)[:length] + end
+        tokens = model.encode(text)
+        assert original.decode(tokens) == text
+        assert tokens[0] == tokens[-1] == original.eos_token_id
+
+
+def test_copies_that_never_ran_do_not_use_up_the_sequences(gguf):
+    backend = LlamaBackend(Model(Path(gguf)), cells=64, sequences=2, pass_tokens=8, threads=1)
+    (expected,) = backend.forward([Feed(first := backend.new_cache(), [5, 6, 7], 1)])
+    for copy in [first.copy(2) for _ in range(3)]:
+        np.testing.assert_allclose(backend.forward([Feed(copy, [7], 1)])[0], expected, atol=0.05)
+    backend.close()

@@ -20,18 +20,19 @@ from toolrail.vocabulary import Vocabulary
 # 128k tokens or more, is too much for a laptop.
 DEFAULT_CONTEXT_LENGTH = 32_768
 MAX_BATCH = 63  # Older builds have 64 sequences, and one is kept for copying a prefix.
+ALL_LAYERS = 999
 TRIAL_TOKENS = 6
 MAX_PASS_COST = 64
 
 
 @dataclass(frozen=True, slots=True)
 class Options(SchedulerOptions):
-    gpu_layers: int = 999
+    gpu_layers: int = ALL_LAYERS
 
 
 def load(source: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Scheduler:
     options = _read_options(flags)
-    model = Model(locate(source), gpu_layers=options.gpu_layers)
+    model = Model(locate(source), gpu_layers=min(options.gpu_layers, ALL_LAYERS))
     if options.context_length and options.context_length > model.context_length:
         asked = options.context_length
         raise ValueError(
@@ -39,12 +40,13 @@ def load(source: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Scheduler
         )
     context_length = options.context_length or min(model.context_length, DEFAULT_CONTEXT_LENGTH)
     prefill_chunk = options.prefill_chunk or 512
+    cells = max(context_length, TRIAL_TOKENS)
+    pass_tokens = max(prefill_chunk, TRIAL_TOKENS) + options.max_batch * (1 + options.draft_tokens)
     backend = LlamaBackend(
         model,
-        cells=max(context_length, TRIAL_TOKENS),
+        cells=cells,
         sequences=options.max_batch + 1,
-        pass_tokens=max(prefill_chunk, TRIAL_TOKENS)
-        + options.max_batch * (1 + options.draft_tokens),
+        pass_tokens=min(pass_tokens, cells),
         threads=options.threads or max((os.cpu_count() or 1) // 2, 1),
     )
     limits = Limits(

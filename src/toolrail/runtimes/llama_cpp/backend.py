@@ -111,9 +111,11 @@ class LlamaBackend:
         """Give `copy` the state of its tokens, which are the first of the source's."""
         if source.sequence is None:
             copy.saved = source.saved
-        else:  # A pass starts one job at most, and a sequence is kept spare for it.
-            target, length = self._claim(copy), len(copy.tokens)
-            llama_cpp.llama_memory_seq_cp(self._memory, source.sequence, target, 0, length)
+            return
+        if not self._free:  # The spare sequence went to a job that stopped before its first pass.
+            self._move_out(next(other for other in self._residents if other != source.sequence))
+        target, length = self._claim(copy), len(copy.tokens)
+        llama_cpp.llama_memory_seq_cp(self._memory, source.sequence, target, 0, length)
 
     def _can_forget(self) -> bool:
         """A recurrent layer can't take a token back, which rules out drafts and most reuse."""

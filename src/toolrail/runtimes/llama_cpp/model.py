@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import logging
 import os
+import re
 import weakref
 from collections import deque
 from functools import cache
@@ -16,6 +18,15 @@ import llama_cpp
 log = logging.getLogger(__name__)
 
 ERROR_LEVEL = 4  # ggml's GGML_LOG_LEVEL_ERROR.
+
+# For many vocabularies llama.cpp finds words with std::regex, which recurses on every character.
+# A run of letters, spaces or signs that overflows the stack would end the process, so it is cut.
+MAX_RUN = 2000
+RUN_MARGIN = 100  # A control token's spelling may reach this far into either end of a run.
+LONG_RUNS = [
+    re.compile(f"(?<!{kind}){kind}{{{MAX_RUN + RUN_MARGIN},}}")
+    for kind in (r"[^\s!-/:-@\[-`{-~\uff5c]", r"[\W_]")
+]
 
 _errors: deque[str] = deque(maxlen=3)
 
@@ -31,11 +42,19 @@ class Model:
         self.close = weakref.finalize(self, llama_cpp.llama_model_free, self.handle)
         self.close.atexit = False  # The worker thread may still be in a pass.
         self.vocab = llama_cpp.llama_model_get_vocab(self.handle)
+        self._kind = llama_cpp.llama_vocab_type(self.vocab)
+        if self._kind == llama_cpp.LLAMA_VOCAB_TYPE_NONE:
+            raise ValueError("it has no vocabulary")
         self.vocabulary_size: int = llama_cpp.llama_vocab_n_tokens(self.vocab)
         self.context_length: int = llama_cpp.llama_model_n_ctx_train(self.handle)
 
     def encode(self, text: str) -> list[int]:
         """Control tokens are made from their spellings, and none is added."""
+        cuts = _cuts(text) if self._kind == llama_cpp.LLAMA_VOCAB_TYPE_BPE else []
+        parts = (text[a:b] for a, b in itertools.pairwise([0, *cuts, len(text)]))
+        return [token for part in parts for token in self._tokenize(part)]
+
+    def _tokenize(self, text: str) -> list[int]:
         data = text.encode()
         tokens = (llama_cpp.llama_token * (3 * len(data) + 8))()  # A space may be three bytes.
         count = llama_cpp.llama_tokenize(
@@ -63,6 +82,13 @@ class Model:
         buffer = ctypes.create_string_buffer(256)
         llama_cpp.llama_model_meta_val_str(self.handle, b"general.name", buffer, len(buffer))
         return buffer.value.decode(errors="ignore")
+
+
+def _cuts(text: str) -> list[int]:
+    runs = (run for pattern in LONG_RUNS for run in pattern.finditer(text))
+    return sorted(
+        cut for run in runs for cut in range(run.start() + MAX_RUN, run.end() - RUN_MARGIN, MAX_RUN)
+    )
 
 
 def last_errors() -> str:
