@@ -16,10 +16,12 @@ import tests.runtimes.engines  # noqa: F401  (It keeps vLLM on loopback.)
 
 pytest.importorskip("vllm", reason="run scripts/conformance.sh vllm")
 
+import vllm
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from transformers import LlamaConfig
-from vllm.config import SchedulerConfig, StructuredOutputsConfig
+from vllm.config import ModelConfig, SchedulerConfig, StructuredOutputsConfig
+from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.engine.protocol import EngineClient
 from vllm.outputs import CompletionOutput, RequestOutput
 from vllm.plugins.endpoint_plugins import interface as endpoint_plugins
@@ -29,13 +31,20 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from vllm.v1.request import Request
 from vllm.v1.serial_utils import MsgpackDecoder, MsgpackEncoder
 
+from tests.runtimes import tiny
 from tests.server.harness import call_text, make_tokenizer
+from toolrail.chat.conversation import Grammar as Lark
+from toolrail.chat.errors import RequestError
+from toolrail.constraint import TurnReader
 from toolrail.formats import get_format
+from toolrail.generation.holes import HoleReader
 from toolrail.generation.sources import TurnSource, rebuild_matcher
-from toolrail.runtimes.interface import Recipe
+from toolrail.runtimes.interface import Job, Recipe, Sampling
 from toolrail.runtimes.vllm import hook
+from toolrail.runtimes.vllm.engine import idle_flags, read_flags
 from toolrail.runtimes.vllm.envelope import seal
 from toolrail.runtimes.vllm.grammar import Grammar
+from toolrail.runtimes.vllm.runtime import VllmRuntime
 from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
 
@@ -74,8 +83,12 @@ class Core:
             is_diffusion=False,
             hf_config=LlamaConfig(),
             max_model_len=2048,
+            generation_config="auto",
+            override_generation_config={},
+            try_get_generation_config=lambda: {"top_p": 0.8, "max_new_tokens": 50},
             get_vocab_size=lambda: len(tokenizer) + PADDING,
         )
+        model.get_diff_sampling_param = lambda: ModelConfig.get_diff_sampling_param(model)
         self.vllm_config = SimpleNamespace(
             model_config=model,
             parallel_config=SimpleNamespace(
@@ -128,6 +141,7 @@ class Core:
             inspect.signature(client.generate).bind(self, prompt, params, request_id, **options)
         if options["data_parallel_rank"] in self.ranks_without_plugin:
             params.extra_args = None
+        self.last_params = params
         request, chance = self.add(params, options["reasoning_ended"]), np.random.default_rng(0)
         for _ in range(params.max_tokens):
             token = int(chance.choice(np.flatnonzero(self.masks(request)[0])))
@@ -208,13 +222,13 @@ def test_a_vllm_that_does_not_ask_is_unchanged():
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
 
 
-def stock_app(core, monkeypatch):
+def stock_app(core, monkeypatch, level=None):
     monkeypatch.setenv("VLLM_PLUGINS", "toolrail")
     app = FastAPI()
     for path in ("/v1/chat/completions", "/v1/completions"):
         app.post(path)(lambda: "stock")
     endpoint_plugins.attach_endpoint_plugins(app, ("generate",))
-    args = Namespace(chat_template=None, tool_strict_level="auto", default_chat_template_kwargs={})
+    args = Namespace(chat_template=None, tool_strict_level=level, default_chat_template_kwargs={})
     asyncio.run(endpoint_plugins.init_endpoint_plugins_state(core, app.state, args))
     return TestClient(app)
 
@@ -238,3 +252,69 @@ def test_a_server_with_one_unmasked_rank_refuses_to_start(core, monkeypatch):
     core.ranks_without_plugin = (1,)
     with pytest.raises(ValueError, match="masks on data-parallel rank 1"):
         stock_app(core, monkeypatch)
+
+
+def params_for(core, client, **fields):
+    body = {"messages": [{"role": "user", "content": "Lamp on."}], **fields}
+    assert client.post("/v1/chat/completions", json=body).is_success
+    return core.last_params
+
+
+def test_the_servers_sampling_defaults_and_token_cap_still_hold(core, monkeypatch):
+    core.vllm_config.additional_config = {}
+    client = stock_app(core, monkeypatch)
+    params = params_for(core, client)
+    assert (params.top_p, params.max_tokens) == (0.8, 50)
+    params = params_for(core, client, top_p=0.5, max_tokens=60)
+    assert (params.top_p, params.max_tokens) == (0.5, 60)
+    overrides = {"temperature": 0.2, "max_new_tokens": 9}
+    core.vllm_config.model_config.override_generation_config = overrides
+    params = params_for(core, stock_app(core, monkeypatch), max_tokens=60)
+    assert (params.temperature, params.max_tokens) == (0.2, 9)
+
+
+@pytest.mark.parametrize("level", [None, "auto", "function", "parameter"])
+def test_vllms_strict_level_counts_where_it_is_known_to_be_chosen(core, monkeypatch, level):
+    planner = stock_app(
+        core, monkeypatch, level
+    ).app.state.toolrail.state.service.generator._planner
+    default = None if vllm.__version_tuple__[:2] >= (0, 35) else "auto"
+    assert planner.strict_level == ("parameter" if level in (None, default) else level)
+
+
+def test_more_logit_biases_than_a_worker_survives_are_refused(core):
+    core.vocabulary = Vocabulary([b"", *(b"%d" % n for n in range(2000))], end_tokens=[0])
+    core.vllm_config.model_config.get_vocab_size = lambda: 2001
+    job = tiny.job([1], sampling=Sampling(logit_bias=dict.fromkeys(range(1025), 1.0)))
+    with pytest.raises(RequestError, match="at most 1024"):
+        tiny.run(VllmRuntime(core, core.vocabulary), job)
+
+
+def test_an_unmasked_engine_cannot_cut_a_grammar_short(core):
+    vocabulary, end = core.vocabulary, core.vocabulary.end_tokens[0]
+    source = TurnSource(LAMP.format, answer=Lark("lark", 'start: "xyz"'), reasoning=False)
+    reader = HoleReader(TurnReader(source.compile(vocabulary)), source.holes(vocabulary))
+
+    async def unmasked(prompt, params, request_id, **options):
+        delta = CompletionOutput(0, "", [*core.encode("x"), end], None, None)
+        yield RequestOutput(request_id, None, None, None, [delta], False)
+
+    core.generate = unmasked
+    job = Job([1], 9, frozenset([end]), matcher=reader, recipe=Recipe(source))
+    with pytest.raises(RuntimeError, match=f"token {end}, which the mask forbids"):
+        tiny.run(VllmRuntime(core, vocabulary), job)
+
+
+def test_flags_that_only_vllms_front_end_reads_are_named():
+    arguments = AsyncEngineArgs(".", served_model_name=["other"], generation_config="vllm", seed=1)
+    assert idle_flags(arguments) == ["--served-model-name"]
+
+
+def test_a_machine_without_a_device_gets_a_plain_error(monkeypatch):
+    def no_device(parser):
+        raise RuntimeError("Failed to infer device type")
+
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.setattr(AsyncEngineArgs, "add_cli_args", no_device)
+    with pytest.raises(ValueError, match="can't run on this machine: Failed to infer"):
+        read_flags(".", [])

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+import vllm
 from fastapi import FastAPI, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
@@ -15,7 +16,8 @@ from starlette.types import Receive, Scope, Send
 from toolrail.chat.prompt import Prompt, Prompter
 from toolrail.chat.request import OnBudget, TurnRequest
 from toolrail.generation.local import LocalGenerator
-from toolrail.generation.plan import Planner, StrictLevel
+from toolrail.generation.plan import Plan, Planner, StrictLevel
+from toolrail.runtimes.interface import Sampling
 from toolrail.runtimes.vllm.tokenizer import tokenizer_of
 from toolrail.server import agent_routes, routes
 from toolrail.server.app import create_app
@@ -57,19 +59,33 @@ async def create_inner_app(engine: Any, args: Any) -> FastAPI:
     vocabulary = Vocabulary.from_tokenizer(tokenizer)
     runtime = VllmRuntime(engine, vocabulary)
     await runtime.check_masks()
-    # vLLM's default level can't be told from a choice of it, and ours is the stricter one.
-    level: StrictLevel = "function" if args.tool_strict_level == "function" else "parameter"
     planner = _Planner(
         Prompter(tokenizer, vocabulary, format=options.format),
         vocabulary,
         runtime.context_length,
         options.on_budget,
-        options.tool_strict_level or level,
-        args.default_chat_template_kwargs,
+        options.tool_strict_level or _strict_level(args.tool_strict_level),
+        template_defaults=args.default_chat_template_kwargs,
+        sampling_defaults=(defaults := config.model_config.get_diff_sampling_param()),
+        token_cap=_token_cap(config.model_config, defaults),
     )
     generator = LocalGenerator(config.model_config.served_model_name, planner, runtime)
     limits = Settings((), options.max_body_mb * 2**20, options.max_tools, options.max_queue)
     return create_app(generator, limits)
+
+
+def _strict_level(flag: StrictLevel | None) -> StrictLevel:
+    """Before 0.35 the flag's default was `auto`, so there that isn't taken for a choice."""
+    if flag is None or (flag == "auto" and vllm.__version_tuple__[:2] < (0, 35)):
+        return "parameter"
+    return flag
+
+
+def _token_cap(model_config: Any, defaults: Mapping[str, Any]) -> int | None:
+    """As in vLLM, an operator's `max_new_tokens` is a cap, and a model's only a default."""
+    from_operator = model_config.generation_config not in ("auto", "vllm")
+    is_cap = from_operator or "max_new_tokens" in model_config.override_generation_config
+    return defaults.get("max_tokens") if is_cap else None
 
 
 def _tokenizer(model_config: Any, template: str | Path | None) -> Any:
@@ -83,7 +99,19 @@ def _tokenizer(model_config: Any, template: str | Path | None) -> Any:
 
 @dataclass(frozen=True)
 class _Planner(Planner):
+    """Keeps the defaults and the limit that the server had without us."""
+
     template_defaults: Mapping[str, Any] | None = None
+    sampling_defaults: Mapping[str, Any] = field(default_factory=dict)
+    token_cap: int | None = None
+
+    def plan(self, request: TurnRequest) -> Plan:
+        defaults = self.sampling_defaults
+        sampling = {f.name: defaults[f.name] for f in fields(Sampling) if f.name in defaults}
+        limits = (request.max_tokens or defaults.get("max_tokens"), self.token_cap)
+        max_tokens = min(filter(None, limits), default=None)
+        sampling.update(request.sampling)
+        return super().plan(replace(request, sampling=sampling, max_tokens=max_tokens))
 
     def prompt(self, request: TurnRequest, hidden: frozenset[str] = frozenset()) -> Prompt:
         defaults = dict(self.template_defaults or {})

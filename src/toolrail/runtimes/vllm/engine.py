@@ -6,6 +6,7 @@ import asyncio
 import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
@@ -18,6 +19,14 @@ from toolrail.vocabulary import Vocabulary
 
 log = logging.getLogger("toolrail")
 
+# Engine flags that only vLLM's own front end acts on, and the values that ask for nothing.
+FRONT_END_FLAGS: dict[str, tuple[Any, ...]] = {
+    "served_model_name": (None,),
+    "enable_lora": (None, False),
+    "generation_config": ("auto", "vllm"),
+    "override_generation_config": ({},),
+}
+
 
 def read_flags(model: str, flags: Sequence[str]) -> Any:
     """vLLM's `AsyncEngineArgs`, by its own parser."""
@@ -28,13 +37,22 @@ def read_flags(model: str, flags: Sequence[str]) -> Any:
     def refuse(message: str) -> NoReturn:
         raise ValueError(f"{message}. The vllm runtime takes vLLM's engine flags")
 
-    parser = AsyncEngineArgs.add_cli_args(FlexibleArgumentParser(prog="toolrail serve MODEL --"))
+    parser = FlexibleArgumentParser(prog="toolrail serve MODEL --")
+    try:
+        AsyncEngineArgs.add_cli_args(parser)
+    except RuntimeError as error:  # Its defaults depend on the device, and it may find none.
+        raise ValueError(f"vLLM can't run on this machine: {error}") from error
     parser.error = refuse
     parser.set_defaults(model=model)
     arguments = AsyncEngineArgs.from_cli_args(parser.parse_args(list(flags)))
     if arguments.skip_tokenizer_init:
         raise ValueError("vLLM applies no masks under --skip-tokenizer-init")
     return arguments
+
+
+def idle_flags(arguments: Any) -> list[str]:
+    given = (name for name, idle in FRONT_END_FLAGS.items() if getattr(arguments, name) not in idle)
+    return ["--" + name.replace("_", "-") for name in given]
 
 
 def _prepare_environment() -> None:
@@ -52,6 +70,8 @@ def _prepare_environment() -> None:
 
 def load(model: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Runtime:
     arguments = read_flags(model, flags)
+    for flag in idle_flags(arguments):
+        log.warning("%s has no effect on the requests of `toolrail serve`.", flag)
     from vllm.v1.engine.async_llm import AsyncLLM
 
     from toolrail.runtimes.vllm.runtime import VllmRuntime
@@ -77,6 +97,9 @@ class EngineThread:
         self._engine = engine
         self._loop = asyncio.new_event_loop()
         self._closed = asyncio.Event()
+        self._died = False
+        if threading.current_thread() is threading.main_thread():
+            self._usual_handler = signal.signal(signal.SIGTERM, self._on_sigterm)
         self._thread = threading.Thread(target=self._run, name="toolrail-vllm", daemon=True)
         self._thread.start()
 
@@ -118,4 +141,12 @@ class EngineThread:
         while not self._engine.errored:
             await asyncio.sleep(1)
         log.error("vLLM's engine core has died, so the server is stopping.")
+        self._died = True
         os.kill(os.getpid(), signal.SIGTERM)
+
+    def _on_sigterm(self, number: int, _: object) -> None:
+        """uvicorn passes the signal on once it has stopped. systemd calls that a clean exit."""
+        if self._died:
+            sys.exit(1)
+        signal.signal(number, self._usual_handler or signal.SIG_DFL)
+        signal.raise_signal(number)

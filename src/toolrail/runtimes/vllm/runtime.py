@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy as np
 import vllm
-from vllm.exceptions import GracefulHTTPError, VLLMValidationError
+from vllm.exceptions import GracefulHTTPError, RetryableRequestError, VLLMValidationError
 from vllm.inputs import tokens_input
 from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
 
 from toolrail.chat.errors import RequestError
+from toolrail.constraint import Matcher
 from toolrail.runtimes.checks import check_job
 from toolrail.runtimes.interface import Job, OverloadedError, Recipe, Step
 from toolrail.runtimes.script import Script
@@ -27,6 +28,7 @@ from toolrail.vocabulary import Vocabulary
 # Only a request with some structured output reaches the hook, which then replaces it.
 STAND_IN_PATTERN = "0"
 CHECK_TOKENS = 6
+MAX_LOGIT_BIASES = 1024  # Only vLLM's workers check this, and there it stops the engine.
 
 
 class VllmRuntime:
@@ -36,6 +38,7 @@ class VllmRuntime:
         """`engine` has the `generate` and `vllm_config` of vLLM's `EngineClient`."""
         self._engine = engine
         self._vocabulary = vocabulary
+        self._mask_words = (len(vocabulary) + 31) // 32
         self.close = close
         model = engine.vllm_config.model_config
         self.context_length: int = model.max_model_len
@@ -66,6 +69,9 @@ class VllmRuntime:
 
     async def generate(self, job: Job) -> AsyncGenerator[Step, None]:
         check_job(job, self.context_length, self._vocabulary_size)
+        if len(job.sampling.logit_bias) > MAX_LOGIT_BIASES:
+            message = f"On vLLM, logit_bias can name at most {MAX_LOGIT_BIASES} tokens."
+            raise RequestError(message, param="logit_bias")
         job = replace(job, max_tokens=min(job.max_tokens, self.context_length - len(job.prompt)))
         if job.max_tokens <= 0:
             return
@@ -90,7 +96,7 @@ class VllmRuntime:
         unbudgeted = replace(job, recipe=replace(recipe, budget=None))
         async with aclosing(self._steps(unbudgeted)) as steps:
             async for step in steps:
-                if not matcher.accept(step.token):
+                if not self._follow(matcher, step.token):
                     break
                 tokens.append(step.token)
                 yield step
@@ -111,8 +117,17 @@ class VllmRuntime:
                     raise _mask_failure(step.token)
                 yield replace(step, budget_forced=forced)
 
+    def _follow(self, matcher: Any, token: int) -> bool:
+        if not isinstance(
+            matcher, Matcher
+        ):  # Under a grammar, only the mask refuses all it should.
+            matcher.fill_mask(mask := np.zeros(self._mask_words, np.int32))
+            if token >> 5 >= len(mask) or not mask[token >> 5] >> (token & 31) & 1:
+                return False
+        return bool(matcher.accept(token))
+
     def _budget_narrows(self, matcher: Any) -> bool:
-        within, without = np.zeros((2, (len(self._vocabulary) + 31) // 32), np.int32)
+        within, without = np.zeros((2, self._mask_words), np.int32)
         matcher.fill_mask(within)
         matcher._fill_unbudgeted(without)
         return not np.array_equal(within, without)
@@ -155,7 +170,7 @@ class VllmRuntime:
                     yield output
         except VLLMValidationError as error:
             raise RequestError(f"vLLM refuses this request: {error}") from None
-        except GracefulHTTPError as error:
+        except (GracefulHTTPError, RetryableRequestError) as error:
             raise OverloadedError(str(error)) from None
 
     def _sampling_params(self, job: Job, asked: Mapping[str, Any]) -> Any:

@@ -14,11 +14,21 @@ def tokenizer_of(config: Any, chat_template: Path | None = None) -> Any:
     """`config` is vLLM's `ModelConfig` or its `EngineArgs`."""
     source = config.tokenizer or config.model
     revision = config.tokenizer_revision or config.revision
-    if revision and not Path(source).is_dir():
-        from huggingface_hub import snapshot_download
-
-        try:
-            source = snapshot_download(source, revision=revision, allow_patterns=TOKENIZER_FILES)
-        except Exception as error:  # The hub client has many errors of its own.
-            raise ValueError(f"revision {revision} can't be had: {error}") from error
+    token = getattr(config, "hf_token", None)
+    if (revision or token) and not Path(source).is_dir():
+        source = _download(source, revision, token)
     return load_tokenizer(source, chat_template)
+
+
+def _download(repository: str, revision: str | None, token: str | bool | None) -> str:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return snapshot_download(
+            repository, revision=revision, token=token, allow_patterns=TOKENIZER_FILES
+        )
+    except Exception as error:  # The hub client has many errors of its own.
+        # Offline, a cache that vLLM filled has the tokenizer, but not all that the patterns match.
+        if partial := getattr(error, "snapshot_path", None):
+            return str(partial)
+        raise ValueError(f"its tokenizer can't be downloaded: {error}") from error
