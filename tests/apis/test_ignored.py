@@ -1,5 +1,6 @@
 """A field that has no effect is named, however deep it lies. What SDKs echo back is not."""
 
+from toolrail.apis.chat_request import ChatRequest
 from toolrail.apis.messages_request import MessagesRequest
 from toolrail.apis.responses_request import ResponsesRequest
 from toolrail.apis.wire import read
@@ -46,3 +47,11 @@ def test_responses():
         "text.format.mode",
         "input.content.weight",
     }
+
+
+def test_a_top_k_that_is_off_still_overrides_a_default():
+    body = {"max_tokens": 9, "messages": [{"role": "user", "content": "Go."}]}
+    assert read(MessagesRequest, body).reading().turn.sampling == {}
+    assert read(MessagesRequest, body | {"top_k": 0}).reading().turn.sampling == {"top_k": None}
+    (turn,) = read(ChatRequest, body | {"top_k": -1}).turn_requests()
+    assert turn.sampling == {"top_k": None}

@@ -163,8 +163,8 @@ class ChatRequest(Wire):
 
     def _sampling(self) -> Json:
         sampling = self.model_dump(include=SAMPLING_FIELDS, exclude_none=True)
-        if self.top_k and self.top_k > 0:
-            sampling["top_k"] = self.top_k
+        if self.top_k is not None:  # Even when off, as it overrides a server's default.
+            sampling["top_k"] = self.top_k if self.top_k > 0 else None
         if self.logit_bias:
             if not all(key.isdecimal() and len(key) < 10 for key in self.logit_bias):
                 raise RequestError("The keys of logit_bias must be token ids.", param="logit_bias")

@@ -112,7 +112,7 @@ class CountRequest(Wire):
 
     def _sampling(self) -> Json:
         sampling = self.model_dump(include={"temperature", "top_p"}, exclude_none=True)
-        return {**sampling, "top_k": self.top_k} if self.top_k else sampling
+        return sampling if self.top_k is None else {**sampling, "top_k": self.top_k or None}
 
     def _thinking(self, options: Options, effort: str | None) -> Thinking:
         """Off unless asked for: clients that don't ask expect text in the first block."""

@@ -40,7 +40,8 @@ def chat_body(request: TurnRequest, tools: Sequence[AnyTool], model: str) -> Jso
         name = "max_pressure" if request.pressure_limit else "sampler"
         message = f"{name} needs the model's logits, which a gateway doesn't have."
         raise RequestError(message, param=f"toolrail.{name}")
-    body: Json = {"model": model, "messages": _messages(request), **request.sampling}
+    sampling = {name: value for name, value in request.sampling.items() if value is not None}
+    body: Json = {"model": model, "messages": _messages(request), **sampling}
     if "top_logprobs" in body:
         body["logprobs"] = True
     if request.streamed:

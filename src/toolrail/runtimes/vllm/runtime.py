@@ -118,9 +118,8 @@ class VllmRuntime:
                 yield replace(step, budget_forced=forced)
 
     def _follow(self, matcher: Any, token: int) -> bool:
-        if not isinstance(
-            matcher, Matcher
-        ):  # Under a grammar, only the mask refuses all it should.
+        # Under a grammar, only the mask refuses all that it should.
+        if not isinstance(matcher, Matcher):
             matcher.fill_mask(mask := np.zeros(self._mask_words, np.int32))
             if token >> 5 >= len(mask) or not mask[token >> 5] >> (token & 31) & 1:
                 return False
