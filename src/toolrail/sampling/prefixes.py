@@ -69,7 +69,8 @@ class Options:
         matcher._fill_unbudgeted(masks[0])
         matcher.fill_mask(masks[1])
         valid, fitting = _unpacked(masks, len(logprobs))
-        self._potentials, self._lookahead = None, None
+        self._potentials: Floats | None = None
+        self._lookahead: Lookahead | None = None
         if prefix.lookahead:
             self._potentials, self._lookahead = prefix.lookahead.judge(logprobs)
             fitting = self._potentials > -np.inf
