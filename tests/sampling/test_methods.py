@@ -48,12 +48,11 @@ def test_gcd_reaches_exactly_the_outputs_that_fit():
 
 
 def test_gcd_reaches_what_only_just_fits_in_a_large_vocabulary():
-    # The longest first token, "abc", is a detour: "a" and "bcdef" spell it in two.
-    pieces = [bytes([byte]) for byte in range(256)] + [b"abc", b"bcdef", b""]
-    vocabulary = toolrail.Vocabulary(pieces, [258])
-    constraint = toolrail.compile_regex("(x|yz)abcdef|q", vocabulary)
-    drawn = samples(30, lambda lists: np.zeros((len(lists), 259)), constraint, method="gcd")
-    assert {tuple(one.tokens) for one in drawn} == {(*b"q", 258), (*b"xa", 257, 258)}
+    # After "x", the ending with more bytes has fewer tokens. A matcher's estimate misses that.
+    vocabulary = toolrail.Vocabulary([*(bytes([b]) for b in range(256)), b"cdefgh", b""], [257])
+    constraint = toolrail.compile_regex("x(ab|cdefgh)!|q", vocabulary)
+    drawn = samples(30, lambda lists: np.zeros((len(lists), 258)), constraint, method="gcd")
+    assert {tuple(one.tokens) for one in drawn} == {(*b"q", 257), (*b"x", 256, *b"!", 257)}
 
 
 def test_masks_ignore_the_budget_and_say_when_it_cuts_them():
