@@ -91,7 +91,7 @@ def main():
             body["tools"], model.vocabulary, prompter.format, options.tool_choice
         )
         started = clocks()
-        course = Course.of(constraint)
+        course = Course.of(constraint, loose=True)  # As the server does.
         builds.append([*clocks() - started, course.automaton.states, len(prompt.tokens)])
         for name, temperature in (("Greedy", 0), ("Sampled", 1)):
             runs[name].append(measure(model, prompt.tokens, course, temperature, options))

@@ -132,9 +132,9 @@ std::shared_ptr<Program> make_program(std::shared_ptr<Syntax> syntax,
 
 // None if it is too large; else the reasons for narrowing, and each array as bytes.
 nb::object export_automaton(const Program& program, std::optional<std::array<u32, 7>> narrowing,
-                            u32 max_states) {
+                            u32 max_states, bool loose) {
   const Limits limits =
-      narrowing ? std::apply([](auto... each) { return Limits{true, each...}; }, *narrowing)
+      narrowing ? std::apply([&](auto... each) { return Limits{true, each..., loose}; }, *narrowing)
                 : Limits{};
   std::optional<ByteAutomaton> bytes;
   TokenAutomaton tokens;
@@ -240,7 +240,7 @@ NB_MODULE(_native, module) {
   module.def("link", make_program, "syntax"_a, "vocabulary"_a.none(), "control_tokens"_a,
              "end_tokens"_a, "tools"_a, "other_tools"_a.none(), "max_calls"_a, "answer"_a.none());
   module.def("token_automaton", export_automaton, "program"_a, "narrowing"_a.none(),
-             "max_states"_a);
+             "max_states"_a, "loose"_a = false);
   module.def("fill_masks", fill_batch);
   module.def("apply_masks", apply_rows, "logits"_a.noconvert(), "masks"_a.noconvert());
 }

@@ -43,7 +43,8 @@ class StackGraph {
 
   void expand(Node& node) {
     const Arena::Scope scope(stepper_.arena);
-    const auto reach = [&](u32 symbol, const Frame& stack) {
+    const auto reach = [&](u32 symbol, const Frame& reached) {
+      const Frame& stack = *narrower_.loosened(reached);
       if (narrower_.admits(stack)) node.arcs.push_back({symbol, intern(stack)});
     };
     // Leaving out the bytes that no token holds keeps many small vocabularies exact.

@@ -53,13 +53,14 @@ u32 keys_passed(const Frame& object) {
 
 // Without an exponent part, the digits so far matter only by how they compare with each bound's,
 // and by their remainder under each step.
-void blur_digits(Frame& number) {
+void blur_digits(Frame& number, bool loops) {
   NumberPosition& at = number.in_number;
   if (is_free(number)) {
     at.digits = at.count > 0;
     at.exponent = at.negative_exponent = 0;
-    if (at.phase > NumberPosition::Whole) at.whole_count = 0;
-    if (at.phase > NumberPosition::Fraction) at.fraction_count = 0;
+    if (loops) at.count = 0;
+    if (loops || at.phase > NumberPosition::Whole) at.whole_count = 0;
+    if (loops || at.phase > NumberPosition::Fraction) at.fraction_count = 0;
     return;
   }
   const Numbers::Side& side = side_of(number);
@@ -162,11 +163,27 @@ bool Narrower::admits(const Frame& stack) {
   return recursion <= limits_.recursion || refuse(Recursion);
 }
 
+const Frame* Narrower::loosened(const Frame& stack) {
+  if (!limits_.loose) return &stack;
+  Frame* copy = stepper_.arena.copy(stack);
+  if (stack.parent) copy->parent = loosened(*stack.parent);
+  if (!stack.taken || !forgets_text(stack)) return copy;
+  const Frame* container = &stack;
+  while (container->tracks) container = container->parent;
+  if (container->type == Frame::OnObject && !container->objects->declared.empty()) return copy;
+  copy->taken = nullptr;
+  if (stack.type == Frame::InText) copy->in_text.taken = nullptr;
+  return copy;
+}
+
 // Texts that must all differ are not a regular language. One alone needs no memory.
 bool Narrower::admits_members(const Frame& container, bool adding) {
   const u32 distinct = adding + (container.taken ? count_words(container.taken->root) : 0);
   if (container.type == Frame::OnObject) {
     const Objects& objects = *container.objects;
+    const u32 most = std::max(limits_.items, objects.min_properties);
+    if (limits_.loose && objects.declared.empty() && container.in_members.count > most)
+      return refuse(Items);
     return distinct <= (objects.declared.empty() || objects.min_properties) || refuse(ExtraKeys);
   }
   const Arrays& arrays = *container.arrays;
@@ -218,7 +235,7 @@ const Frame* Narrower::blurred(const Frame& frame) {
   if (frame.type == Frame::InText && frame.text->language && frame.in_text.pending)
     blur_character(*copy);
   if (frame.type == Frame::InNumber && (limits_.canonical || frame.numbers->integer))
-    blur_digits(*copy);
+    blur_digits(*copy, limits_.loose);
   return copy;
 }
 

@@ -13,6 +13,8 @@ struct Limits {
   bool canonical = false;
   u32 any_order_keys = kUnbounded, recursion = kUnbounded, items = kUnbounded, length = kUnbounded;
   u32 whole_digits = kUnbounded, fraction_digits = kUnbounded, distinct_items = kUnbounded;
+  // Free keys, unique items and unbounded numbers' digits loop instead. A matcher must then check.
+  bool loose = false;
 };
 
 class Narrower {
@@ -35,6 +37,8 @@ class Narrower {
   // Like Stepper::shift, but false for what is narrowed away inside a lexeme.
   bool shift(Frame& frame, u8 byte);
   bool admits(const Frame& stack);
+  // If loose, the stack without its memory of the free keys and unique items so far.
+  const Frame* loosened(const Frame& stack);
   Fingerprint key(const Frame& stack) { return fingerprint(blurred(stack), stepper_.arena); }
 
   // For a ready frame: closes the keys that would come out of order.

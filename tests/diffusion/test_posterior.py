@@ -117,7 +117,7 @@ def test_extreme_logits_at_length_256(method):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_huge_and_narrow_logits_give_valid_outputs(method, dtype):
     logits = torch.randn(256, 8, generator=torch.manual_seed(0)).sign() * torch.finfo(dtype).max
-    for temperature in (0, 1e-300, 1e-5, 1, 100):
+    for temperature in (0, 1e-300, 1e-5, 1, 1e50):
         tokens = sample_parallel(logits.to(dtype), CONSTRAINT, method, temperature=temperature)
         assert len(tokens) == 256 and matches(tokens)
 
@@ -132,6 +132,16 @@ def test_rows_of_a_batch_are_independent(method):
         assert together.log_total[row] == pytest.approx(alone.log_total)
         assert together.best()[row] == alone.best()
         assert torch.allclose(together.marginals()[row], alone.marginals())
+
+
+def test_any_kind_of_array_will_do():
+    logprobs = np.random.default_rng(0).integers(-4, 0, (4, 6))
+    forms = [logprobs.astype(kind) for kind in (">f8", np.longdouble, object, np.float16)]
+    forms.append(list(torch.tensor(logprobs).bfloat16()))
+    expected = sample_parallel(logprobs, CONSTRAINT)
+    assert all(sample_parallel(form, CONSTRAINT) == expected for form in forms)
+    batch = sample_parallel(np.zeros((4, 4, 6)), CONSTRAINT, committed=[1, None, None, None])
+    assert [row[0] for row in batch] == [1] * 4
 
 
 def test_seeds_repeat_and_greedy_is_the_best():
@@ -153,6 +163,7 @@ def test_seeds_repeat_and_greedy_is_the_best():
         ({"logprobs": np.full((4, 6), np.nan)}, "NaN"),
         ({"logprobs": np.full((4, 6), np.inf)}, "NaN or .inf"),
         ({"logprobs": np.full((4, 6), -np.inf)}, "no valid output"),
+        ({"logprobs": np.zeros((4, 6), complex)}, "real numbers"),
         ({"committed": {4: 0}}, "position 4"),
         ({"committed": {0: 6}}, "token 6"),
         ({"committed": [0]}, "1 positions"),

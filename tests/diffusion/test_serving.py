@@ -133,6 +133,46 @@ def test_structured_answers():
     assert answer(structured_outputs={"choice": ["Maybe 42.", "No."]}) == "Maybe 42."
 
 
+TAGS = {"type": "array", "items": {"type": "string"}, "uniqueItems": True}
+LOOPS = [
+    ({"type": "object"}, {"a": 1, "": [0, 1], "b": {"x": 1, "y": 2}}),
+    ({"type": "object", "additionalProperties": {"type": "integer"}}, {"a": 1, "b": 2, "c": 3}),
+    (TAGS | {"minItems": 2}, ["x", "", "y"]),
+    (TAGS | {"items": {"type": "integer"}}, [1, 0, 2]),
+    ({"type": "array", "items": {"type": "number"}}, [2**63 - 1, 0.30000000000000004, 6e-23]),
+    ({"type": "integer", "minimum": 1}, 1234567890123456789),
+]
+
+
+@pytest.mark.parametrize(("schema", "value"), LOOPS)
+def test_free_keys_unique_items_and_long_numbers_come_through(schema, value):
+    request = body(tools=[tool("keep", {"it": schema})], temperature=0)
+    chat = DiffusionChat(call_text("keep", {"it": value}), size=128)
+    assert calls_of(chat.whole(request)) == [("keep", {"it": value})]
+
+
+@pytest.mark.parametrize(
+    ("schema", "written"),
+    [
+        ({"type": "object"}, '{"a": 1, "a": 2, "a": 3}'),
+        (TAGS, '["x", "x", "x"]'),
+        ({"type": "integer"}, "9" * 60),
+    ],
+)
+def test_what_only_the_matcher_catches_is_written_again_within_the_budget(schema, written):
+    def without_repeats(pairs):
+        assert len(dict(pairs)) == len(pairs)
+        return dict(pairs)
+
+    script = call_text("keep", {"it": 0}).replace("0", written)
+    limit = {"max_tokens": len(TOKENIZER.encode(script)) + 1, "toolrail": {"on_budget": "close"}}
+    request = body(tools=[tool("keep", {"it": schema})], seed=0, **limit)
+    call, *_ = message_of(DiffusionChat(script, size=128).both(request))["tool_calls"]
+    value = json.loads(call["function"]["arguments"], object_pairs_hook=without_repeats)["it"]
+    jsonschema.validate(value, schema)
+    assert json.dumps(value) != written and json.dumps(value)[:4] == written[:4]
+
+
 def test_what_the_automaton_cant_enforce_is_generated_again():
     spelled = tool("spell", {"word": {"type": "string", "pattern": r"^(.)\1$"}})
     wrong, right = (call_text("spell", {"word": word}) for word in ("xy", "zz"))
@@ -178,7 +218,9 @@ def test_a_tool_without_an_automaton_doesnt_fail_the_others(monkeypatch):
     from toolrail.constraint import automaton
 
     build, built = automaton._build, []
-    monkeypatch.setattr(automaton, "_build", lambda c, _: built.append(c) or build(c, 1000))
+    monkeypatch.setattr(
+        automaton, "_build", lambda c, _, loose: built.append(c) or build(c, 1000, loose=loose)
+    )
     huge = tool("huge", {"text": {"type": "string", "minLength": 2000}})
     chat = DiffusionChat(PARIS)
     response = chat.whole(body(tools=[huge, WEATHER]))

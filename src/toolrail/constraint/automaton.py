@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,13 @@ _REASONS = (
         "and an exponent of up to two digits only if they are unbounded",
     ),
 )
+_LOOSE_REASONS = {
+    "additionalProperties": "objects that name keys get no others",
+    "uniqueItems": "unique arrays hold at most {distinct_items} values of a list or a small range",
+    "maxItems": "arrays and objects with a maximum hold at most {items} members",
+    "type": "bounded numbers have at most {whole_digits} digits before the point and "
+    "{fraction_digits} after, and no exponent; the others' exponents have up to two digits",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,16 +159,27 @@ def token_automaton(constraint: Constraint, *, max_states: int = MAX_STATES) -> 
     return _built[constraint][1]
 
 
-def _build(constraint: Constraint, max_states: int) -> TokenAutomaton:
+def loose_automaton(constraint: Constraint) -> TokenAutomaton:
+    """For a decoder that checks its output with a matcher, as it must with this automaton.
+
+    Free keys, unique items and the digits of unbounded numbers loop. So it keeps far more of the
+    valid outputs, but also takes a repeated key or item, and a number that is too long.
+    """
+    return _build(constraint, MAX_STATES, loose=True)
+
+
+def _build(constraint: Constraint, max_states: int, *, loose: bool = False) -> TokenAutomaton:
     small = min(_SMALL, max_states)
     attempts = [(None, small // 2), (_ROOMY, small), (_ORDERED, max_states), (_TIGHT, max_states)]
     if constraint._syntax is document_syntax("raw", False):
         attempts = [(None, max_states)]
     for narrowing, cap in attempts:
+        if loose and narrowing in (_ROOMY, _ORDERED):  # Enough for any int64 or double.
+            narrowing = narrowing and replace(narrowing, whole_digits=19, fraction_digits=17)
         limits = astuple(narrowing) if narrowing else None
         # One state is kept for after the end token.
-        if found := _native.token_automaton(constraint._program, limits, max(cap - 1, 0)):
-            return _automaton(constraint, narrowing, *found)
+        if found := _native.token_automaton(constraint._program, limits, max(cap - 1, 0), loose):
+            return _automaton(constraint, narrowing, loose, *found)
     raise SchemaError(
         f"the constraint's token automaton needs more than {max_states:,} states; offer fewer "
         "tools, drop large length and count bounds, or raise max_states"
@@ -169,11 +187,16 @@ def _build(constraint: Constraint, max_states: int) -> TokenAutomaton:
 
 
 def _automaton(
-    constraint: Constraint, narrowing: Narrowing | None, reasons: int, buffers: list[bytes]
+    constraint: Constraint,
+    narrowing: Narrowing | None,
+    loose: bool,
+    reasons: int,
+    buffers: list[bytes],
 ) -> TokenAutomaton:
     limits = asdict(narrowing) if narrowing else {}
+    reworded = _LOOSE_REASONS if loose else {}
     notes = tuple(
-        Note(None, "", keyword, how.format(**limits), "narrowed")
+        Note(None, "", keyword, reworded.get(keyword, how).format(**limits), "narrowed")
         for bit, (keyword, how) in enumerate(_REASONS)
         if reasons >> bit & 1
     )

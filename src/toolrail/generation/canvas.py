@@ -48,7 +48,7 @@ class Canvas:
         with self._lock:
             found = self._courses.get(key)
         try:
-            found = found or Course.of(constraint)
+            found = found or Course.of(constraint, loose=True)
         except SchemaError as error:
             found = error.reason.partition(", or raise")[0]
         with self._lock:
@@ -60,19 +60,15 @@ class Canvas:
             raise NoCourseError(found, "response_format" if source.answer else "tools")
         return found
 
-    def bounded(self, course: Course, request: TurnRequest, room: int, closes: bool) -> Course:
-        """Raises if no valid turn fits, unless the client's own `max_tokens` is to cut it."""
-        needed = course.automaton.min_tokens
+    def closes(self, request: TurnRequest, needed: int, room: int, *, asked: bool) -> bool:
+        """Raises if the `needed` tokens don't fit, unless `max_tokens` is to cut the turn."""
         if needed > self.size:
             message = (
                 f"The shortest valid turn needs {needed} tokens, and this server's --canvas "
                 f"holds {self.size}."
             )
             raise RequestError(message, param="max_tokens", code="budget_too_small")
-        if closes and needed > room:
-            raise budget_refusal(room, needed)
-        by_default = self._prefers_closing and request.on_budget is None and needed <= room
-        return replace(course, closes=closes or by_default)
+        return asked or (self._prefers_closing and request.on_budget is None and needed <= room)
 
     def notes(self, request: TurnRequest, course: Course | None) -> list[Note]:
         notes = list(course.automaton.notes) if course else []
@@ -103,11 +99,3 @@ def check_request(request: TurnRequest, sampling: Sampling) -> None:
 def grammar_refusal(param: str) -> RequestError:
     message = "The diffusion runtime takes no grammar; use a schema or structured_outputs.regex."
     return RequestError(message, param=param)
-
-
-def budget_refusal(room: int, needed: int) -> RequestError:
-    message = (
-        f"max_tokens leaves {room} tokens, but on_budget is 'close' and the shortest "
-        f"valid turn needs {needed}."
-    )
-    return RequestError(message, param="max_tokens", code="budget_too_small")

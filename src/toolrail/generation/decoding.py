@@ -67,11 +67,7 @@ class Decoder:
         budget, reader = self._plan.thinking_budget, self.draft.reader
         if budget is None or not reader.in_reasoning or self.draft.reasoning_tokens < budget:
             return None
-        closer, course = reader.reasoning_closer(), self._plan.course
-        if closer and course:
-            closed = course.after([*self.draft.tokens, *closer])
-            return closer if closed.fits(self.draft.room - len(closer)) else None
-        return closer
+        return reader.reasoning_closer()
 
     def _job(self) -> Job:
         plan, draft = self._plan, self.draft

@@ -22,13 +22,7 @@ from toolrail.chat.request import OnBudget, PressureLimit, TurnRequest
 from toolrail.constraint import Constraint, JsonAnswer, TurnReader, compile_turn
 from toolrail.constraint.compiling import tool_graphs
 from toolrail.errors import SchemaError
-from toolrail.generation.canvas import (
-    Canvas,
-    NoCourseError,
-    budget_refusal,
-    check_request,
-    grammar_refusal,
-)
+from toolrail.generation.canvas import Canvas, NoCourseError, check_request, grammar_refusal
 from toolrail.generation.holes import HoleReader, Holes, placeholder_tool
 from toolrail.generation.readers import FreeReader, MaskedReader, Reader
 from toolrail.generation.screening import is_too_deep, screen
@@ -114,13 +108,13 @@ class Planner:
             prompt = self.prompt(request, hidden)
         max_tokens = min(self._room(prompt), request.max_tokens or self.context_length)
         closes = (request.on_budget or self.on_budget) == "close"
-        can_close, budget, canvas_notes = masked and not holes, None, []
         if self.canvas:
             max_tokens = min(max_tokens, self.canvas.size)
-            course = course and self.canvas.bounded(course, request, max_tokens, closes)
-            canvas_notes = self.canvas.notes(request, course)
-        elif closes and can_close:
-            budget = _budget(constraint, max_tokens)
+        if self.canvas and course:
+            closes = self.canvas.closes(request, constraint.min_tokens, max_tokens, asked=closes)
+            course = replace(course, closes=closes)
+        is_closed = closes and masked and not holes
+        budget = _budget(constraint, request, max_tokens) if is_closed else None
         end_tokens = frozenset(constraint.end_tokens)
 
         def new_reader() -> Reader:
@@ -135,8 +129,8 @@ class Planner:
         notes = (
             *left_out,
             *constraint.notes,
-            *canvas_notes,
-            *_request_notes(request, masked, closes and not can_close),
+            *(self.canvas.notes(request, course) if self.canvas else ()),
+            *_request_notes(request, masked, closes and budget is None),
         )
         thinking = 0 if request.thinking.enabled is False else request.thinking.budget
         return Plan(
@@ -278,9 +272,14 @@ def _checks(
     return checks
 
 
-def _budget(constraint: Constraint, max_tokens: int) -> int:
+def _budget(constraint: Constraint, request: TurnRequest, max_tokens: int) -> int:
     if max_tokens < constraint.min_tokens:
-        raise budget_refusal(max_tokens, constraint.min_tokens)
+        cause = "max_tokens" if max_tokens == request.max_tokens else "The prompt"
+        message = (
+            f"{cause} leaves {max_tokens} tokens, but on_budget is 'close' and the shortest "
+            f"valid turn needs {constraint.min_tokens}."
+        )
+        raise RequestError(message, param="max_tokens", code="budget_too_small")
     return max_tokens
 
 

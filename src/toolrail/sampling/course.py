@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from toolrail.constraint import Constraint
-from toolrail.constraint.automaton import TokenAutomaton, token_automaton
+from toolrail.constraint.automaton import TokenAutomaton, loose_automaton, token_automaton
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,13 +19,15 @@ class Course:
     calls_are_optional: bool = False
 
     @classmethod
-    def of(cls, constraint: Constraint | TokenAutomaton) -> Course:
+    def of(cls, constraint: Constraint | TokenAutomaton, *, loose: bool = False) -> Course:
+        """A `loose` course is not enough by itself: see `loose_automaton`."""
         if isinstance(constraint, TokenAutomaton):
             return cls(constraint)
         if not isinstance(constraint, Constraint):
             raise TypeError(f"expected a Constraint, not {type(constraint).__name__}")
         is_auto = constraint._turn is not None and constraint._turn.choice == "auto"
-        return cls(token_automaton(constraint), calls_are_optional=is_auto)
+        build = loose_automaton if loose else token_automaton
+        return cls(build(constraint), calls_are_optional=is_auto)
 
     def after(self, tokens: Iterable[int]) -> Course:
         automaton, state = self.automaton, self.state

@@ -120,16 +120,24 @@ class Denoiser:
 
 
 def usable_temperature(temperature: float) -> float:
-    """One so small that dividing by it could overflow is as good as 0."""
-    return temperature if temperature >= 1e-6 else 0.0
+    """Within the range in which dividing by it can neither overflow nor underflow."""
+    return min(temperature, 1e30) if temperature >= 1e-6 else 0.0
 
 
 def as_logits(values: Any, size: int | None) -> Tensor:
     """As a tensor of `size` columns. A model's output layer is often wider than its vocabulary."""
-    logits = values.detach() if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
+        values = torch.stack(list(values))
+    if not isinstance(values, Tensor):
+        array = np.asarray(values)
+        kind = np.complex128 if array.dtype.kind == "c" else np.float64
+        values = torch.from_numpy(array.astype(np.float32 if array.dtype == np.float32 else kind))
+    if values.is_complex():
+        raise ValueError("logits must be real numbers")
+    logits: Tensor = values.detach()
     if logits.device.type == "mps":  # It has no float64.
         logits = logits.cpu()
-    if not logits.is_floating_point():
+    if not logits.is_floating_point() or logits.element_size() == 1:
         logits = logits.double()
     if size and (not logits.ndim or logits.shape[-1] < size):
         shape = list(logits.shape)

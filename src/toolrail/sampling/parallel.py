@@ -8,6 +8,8 @@ import operator
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from toolrail.constraint import Constraint
 from toolrail.constraint.automaton import TokenAutomaton
 from toolrail.sampling.course import Course
@@ -38,6 +40,9 @@ def sample_parallel(
     `logprobs` [positions, tokens] is NumPy or torch, and may be logits. The result is a list of a
     token for each position, padded with the end token; for [batch, positions, tokens], a list of
     those. Temperature 0 gives the likeliest valid output.
+
+    Valid means accepted by `token_automaton(constraint)`. Where that has to leave out some of what
+    the constraint allows, as for open objects, its `notes` say what.
     """
     posterior = ParallelPosterior(
         logprobs, constraint, method, committed=committed, temperature=temperature
@@ -64,6 +69,8 @@ class ParallelPosterior:
         from toolrail.sampling.posterior import Posterior
 
         course = Course.of(constraint)
+        self.notes = list(course.automaton.notes)
+        """The valid outputs that the automaton, and so this distribution, leaves out."""
         self._size = len(course.automaton.class_of)
         logits = as_logits(logprobs, self._size)
         if logits.ndim not in (2, 3) or not logits.numel():
@@ -73,9 +80,7 @@ class ParallelPosterior:
         logits = logits.transpose(0, 1) if self._is_batch else logits[:, None]
         length, batch, _ = logits.shape
         course.automaton.check_budget(length)
-        rows: Any = [committed]
-        if self._is_batch:
-            rows = [committed] * batch if isinstance(committed, Mapping | None) else committed
+        rows: Any = committed if self._is_batch and _has_rows(committed) else [committed] * batch
         if len(rows) != batch:
             raise ValueError(f"committed has {len(rows)} rows, and the batch has {batch}")
         canvases = [read_canvas(row, length, self._size) for row in rows]
@@ -86,12 +91,16 @@ class ParallelPosterior:
 
     @property
     def log_total(self) -> Any:
-        """The log-probability that the open positions, left alone, make a valid output."""
+        """The log of the total weight of valid outputs, over their open positions.
+
+        Weights are `logprobs` as given, divided by the temperature, and are not normalised. So this
+        is a log-probability for log-probabilities at temperature 1.
+        """
         return self._each(self._posterior.log_total()).tolist()
 
     @property
     def best_score(self) -> Any:
-        """The log-probability of the open positions of `best`."""
+        """The same for `best` alone."""
         return self._each(self._posterior.log_total(best=True)).tolist()
 
     def sample(self, seed: int | None = 0) -> Any:
@@ -165,6 +174,12 @@ def read_canvas(committed: Committed | None, length: int, size: float) -> list[i
         if not -1 <= canvas[position] < size:
             raise ValueError(f"committed has token {token}, which is not in the vocabulary")
     return canvas
+
+
+def _has_rows(committed: Any) -> bool:
+    if committed is None or isinstance(committed, Mapping):
+        return False
+    return any(isinstance(row, Mapping) or np.ndim(row) > 0 for row in committed)
 
 
 def _check(method: str, temperature: float) -> None:

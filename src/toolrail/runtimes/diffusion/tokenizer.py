@@ -6,10 +6,10 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from transformers import Qwen2Tokenizer
+from transformers import Qwen2Tokenizer, TokenizersBackend
 
 from toolrail.chat.tokenizer import load_tokenizer
-from toolrail.runtimes.diffusion.families import DREAM, read_family
+from toolrail.runtimes.diffusion.families import DREAM, LLADA, read_family
 from toolrail.vocabulary import Vocabulary
 
 log = logging.getLogger("toolrail")
@@ -24,8 +24,9 @@ PLAIN_TEMPLATE = (
 
 def read_tokenizer(source: str, chat_template: Path | None = None) -> tuple[Any, Vocabulary]:
     family, config = read_family(source)
-    # Dream's own tokenizer class is Qwen2's under another name.
-    tokenizer = load_tokenizer(source, chat_template, Qwen2Tokenizer if family is DREAM else None)
+    # transformers doesn't know these two, and Dream's own class is Qwen2's under another name.
+    kind = Qwen2Tokenizer if family is DREAM else TokenizersBackend if family is LLADA else None
+    tokenizer = load_tokenizer(source, chat_template, kind)
     if not tokenizer.chat_template:
         log.info("This model has no chat template, so it gets a plain one.")
         tokenizer.chat_template = PLAIN_TEMPLATE
