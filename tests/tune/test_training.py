@@ -20,6 +20,8 @@ from toolrail.tune.training.run import train
 from toolrail.tune.training.turns import Turns
 from toolrail.vocabulary import Vocabulary
 
+pytestmark = pytest.mark.usefixtures("quick_collections")
+
 NO_SFT = {"train.sft.steps": 0}
 ONE_AXIS = ["instructions"]
 
@@ -103,7 +105,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, base_model, monkey
             train(broken)
     (broken.out / "checkpoints/instructions/checkpoint-6").mkdir()  # As if cut while saving.
     train(broken)
-    assert [each.get("instructions") for each in drawn] == [None, None, None, 1, 2, 3, 3]
+    assert [each.get("instructions") for each in drawn] == [None, None, 1, 2, 3]
     assert progress.histories(broken) == progress.histories(whole)
     torch.testing.assert_close(weights(broken, "instructions"), weights(whole, "instructions"))
     assert any(w.any() for name, w in weights(whole, "instructions").items() if "lora_B" in name)

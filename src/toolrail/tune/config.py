@@ -18,9 +18,9 @@ from toolrail.tune.training.settings import Train
 
 
 class Evaluate(Section):
-    search_share: float = Field(0.25, ge=0, lt=1)
-    max_tokens: int = Field(512, ge=1)
-    concurrency: int = Field(16, ge=1, le=1024)
+    search_share: float = Field(default=0.25, ge=0, lt=1)
+    max_tokens: int = Field(default=512, ge=1)
+    concurrency: int = Field(default=16, ge=1, le=1024)
     runtime: Literal["transformers", "vllm"] = "transformers"
     flags: tuple[str, ...] = ()
 
@@ -29,7 +29,7 @@ class Config(Section):
     model: str = Field(min_length=1)
     out: ConfigPath
     format: str | None = None
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     analyze: Analyze = Analyze()
     judge: JudgeSettings | None = None
     train: Train = Train()

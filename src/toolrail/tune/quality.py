@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
 
-import regex
+import regex  # type: ignore[import-untyped,unused-ignore]
 
 from toolrail.tune.items import Item
 

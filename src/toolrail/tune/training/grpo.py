@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-from datasets import Dataset
+from datasets import Dataset  # type: ignore[import-untyped]
 from torch import Tensor
 from trl.trainer.grpo_trainer import GRPOTrainer
 
@@ -74,7 +74,7 @@ class SharedPrefixes(ServedPrompts):
     """The same training, with each batch run as a tree. What a tree can't do is left to TRL."""
 
     def _generate_single_turn(self, prompt_ids: Any, *rest: Any, **named: Any) -> Any:
-        args = self.args
+        args: Any = self.args
         shapes = args.top_k or args.min_p or args.top_p < 1 or args.repetition_penalty != 1
         if shapes or args.generation_kwargs or args.use_vllm:
             return super()._generate_single_turn(prompt_ids, *rest, **named)  # type: ignore[no-untyped-call]
@@ -85,7 +85,7 @@ class SharedPrefixes(ServedPrompts):
         model.train()
         return completions, None, None
 
-    def _get_per_token_logps_and_entropies(  # type: ignore[override]
+    def _get_per_token_logps_and_entropies(
         self,
         model: Any,
         ids: Tensor,
@@ -97,9 +97,8 @@ class SharedPrefixes(ServedPrompts):
         if more.get("compute_aux_loss") or more.get("sampling_mask") is not None:
             plain = super()._get_per_token_logps_and_entropies
             return plain(model, ids, mask, length, batch_size, **more)
-        batches = zip(
-            ids.split(batch_size or len(ids)), mask.split(batch_size or len(ids)), strict=True
-        )
+        size = batch_size or len(ids)
+        batches = zip(torch.split(ids, size), torch.split(mask, size), strict=True)
         with self.accelerator.autocast():
             scored = [tree.score(model, *batch, length, self.temperature) for batch in batches]
         logprobs, entropies = map(torch.cat, zip(*scored, strict=True))

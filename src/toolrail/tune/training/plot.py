@@ -25,10 +25,11 @@ _SHARES = {
 
 
 def plot(histories: Histories, path: Path) -> None:
-    figure = Figure(figsize=(13, 7), layout="constrained")
-    panels = figure.subplots(2, 3).flat
+    figure = Figure(figsize=(13, 7))
+    margins = {"left": 0.05, "right": 0.98, "bottom": 0.08, "top": 0.92, "hspace": 0.45}
+    panels = figure.subplots(2, 3, gridspec_kw=margins).flat
     for axes, (key, title) in zip(panels, (_AMOUNTS | _SHARES).items(), strict=True):
-        axes.set_title(title, fontsize=10, loc="left")
+        axes.set_title(title, fontsize=10, loc="left", y=1)
         axes.set_xlabel("step")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)

@@ -36,10 +36,6 @@ def histories(config: Config) -> dict[StageName, list[Json]]:
     return {name: record["history"] for name, record in records.items() if record}
 
 
-def draw(config: Config) -> None:
-    plot(histories(config), config.out / PLOT)
-
-
 class Progress(TrainerCallback):
     def __init__(self, stage: Stage, config: Config) -> None:
         self._stage, self._config = stage, config
@@ -76,6 +72,6 @@ class Progress(TrainerCallback):
         folder, history = Path(args.output_dir), self.history(state)
         write_record(folder, self._stage, history)
         write_record(folder / f"checkpoint-{state.global_step}", self._stage, history)
-        draw(self._config)
+        plot(histories(self._config), self._config.out / PLOT)
         for alarm in alarms(history):
             log.warning("%s: %s.", self._stage.name, alarm)

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from accelerate import PartialState
+from accelerate import PartialState  # type: ignore[import-untyped]
 from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, Trainer, set_seed
 
@@ -24,7 +24,7 @@ from toolrail.tune.training import tree
 from toolrail.tune.training.arguments import arguments_for
 from toolrail.tune.training.grpo import ServedPrompts, SharedPrefixes
 from toolrail.tune.training.planning import plan
-from toolrail.tune.training.progress import Progress, draw
+from toolrail.tune.training.progress import Progress
 from toolrail.tune.training.settings import STAGES
 from toolrail.tune.training.stages import (
     Stage,
@@ -111,5 +111,4 @@ def _save(trainer: Trainer, stage: Stage, config: Config, progress: Progress) ->
         target.parent.mkdir(exist_ok=True)
         saved.rename(target)
         shutil.rmtree(checkpoints)
-        draw(config)
     processes.wait_for_everyone()

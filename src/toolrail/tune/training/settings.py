@@ -13,20 +13,20 @@ STAGES: tuple[StageName, ...] = get_args(StageName)
 
 
 class Supervised(Section):
-    steps: int = Field(200, ge=0)
-    batch: int = Field(32, ge=1)
-    micro_batch: int = Field(4, ge=1)
-    learning_rate: float = Field(1e-4, gt=0)
+    steps: int = Field(default=200, ge=0)
+    batch: int = Field(default=32, ge=1)
+    micro_batch: int = Field(default=4, ge=1)
+    learning_rate: float = Field(default=1e-4, gt=0)
     trainer: dict[str, Any] = Field(default_factory=dict)
 
 
 class Grpo(Section):
-    prompts: int = Field(16, ge=1)
-    mini_batch: int | None = Field(None, ge=1)
-    rollouts: int = Field(8, ge=2)
-    micro_batch: int = Field(8, ge=1)
-    max_tokens: int = Field(512, ge=1)
-    learning_rate: float = Field(2e-5, gt=0)
+    prompts: int = Field(default=16, ge=1)
+    mini_batch: int | None = Field(default=None, ge=1)
+    rollouts: int = Field(default=8, ge=2)
+    micro_batch: int = Field(default=8, ge=1)
+    max_tokens: int = Field(default=512, ge=1)
+    learning_rate: float = Field(default=2e-5, gt=0)
     trainer: dict[str, Any] = Field(default_factory=dict)
 
     @property
@@ -42,36 +42,36 @@ class Grpo(Section):
 
 
 class Instructions(Section):
-    steps: int = Field(100, ge=0)
-    kl: float = Field(0.001, ge=0)
+    steps: int = Field(default=100, ge=0)
+    kl: float = Field(default=0.001, ge=0)
     quality_gate: bool = True
 
 
 class Calls(Section):
-    steps: int = Field(200, ge=0)
-    kl: float = Field(0.001, ge=0)
+    steps: int = Field(default=200, ge=0)
+    kl: float = Field(default=0.001, ge=0)
     text_share: Share = 0.2
     refusal_share: Share = 0.1
-    refusal: str = Field("None of my tools can do that.", pattern=r"\S")
+    refusal: str = Field(default="None of my tools can do that.", pattern=r"\S")
 
 
 class General(Section):
-    steps: int = Field(150, ge=0)
-    kl: float = Field(0.01, ge=0)
+    steps: int = Field(default=150, ge=0)
+    kl: float = Field(default=0.01, ge=0)
     length_penalty: bool = True
 
 
 class Joint(Section):
-    steps: int | None = Field(None, ge=0)
+    steps: int | None = Field(default=None, ge=0)
     """If absent, as many as the experts take together."""
-    kl: float = Field(0.001, ge=0)
+    kl: float = Field(default=0.001, ge=0)
 
 
 class Train(Section):
-    lora_rank: int = Field(16, ge=0)
+    lora_rank: int = Field(default=16, ge=0)
     dtype: Literal["bfloat16", "float32"] = "bfloat16"
-    max_prompt_tokens: int = Field(4096, ge=1)
-    checkpoint_steps: int = Field(10, ge=1)
+    max_prompt_tokens: int = Field(default=4096, ge=1)
+    checkpoint_steps: int = Field(default=10, ge=1)
     share_prefixes: bool = False
     sft: Supervised = Supervised()
     grpo: Grpo = Grpo()

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import scaled_dot_product_attention as attention
 from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
@@ -80,7 +80,7 @@ def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, *
         return sdpa_attention_forward(module, query, key, value, mask, **more)
     # On a CPU the bfloat16 kernel is compiled anew for each shape, and no two trees are alike.
     dtype = torch.float32 if query.is_cpu else value.dtype
-    queries, masks = query.to(dtype).split(_QUERIES_AT_ONCE, 2), mask.split(_QUERIES_AT_ONCE, 2)
+    queries, masks = (torch.split(each, _QUERIES_AT_ONCE, 2) for each in (query.to(dtype), mask))
     options = {
         "scale": more.get("scaling"),
         "dropout_p": more.get("dropout", 0),
@@ -90,8 +90,8 @@ def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, *
     with torch.autocast(query.device.type, enabled=False):
         for rows, visible in zip(queries, masks, strict=True):
             seen = visible[0, 0].any(0).nonzero()[:, 0]
-            pair = (each.index_select(2, seen).to(dtype) for each in (key, value))
-            parts.append(scaled_dot_product_attention(rows, *pair, visible[..., seen], **options))
+            keys, values = (each.index_select(2, seen).to(dtype) for each in (key, value))
+            parts.append(attention(rows, keys, values, visible[..., seen], **options))
     return torch.cat(parts, 2).to(value.dtype).transpose(1, 2).contiguous(), None
 
 
