@@ -223,6 +223,36 @@ def test_relatives_never_straddle_the_split(tmp_path):
     assert (summary["near_duplicates"], summary["withheld"]) == (30, 30)
 
 
+def test_the_benchmark_cannot_take_in_what_a_model_was_trained_on(tmp_path):
+    lines = [line(body(sentence(n)), completion(content="Yes.")) for n in range(20)]
+    out = analyze(tmp_path, *lines[:10])
+    (tmp_path / "models/sft").mkdir(parents=True)
+    before = items_in(analyze(tmp_path))  # The same analysis is welcome.
+    write_lines(tmp_path / "traffic.jsonl", lines)
+    result = toolrail("tune", "analyze", tmp_path / "tune.toml")
+    assert result.exit_code == 2 and "may have been trained on them" in result.output
+    assert items_in(out) == before
+
+
+@pytest.mark.parametrize("name", ["calls.jsonl", "summary.json"])
+def test_files_that_no_analysis_wrote_are_not_replaced(tmp_path, name):
+    path = write_lines(tmp_path / "traffic.jsonl", [line(body(), completion(content="Yes."))])
+    (tmp_path / name).write_text("{}")
+    result = toolrail("tune", "analyze", path, "--out", tmp_path)
+    assert result.exit_code == 2 and f"{name} is not from an analysis" in result.output
+    assert (tmp_path / name).read_text() == "{}"
+
+
+def test_the_summary_and_the_results_match_their_samples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    asked = body("Greet me in lowercase.")
+    lines = [line(asked, completion(content=answer)) for answer in ("Hello", "hello")]
+    write_lines(Path("traffic.jsonl"), lines)
+    assert toolrail("tune", "analyze", "traffic.jsonl", "--out", "out").exit_code == 0
+    assert summary_in(Path("out")) == summary_in(SAMPLES / "analysis-v1")
+    assert results_in(Path("out")) == results_in(SAMPLES / "analysis-v1")
+
+
 def test_a_shared_wrapper_or_another_argument_makes_no_duplicate(tmp_path):
     wrapper, answer = sentence("wrapper", 400), completion(content="Yes.")
     lines = [line(body(f"{wrapper}\n{sentence(n, 5)}"), answer) for n in range(25)]

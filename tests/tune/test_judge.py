@@ -6,10 +6,11 @@ import pytest
 
 from tests.evals.scripted import Raw, completion, endpoint, summary_in, toolrail, write_lines
 from tests.server.chatting import body
-from tests.tune.test_analysis import faults_in, line
+from tests.tune.test_analysis import SAMPLES, faults_in, line
 from toolrail.evals.files import EvalError
 from toolrail.tune.items import Answer, Item
 from toolrail.tune.judge import Judge, JudgeSettings
+from toolrail.tune.judge.calibration import read_labels
 
 ITEM = Item(id="1", axis="general", request=body("Capital?"), reference=Answer(content="Paris"))
 KEY = "sk-not-a-real-key"
@@ -75,6 +76,18 @@ def test_calibration_reports_agreement_and_rescales_scores(tmp_path):
         scores(preferring(len), ["x"], labels=path, min_agreement=0.8)
     with pytest.raises(EvalError, match="no better than chance"):
         scores(lambda _: completion(content="Verdict: A"), ["x"], labels=path)
+
+
+def test_stored_labels_are_read_and_a_later_version_is_refused(tmp_path):
+    comparisons, winners = read_labels(SAMPLES / "labels-v1.jsonl")
+    assert [each.messages[0]["content"] for each in comparisons] == [
+        "The capital of France?",
+        "Hi.",
+    ]
+    assert winners == [1, 0]
+    later = {"version": 2, "prompt": "Hi.", "a": "x", "b": "y", "label": "a"}
+    with pytest.raises(EvalError, match="line 1: version"):
+        read_labels(write_lines(tmp_path / "labels.jsonl", [later]))
 
 
 def test_analysis_uses_the_judge_resumes_and_writes_no_key(tmp_path, monkeypatch):

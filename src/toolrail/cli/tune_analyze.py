@@ -38,6 +38,10 @@ def analyze(
     except EvalError as error:
         fail(str(error))
     folder = config.data_folder
+    trained = [*config.out.glob("models/*/"), *config.out.glob("checkpoints/*/checkpoint-*")]
     return measuring.conclude(
-        lambda: run.analyze(config.analyze, folder, seed=config.seed, judge=config.judge), folder
+        lambda: run.analyze(
+            config.analyze, folder, seed=config.seed, judge=config.judge, trained=trained
+        ),
+        folder,
     )

@@ -22,19 +22,29 @@ from toolrail.tune.analysis.sorting import Pair, Sorted, sort_case
 from toolrail.tune.analysis.splitting import Split, split
 from toolrail.tune.analysis.summary import summarise
 from toolrail.tune.analysis.traffic import read_traffic, source_file
-from toolrail.tune.items import AXES, write_items
+from toolrail.tune.items import AXES, read_items, write_items
 from toolrail.tune.judge import Judge, JudgeSettings
 from toolrail.tune.quality import PAR
 
 PAIRS_VERSION = 1
 PAIRS = "preferences.jsonl"
+_SUMMARY = "summary.json"
 _SETS = ("benchmark", *AXES)
+_DATA_FILES = (PAIRS, *(f"{name}.jsonl" for name in _SETS))
 
 
 def analyze(
-    settings: Analyze, out: Path, *, seed: int = 0, judge: JudgeSettings | None = None
+    settings: Analyze,
+    out: Path,
+    *,
+    seed: int = 0,
+    judge: JudgeSettings | None = None,
+    trained: Sequence[Path] = (),
 ) -> Report:
-    """Writes the data sets to `out`, and returns the report."""
+    """Writes the data sets to `out`, and returns the report.
+
+    `trained` are the models that were made from the sets that `out` holds now.
+    """
     _check_paths(settings, out)
     traffic, references = read_traffic(settings.traffic), read_traffic(settings.references)
     cases = list(map(sort_case, gather(traffic.exchanges, references.exchanges)))
@@ -46,6 +56,7 @@ def analyze(
     size = settings.benchmark_size or max(round(settings.benchmark_share * items), 1)
     shares = Counter((each.axis, each.stratum) for each in cases for _ in each.findings)
     chosen = split(related, shares, size, seed)
+    _check_held_out(chosen, out, trained)
     try:
         out.mkdir(0o700, parents=True, exist_ok=True)  # It holds users' conversations.
         judged = _judge_open_answers(Judge(judge, journal=out), cases) if judge else None
@@ -67,11 +78,30 @@ def analyze(
 def _check_paths(settings: Analyze, out: Path) -> None:
     if not settings.traffic:
         raise EvalError("there is nothing to analyse: list files as traffic under [analyze]")
-    names = (RESULTS, PAIRS, *(f"{name}.jsonl" for name in _SETS))
-    written = {(out / name).resolve() for name in names}
+    written = [(out / name).resolve() for name in (*_DATA_FILES, RESULTS, _SUMMARY)]
     for path in map(source_file, (*settings.traffic, *settings.references)):
         if path.resolve() in written:
             raise EvalError(f"the analysis would overwrite {path}; choose another output folder")
+    if (taken := next(filter(Path.exists, written), None)) and not _holds_an_analysis(out):
+        raise EvalError(f"{taken} is not from an analysis; move it, or choose another folder")
+
+
+def _holds_an_analysis(out: Path) -> bool:
+    try:
+        return "preference_pairs" in json.loads((out / _SUMMARY).read_bytes())
+    except (OSError, ValueError, TypeError):
+        return False
+
+
+def _check_held_out(chosen: Split, out: Path, trained: Sequence[Path]) -> None:
+    """Other traffic or settings move the split, and old models would be scored on their data."""
+    if not trained or not (earlier := out / "benchmark.jsonl").exists():
+        return
+    if new := {item.id for item in chosen.benchmark} - {item.id for item in read_items(earlier)}:
+        raise EvalError(
+            f"{len(new)} items would join the benchmark, and {trained[0]} may have been trained "
+            "on them; delete the run's models and checkpoints, or choose another out"
+        )
 
 
 def _judge_open_answers(judge: Judge, cases: Sequence[Sorted]) -> Json:
@@ -101,7 +131,7 @@ def _write_sets(chosen: Split, out: Path) -> None:
     sets = [chosen.benchmark, *([item for item in training if item.axis == a] for a in AXES)]
     pairs = [_pair_json(each, each.pair) for each in chosen.training if each.pair]
     # An earlier analysis's sets go first: beside a new benchmark, they would overlap it.
-    for name in (PAIRS, *(f"{name}.jsonl" for name in _SETS)):
+    for name in _DATA_FILES:
         (out / name).unlink(missing_ok=True)
     if pairs:
         lines = (json.dumps(pair, ensure_ascii=False) for pair in pairs)

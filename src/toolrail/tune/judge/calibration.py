@@ -21,6 +21,7 @@ _WINNERS = {"a": 1, "tie": 0, "b": -1}
 
 
 class _Label(BaseModel):
+    version: Literal[1] = 1
     prompt: Annotated[str, Field(min_length=1)] | Annotated[list[Json], Field(min_length=1)]
     a: str
     b: str
