@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,11 +16,12 @@ from tests.evals.scripted import toolrail
 from tests.runtimes.tiny import make_model, make_tokenizer
 from toolrail.runtimes.transformers.loading import load_model
 from toolrail.runtimes.transformers.options import Options
-from toolrail.tune.merging import shards, weights
+from toolrail.tune.merging import searching, shards, weights
 from toolrail.tune.merging.errors import MergeError
 from toolrail.tune.merging.run import merge
 from toolrail.tune.merging.searching import search
 
+SAMPLES = Path(__file__).parent / "samples"
 TOKENS = torch.arange(1, 20)[None]
 
 
@@ -291,6 +293,51 @@ def test_a_search_resumes_and_keeps_the_best(tmp_path):
     assert len(scored) == 4 and [each["t"] for each in summary["search"]] == grid
     np.testing.assert_allclose(tensors_in(tmp_path / "out")["w"], formula(a, b, 0.5))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "out"]
+
+
+def test_the_summary_and_the_journal_of_a_search_match_their_samples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(searching, "fingerprint", lambda model: [model.name])
+    for name, row in zip("ab", torch.eye(2), strict=True):
+        bare(tmp_path / name, {"w": row.clone()})
+    (tmp_path / ".out.search").mkdir()
+    (tmp_path / ".out.search/scores.json").write_text((SAMPLES / "search-v1.json").read_text())
+    search(["a", "b"], Path("out"), [[0.25], [0.5]], lambda _: {"calls": 0.5})
+    found, sample = (Path(p).read_text() for p in ("out/merge.json", SAMPLES / "merge-v1.json"))
+    assert json.loads(found) == json.loads(sample)
+
+
+def test_a_run_merges_the_experts_it_plans_and_replaces_only_its_own_merge(tmp_path):
+    def run(*lines):
+        (tmp_path / "tune.toml").write_text("\n".join(['model = "m"', 'out = "."', *lines]))
+        return toolrail("tune", "merge", "--config", tmp_path / "tune.toml").output
+
+    for name in ("data", "models"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "data/general.jsonl").touch()
+    a, b, out = (tmp_path / "models" / name for name in ("instructions", "calls", "merged"))
+    for seed, folder in enumerate((a, b)):
+        bare(folder, {"w": noise(seed, 4)})
+    assert "there is no expert" in run()
+
+    skipped = "train.general.steps = 0"
+    merge([a, b], out, [0])
+    assert "already exists" in run(skipped) and tensors_in(out)["w"].equal(noise(0, 4))
+    out.rename(tmp_path / "mine")
+    for t in (0.2, 0.7):
+        assert "Merged model" in run(skipped, f"merge.candidates = [[{t}]]")
+        np.testing.assert_allclose(tensors_in(out)["w"], formula(noise(0, 4), noise(1, 4), t))
+
+
+@pytest.mark.parametrize("later", ["first", "second"])
+def test_a_later_template_file_does_not_overrule_an_earlier_inline_one(tmp_path, later):
+    a, b = (bare(tmp_path / name, {"w": ONES}) for name in "ab")
+    (a / "tokenizer_config.json").write_text('{"chat_template": "first"}')
+    (b / "chat_template.jinja").write_text(later)
+    notes = merge([a, b], tmp_path / "out")["notes"]
+    assert not (tmp_path / "out/chat_template.jinja").exists()
+    assert "first" in (tmp_path / "out/tokenizer_config.json").read_text()
+    assert any("chat template" in note for note in notes) == (later == "second")
 
 
 MEASURE = """

@@ -27,14 +27,8 @@ TOKENIZER_FILES = (
     "special_tokens_map.json",
     "added_tokens.json",
 )
-OTHER_FILES = (
-    "chat_template.*",
-    "additional_chat_templates/*.jinja",
-    "generation_config.json",
-    "*processor_config.json",
-    "LICENSE*",
-    "NOTICE*",
-)
+TEMPLATE_FILES = ("chat_template.*", "additional_chat_templates/*.jinja")
+OTHER_FILES = ("generation_config.json", "*processor_config.json", "LICENSE*", "NOTICE*")
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,7 +129,7 @@ def _locate(name: str, revision: str | None = None) -> Path:
     from huggingface_hub import snapshot_download
 
     wanted = [CONFIG, ADAPTER_CONFIG, ADAPTER, INDEX, "model*.safetensors"]
-    wanted += [*TOKENIZER_FILES, *OTHER_FILES]
+    wanted += [*TOKENIZER_FILES, *TEMPLATE_FILES, *OTHER_FILES]
     try:
         return Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
     except (OSError, ValueError, httpx.HTTPError) as fault:

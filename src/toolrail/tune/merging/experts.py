@@ -21,8 +21,11 @@ STAMP = ".source"
 
 def merge_experts(config: Config) -> Json:
     """Into the run's `merged` folder, which is made again only if what it came from has changed."""
-    axes = [a for a in AXES if config.model_folder(a).exists() or config.training_path(a).exists()]
-    experts = [config.model_folder(axis) for axis in axes]
+    planned = [
+        a for a in AXES if config.training_path(a).exists() and getattr(config.train, a).steps
+    ]
+    folders = {axis: config.model_folder(axis) for axis in AXES}
+    experts = [folder for axis, folder in folders.items() if axis in planned or folder.exists()]
     if missing := [folder for folder in experts if not folder.exists()]:
         raise MergeError(f"there is no expert {missing[0]}; run `toolrail tune train` first")
     if len(experts) < 2:
@@ -31,9 +34,9 @@ def merge_experts(config: Config) -> Json:
     out = config.model_folder("merged")
     inputs = [fingerprint(read_checkpoint(str(folder))) for folder in experts]
     (stamp,) = content_keys([[inputs, config.merge.model_dump(), _scoring_key(config)]])
-    if (out / STAMP).exists() and (out / STAMP).read_text() == stamp:
-        return read_json(out / SUMMARY)
-    if (out / SUMMARY).exists():
+    if (out / STAMP).exists():  # Without it the folder is the user's, and the merge refuses it.
+        if (out / STAMP).read_text() == stamp:
+            return read_json(out / SUMMARY)
         shutil.rmtree(out)
     summary = merge_as_configured(experts, out, config)
     write_atomically(out / STAMP, stamp)

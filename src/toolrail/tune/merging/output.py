@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from toolrail.tune.merging import checkpoints
-from toolrail.tune.merging.checkpoints import Checkpoint
+from toolrail.tune.merging.checkpoints import Checkpoint, read_json
 from toolrail.tune.merging.errors import MergeError
 from toolrail.tune.merging.tying import KEY
 
@@ -55,13 +55,30 @@ def copy_files(models: Sequence[Checkpoint], folder: Path) -> list[str]:
     for model in models:
         spare = () if owner else checkpoints.TOKENIZER_FILES
         for name, path in model.files((*spare, *checkpoints.OTHER_FILES)).items():
-            first = chosen.setdefault(name, path)
-            if "chat_template" in name and first.read_bytes() != path.read_bytes():
-                notes.append(f"{path} differs from {first}, which the merge takes")
+            chosen.setdefault(name, path)
+    # So do the templates: a later input's file would overrule one inside tokenizer_config.json.
+    owner_first = sorted(models, key=lambda model: model is not owner)
+    templated = [(model, found) for model in owner_first if (found := _templates(model))]
+    if templated:
+        first, templates = templated[0]
+        chosen |= first.files(checkpoints.TEMPLATE_FILES)
+        notes += [
+            f"the chat template of {other.name} differs; the merge takes that of {first.name}"
+            for other, theirs in templated
+            if theirs != templates
+        ]
     for name, path in chosen.items():
         (folder / name).parent.mkdir(exist_ok=True)
         shutil.copyfile(path, folder / name)
     return notes
+
+
+def _templates(model: Checkpoint) -> list[object]:
+    """Newer checkpoints keep theirs in files, and older ones in the tokenizer's config."""
+    if files := model.files(checkpoints.TEMPLATE_FILES):
+        return [path.read_text("utf-8", "replace") for path in files.values()]
+    configs = model.files(("tokenizer_config.json",)).values()
+    return [found for path in configs if (found := read_json(path).get("chat_template"))]
 
 
 def write_config(

@@ -12,6 +12,8 @@ from toolrail.evals.files import Json, write_atomically
 from toolrail.tune.merging.checkpoints import Checkpoint, read_json
 from toolrail.tune.merging.run import SUMMARY, Coefficients, for_each_stage, merge, read_inputs
 
+JOURNAL_VERSION = 1
+
 
 def search(
     models: Sequence[str | Path],
@@ -36,14 +38,16 @@ def search(
         shutil.rmtree(model, ignore_errors=True)
         return merge(models, model, t, dtype=dtype, base=base)
 
+    header = {"version": JOURNAL_VERSION, "source": source}
     earlier = read_json(journal) if journal.exists() else {}
-    tried: list[Json] = earlier["tried"] if earlier.get("source") == source else []
+    is_ours = all(earlier.get(name) == value for name, value in header.items())
+    tried: list[Json] = earlier["tried"] if is_ours else []
     for t in candidates:
         if not any(each["t"] == t for each in tried):
             merge_anew(t)
             scores = dict(score(model))
             tried.append({"t": t, "scores": scores, "mean": fmean(scores.values())})
-            write_atomically(journal, json.dumps({"source": source, "tried": tried}))
+            write_atomically(journal, json.dumps({**header, "tried": tried}))
 
     results = [next(each for each in tried if each["t"] == t) for t in candidates]
     best = max(results, key=lambda each: each["mean"])
