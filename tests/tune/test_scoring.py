@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.tune.runs import LAMP_ON, SETS, calling, instruction, task
-from toolrail.evals.files import EvalError
+from toolrail.evals.files import EvalError, read_records
 from toolrail.tune.comparison import report
 from toolrail.tune.config import read_config
 from toolrail.tune.instructions import KINDS, find_checks
@@ -149,6 +149,16 @@ def test_paths_start_at_the_config_file(tmp_path):
 def test_the_shipped_configs_are_valid():
     assert read_config(EXAMPLES / "small.toml").train.share_prefixes
     assert read_config(EXAMPLES / "paper.toml").train.grpo.updates == 512 // 64
+
+
+def test_a_comparison_is_stored_as_its_samples_are(tmp_path):
+    items = read_items(SAMPLE)
+    answers = {"base": [Answer(content="Hello.")] * 3, "calls": [LAMP_ON] * 3}
+    results = {name: assess(items, each, Overlap()) for name, each in answers.items()}
+    report("a/b", "overlap", results).write(tmp_path)
+    for name in ("summary.json", "results.jsonl"):
+        sample = SAMPLE.with_name(f"evaluation-{name.replace('.', '-v1.')}")
+        assert read_records(tmp_path / name, dict) == read_records(sample, dict)
 
 
 def test_the_comparison_pairs_items_and_reports_the_gain_kept(tmp_path):

@@ -8,14 +8,18 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from tests.evals.scripted import endpoint
 from tests.server.harness import END, make_tokenizer, scripted_generator
-from tests.tune.runs import LAMP_ON, SETS, calling, instruction, prepared
+from tests.tune.runs import LAMP_ON, SETS, calling, instruction, prepared, task
+from tests.tune.test_judge import labels, preferring
 from toolrail.chat.prompt import Prompter
 from toolrail.evals.files import EvalError
 from toolrail.formats.families import FORMATS
-from toolrail.tune.items import UNREADABLE, Answer, write_items
+from toolrail.tune.comparison import compare
+from toolrail.tune.items import AXES, UNREADABLE, Answer, write_items
 from toolrail.tune.training import progress
 from toolrail.tune.training.monitors import alarms, ends
+from toolrail.tune.training.planning import plan
 from toolrail.tune.training.run import train
 from toolrail.tune.training.turns import Turns
 from toolrail.vocabulary import Vocabulary
@@ -115,6 +119,52 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, base_model, monkey
     )
     with pytest.raises(EvalError, match="instructions is from other settings or data"):
         train(changed)
+    shutil.rmtree(whole.model_folder("sft"))
+    with pytest.raises(EvalError, match="delete what was trained on it: instructions"):
+        train(whole)
+
+
+@pytest.mark.parametrize(
+    ("settings", "changed"),
+    [
+        ({"train.grpo.micro_batch": 2, "train.grpo.trainer.use_vllm": True}, []),
+        ({"train.grpo.trainer.epsilon": 0.1}, [*AXES, "joint"]),
+        ({"train.general.length_penalty": False}, ["general", "joint"]),
+        ({"judge.url": "http://127.0.0.1:1/v1"}, ["instructions", "general", "joint"]),
+        ({"train.sft.learning_rate": 0.5}, ["sft", *AXES, "joint"]),
+    ],
+)
+def test_a_setting_makes_stale_just_the_stages_it_affects(tmp_path, base_model, settings, changed):
+    turns = Turns(str(base_model))
+    before, after = (plan(prepared(tmp_path, base_model, each), turns) for each in ({}, settings))
+    assert [
+        new.name for old, new in zip(before, after, strict=True) if old.key != new.key
+    ] == changed
+
+
+def test_a_benchmark_request_is_never_trained_on(tmp_path, base_model):
+    config = prepared(tmp_path, base_model)
+    write_items(config.benchmark_path, [SETS["calls"][1].model_copy(update={"id": "other"})])
+    for step in (train, compare):
+        with pytest.raises(EvalError, match="item Light! is in the benchmark too"):
+            step(config)
+
+
+def test_a_judge_gives_the_rewards_and_the_benchmarks_scores(tmp_path, base_model):
+    labels(tmp_path, *[("x", "long", "a"), ("long", "x", "b")] * 10)
+    with endpoint(preferring(lambda text: -len(text))) as judge:
+        settings = {"judge.url": judge.url, "judge.labels": "labels.jsonl"}
+        config = prepared(tmp_path, base_model, NO_SFT | settings, ["general"])
+        write_items(config.training_path("general"), [task("Well?", "a" * 200)])
+        write_items(config.benchmark_path, [task("Now?", "a" * 200)])
+        train(config)
+        summary, asked = compare(config).summary, len(judge.received)
+        assert compare(config).summary == summary
+        assert len(judge.received) == asked
+    # No word is shared with the reference, so only the judge can have liked these answers.
+    assert progress.histories(config)["general"][0]["reward"] > 0.5
+    assert summary["axes"]["general"]["models"]["general"]["score"] > 0.9
+    assert summary["calibration"]["agreement"] == 1
 
 
 def test_without_lora_every_weight_is_trained(tmp_path, base_model):
@@ -131,6 +181,7 @@ def test_without_lora_every_weight_is_trained(tmp_path, base_model):
     [
         ({"train.grpo.trainer.use_vlm": True}, "train.grpo.trainer.use_vlm: GRPOConfig has no"),
         ({"train.grpo.trainer.beta": 0}, "set from the config file's own keys"),
+        ({"train.grpo.trainer.chat_template_kwargs.a": 1}, "each request's own"),
         ({"train.grpo.micro_batch": 3}, "micro-batches of 3"),
         ({"train.max_prompt_tokens": 5}, "over train.max_prompt_tokens"),
         ({"format": "morse"}, "morse"),
@@ -148,5 +199,7 @@ def test_a_stored_record_is_read_and_raises_its_alarm(tmp_path, base_model):
     config.model_folder("calls").mkdir(parents=True)
     sample = Path(__file__).parent / "samples" / "training-v1.json"
     shutil.copy(sample, config.model_folder("calls") / "training.json")
-    (alarm,) = alarms(progress.histories(config)["calls"])
+    first, last = progress.histories(config)["calls"]
+    assert not alarms([first, last])
+    (alarm,) = alarms([first] * 10 + [last] * 10)
     assert alarm.startswith("Over-calling is rising: 75%")

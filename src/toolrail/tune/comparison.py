@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from toolrail.evals.blocks import (
     NOTHING,
@@ -21,8 +22,17 @@ from toolrail.evals.files import EvalError, Json
 from toolrail.evals.report import Report
 from toolrail.evals.statistics import bootstrap, estimate_in, fields, mean, paired, rate
 from toolrail.tune.config import Config
-from toolrail.tune.evaluation import assess_model
-from toolrail.tune.items import AXES, Answer, Axis, Item, read_items, split_benchmark
+from toolrail.tune.evaluation import assess_model, benchmark_quality
+from toolrail.tune.items import (
+    AXES,
+    Answer,
+    Axis,
+    Item,
+    read_items,
+    refuse_overlap,
+    split_benchmark,
+)
+from toolrail.tune.judge import Judge
 from toolrail.tune.scoring import Assessment
 from toolrail.tune.training.monitors import MONITORS
 from toolrail.tune.training.settings import STAGES
@@ -42,17 +52,22 @@ _MEASURES = {
 def compare(config: Config) -> Report:
     if not config.benchmark_path.exists():
         raise EvalError(f"there is no {config.benchmark_path}; run `toolrail tune analyze`")
-    _, items = split_benchmark(read_items(config.benchmark_path), config.evaluate.search_share)
+    benchmark = read_items(config.benchmark_path)
+    for path in filter(Path.exists, map(config.training_path, AXES)):
+        refuse_overlap(path, read_items(path), benchmark)
+    _, items = split_benchmark(benchmark, config.evaluate.search_share)
     folders = {name: config.model_folder(name) for name in (*STAGES, "merged")}
     models = {"base": config.model} | {n: str(f) for n, f in folders.items() if f.exists()}
-    results = {}
+    quality, results = benchmark_quality(config), {}
     for name, model in models.items():
         log.info("Evaluating %s on %d items.", name, len(items))
-        results[name] = assess_model(model, items, config, config.evaluation_folder / name)
-    return report(config.model, "judge" if config.judge else "overlap", results)
+        results[name] = assess_model(model, items, config, quality, config.evaluation_folder / name)
+    calibration = quality.calibration if isinstance(quality, Judge) else None
+    scorer = "judge" if config.judge else "overlap"
+    return report(config.model, scorer, results, calibration.summary if calibration else None)
 
 
-def report(model: str, scorer: str, results: Results) -> Report:
+def report(model: str, scorer: str, results: Results, calibration: Json | None = None) -> Report:
     by_axis = {
         axis: {name: [a for a in each if a.item.axis == axis] for name, each in results.items()}
         for axis in AXES
@@ -71,12 +86,20 @@ def report(model: str, scorer: str, results: Results) -> Report:
     meanings = " ".join(f"{m.title}: answers that {m.meaning}." for m in MONITORS)
     method = "Greedy answers under the constraint, with 95% intervals over held-out items."
     scored_by = {"judge": "the judge", "overlap": "word overlap with the reference"}[scorer]
+    if calibration:
+        scored_by += f", which agrees with {percent(calibration, 'agreement')} of the labels"
     sections = [
         Section("Scores", [f"{method} Quality and substance are scored by {scored_by}.", headline]),
         *(_axis_section(axis, axes[axis], by_axis[axis]) for axis in axes),
         Section("The three failures", [meanings, failure_table]),
     ]
-    summary = {"model": model, "quality": scorer, "axes": axes, "failures": failures}
+    summary = {
+        "model": model,
+        "quality": scorer,
+        "calibration": calibration,
+        "axes": axes,
+        "failures": failures,
+    }
     rows = [_row(name, each) for name, assessed in results.items() for each in assessed]
     return Report("Tuned models on held-out items", model, summary, rows, headline, sections)
 
@@ -99,7 +122,9 @@ def _axis_summary(axis: Axis, results: Results) -> Json:
             # A share of a gain means nothing unless there is surely a gain.
             is_gain = models[axis]["over"][start]["difference_interval"][0] > 0
             kept |= fields(**{start: share if is_gain else None})
-    return {"items": len(results["base"]), "models": models, "gain_kept_over": kept}
+    unreferenced = sum(each.item.reference is None for each in results["base"])
+    counts = {"items": len(results["base"]), "without_reference": unreferenced}
+    return {**counts, "models": models, "gain_kept_over": kept}
 
 
 def _follows(name: str, baseline: str) -> bool:
@@ -118,6 +143,8 @@ def _axis_section(axis: Axis, summary: Json, results: Results) -> Section:
         _MEASURES[axis],
         Intervals({name: estimate_in(each, "score") for name, each in models.items()}),
     ]
+    if count := summary["without_reference"]:
+        blocks.append(f"{count} of these items have no reference, so any substance passes there.")
     if baselines := [b for b in _BASELINES if any(b in each["over"] for each in models.values())]:
         rows = [
             [name, *(signed(each["over"][b]) if b in each["over"] else NOTHING for b in baselines)]

@@ -17,10 +17,12 @@ from toolrail.evals.studies.subject import Model, Subject
 from toolrail.tune.adapters import expand, is_adapter
 from toolrail.tune.config import Config
 from toolrail.tune.items import AXES, UNREADABLE, Answer, Axis, Call, Item
+from toolrail.tune.quality import Quality
 from toolrail.tune.scoring import Assessment, assess, quality_for
 
 _SHAPING_FIELDS = (
     *("messages", "tools", "tool_choice", "parallel_tool_calls"),
+    *("response_format", "structured_outputs"),
     *("reasoning_effort", "thinking", "chat_template_kwargs"),
 )
 
@@ -29,8 +31,13 @@ def score_model(model: str | Path, items: Sequence[Item], config: Config) -> dic
     """Each item's score by its id, for a hub id, a checkpoint or an adapter."""
     config.out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=config.out, prefix=".scoring-") as journal:
-        assessed = assess_model(str(model), items, config, Path(journal))
+        assessed = assess_model(str(model), items, config, benchmark_quality(config), Path(journal))
     return {each.item.id: each.benchmark_score for each in assessed}
+
+
+def benchmark_quality(config: Config) -> Quality:
+    """A judge's verdicts are kept, so all models share one scale and no verdict is bought twice."""
+    return quality_for(config, config.evaluation_folder / "judge")
 
 
 def axis_means(items: Sequence[Item], scores: Mapping[str, float]) -> dict[Axis, float]:
@@ -39,7 +46,7 @@ def axis_means(items: Sequence[Item], scores: Mapping[str, float]) -> dict[Axis,
 
 
 def assess_model(
-    model: str, items: Sequence[Item], config: Config, journal: Path
+    model: str, items: Sequence[Item], config: Config, quality: Quality, journal: Path
 ) -> list[Assessment]:
     """Greedy answers under the constraint. Those that `journal` holds are not made again."""
     settings = config.evaluate
@@ -55,7 +62,7 @@ def assess_model(
     for item, reply in zip(items, replies, strict=True):
         if reply.error:
             raise EvalError(f"{model} can't answer benchmark item {item.id}: {reply.error}")
-    return assess(items, list(map(_as_answer, replies)), quality_for(config))
+    return assess(items, list(map(_as_answer, replies)), quality)
 
 
 def _weights_stamp(folder: Path) -> list[tuple[str, int]]:

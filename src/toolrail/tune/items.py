@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal, Self, get_args
@@ -13,7 +14,7 @@ from toolrail.apis.chat_request import ChatRequest
 from toolrail.apis.wire import read
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
-from toolrail.evals.files import Json, read_records, write_atomically
+from toolrail.evals.files import EvalError, Json, read_records, write_atomically
 from toolrail.tune.instructions import Check
 
 Axis = Literal["instructions", "calls", "general"]
@@ -94,6 +95,17 @@ def read_items(path: Path) -> list[Item]:
 def write_items(path: Path, items: Iterable[Item]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(path, "".join(f"{item.model_dump_json()}\n" for item in items))
+
+
+def refuse_overlap(path: Path, training: Sequence[Item], benchmark: Sequence[Item]) -> None:
+    def asked(item: Item) -> str:
+        return json.dumps(
+            [item.request["messages"], item.request.get("tools") or []], sort_keys=True
+        )
+
+    held_out = set(map(asked, benchmark))
+    if leaked := next((item for item in training if asked(item) in held_out), None):
+        raise EvalError(f"{path}: the request of item {leaked.id} is in the benchmark too")
 
 
 def split_benchmark(items: Sequence[Item], search_share: float) -> tuple[list[Item], list[Item]]:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from toolrail.tune.config import Config
 from toolrail.tune.items import Answer, Item
+from toolrail.tune.judge import Judge
 from toolrail.tune.quality import PAR, Overlap, Quality
 from toolrail.tune.verifiers import call_score, instruction_score
+
+log = logging.getLogger("toolrail")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,9 +60,14 @@ def _reference_text(item: Item) -> str:
     return item.reference.content.strip() if item.reference else ""
 
 
-def quality_for(config: Config) -> Quality:
+def quality_for(config: Config, journal: Path | None = None) -> Quality:
+    """A judge is calibrated here and now, so that a bad one is refused before any long work."""
     if config.judge is None:
         return Overlap()
-    from toolrail.tune.judge import Judge
-
-    return Judge(config.judge)
+    judge = Judge(config.judge, journal)
+    if judge.calibration:
+        log.info(
+            "The judge agrees with %.1f%% of the labels.",
+            100 * judge.calibration.summary["agreement"],
+        )
+    return judge

@@ -15,7 +15,7 @@ from toolrail.tune.config import Config
 from toolrail.tune.training.stages import Stage, checkpoint_folder
 
 _SUPERVISED_DEFAULTS = {"lr_scheduler_type": "linear", "warmup_steps": 0.05}
-# The paper's objective. TRL's own defaults are symmetric clipping and the DAPO loss.
+# GRPO's standard loss, with the paper's clipping. TRL defaults to DAPO's, clipped symmetrically.
 _GRPO_DEFAULTS = {
     "loss_type": "grpo",
     "epsilon": 0.2,
@@ -24,6 +24,12 @@ _GRPO_DEFAULTS = {
     "lr_scheduler_type": "constant",
     "use_bias_correction_kl": False,
     "disable_dropout": True,
+}
+_WITHOUT_EFFECT = {
+    "chat_template_kwargs": "prompts follow each request's own chat_template_kwargs",
+    "model_init_kwargs": "the model is loaded before the trainer",
+    "num_train_epochs": "a stage's length is its steps",
+    "eval_strategy": "evaluation is `toolrail tune evaluate`",
 }
 
 
@@ -83,6 +89,8 @@ def _build(kind: type[Any], section: str, defaults: Json, given: Json, fixed: Js
     for key in given:
         if key not in known:
             raise EvalError(f"{place}.{key}: {kind.__name__} has no such argument")
+        if key in _WITHOUT_EFFECT:
+            raise EvalError(f"{place}.{key} can't be used, as {_WITHOUT_EFFECT[key]}")
         if key in fixed:
             raise EvalError(f"{place}.{key}: this is set from the config file's own keys")
     usual = {

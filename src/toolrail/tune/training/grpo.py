@@ -76,7 +76,8 @@ class SharedPrefixes(ServedPrompts):
     def _generate_single_turn(self, prompt_ids: Any, *rest: Any, **named: Any) -> Any:
         args: Any = self.args
         shapes = args.top_k or args.min_p or args.top_p < 1 or args.repetition_penalty != 1
-        if shapes or args.generation_kwargs or args.use_vllm:
+        engine = args.use_vllm or args.use_transformers_continuous_batching
+        if shapes or engine or args.generation_kwargs or args.cache_implementation:
             return super()._generate_single_turn(prompt_ids, *rest, **named)  # type: ignore[no-untyped-call]
         model = self.accelerator.unwrap_model(self.model).eval()
         with self.accelerator.autocast():

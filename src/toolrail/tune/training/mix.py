@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import TypeVar
 
-from toolrail.evals.files import EvalError, Json
+from toolrail.evals.files import Json
 from toolrail.tune.items import Answer, Axis, Item
 from toolrail.tune.training.settings import Calls
 
@@ -39,7 +39,7 @@ def mixed(items: Sequence[Item], count: int, settings: Calls, random: Random) ->
     calling = [item for item in items if item.wants_call]
     declining = [item for item in items if not item.wants_call]
     if not calling:
-        raise EvalError("no training item of the calls axis has a call as its reference")
+        return _draw(declining, count, random)
     texts = round(count * settings.text_share)
     refusals = round(texts * settings.refusal_share) if declining else texts
     tools = {_name(tool): tool for item in items for tool in item.request.get("tools") or ()}

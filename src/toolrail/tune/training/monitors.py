@@ -12,6 +12,8 @@ from toolrail.tune.scoring import Assessment
 from toolrail.tune.training.rewards import FULL_EXCESS
 
 ALARMING_RISE = 0.15
+FEWEST_STEPS = 20
+"""Before so many, a rise is mostly noise."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +61,8 @@ def ends(history: Sequence[Json], key: str) -> tuple[float, float] | None:
 
 
 def alarms(history: Sequence[Json]) -> list[str]:
-    found = ((monitor, ends(history, monitor.key)) for monitor in MONITORS)
+    watched = [m for m in MONITORS if sum(m.key in entry for entry in history) >= FEWEST_STEPS]
+    found = ((monitor, ends(history, monitor.key)) for monitor in watched)
     return [
         f"{monitor.title} is rising: {pair[1]:.0%} of late rollouts {monitor.meaning}, "
         f"and {pair[0]:.0%} of early ones"

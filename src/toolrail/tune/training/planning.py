@@ -8,9 +8,9 @@ from dataclasses import replace
 from random import Random
 
 from toolrail.evals.files import EvalError
-from toolrail.evals.runner import content_keys
 from toolrail.tune.config import Config
-from toolrail.tune.items import AXES, Axis, Item, read_items
+from toolrail.tune.items import AXES, Axis, Item, read_items, refuse_overlap
+from toolrail.tune.training.keys import digest, judge_identity, stage_key, without_hardware
 from toolrail.tune.training.mix import schedule
 from toolrail.tune.training.settings import StageName
 from toolrail.tune.training.stages import Stage
@@ -18,9 +18,6 @@ from toolrail.tune.training.turns import Turns
 
 log = logging.getLogger("toolrail")
 Sets = Mapping[Axis, Sequence[Item]]
-
-# These change how the work is divided, so a run may resume with others.
-_FREE = {"micro_batch", "trainer"}
 
 
 def plan(config: Config, turns: Turns) -> list[Stage]:
@@ -36,12 +33,13 @@ def plan(config: Config, turns: Turns) -> list[Stage]:
         raise EvalError("every stage that has data has steps = 0, so there is nothing to train")
     if train.sft.steps:
         start, inherited = str(config.model_folder("sft")), stages[0].key
-        stages[1:] = [replace(s, start=start, key=_digest(inherited, s.key)) for s in stages[1:]]
+        stages[1:] = [replace(s, start=start, key=digest(inherited, s.key)) for s in stages[1:]]
     return stages
 
 
 def _training_sets(config: Config, turns: Turns) -> Sets:
     sets, limit = {}, config.train.max_prompt_tokens
+    benchmark = read_items(config.benchmark_path) if config.benchmark_path.exists() else []
     for axis in AXES:
         if not (path := config.training_path(axis)).exists():
             log.warning("There is no %s, so no %s expert is trained.", path, axis)
@@ -49,6 +47,9 @@ def _training_sets(config: Config, turns: Turns) -> Sets:
         items = read_items(path)
         if stray := next((item for item in items if item.axis != axis), None):
             raise EvalError(f"{path} holds {stray.id}, an item of the {stray.axis} axis")
+        refuse_overlap(path, items, benchmark)
+        if ungated := sum(item.reference is None for item in items):
+            log.warning("%s: %d items have no reference, so no quality gate.", path, ungated)
         sets[axis] = [item for item in items if len(turns.prompt(item).tokens) <= limit]
         if not sets[axis]:
             raise EvalError(f"every prompt in {path} is over train.max_prompt_tokens ({limit})")
@@ -71,7 +72,7 @@ def _supervised(config: Config, sets: Sets, turns: Turns) -> Stage:
         raise EvalError("no training item has a reference; set train.sft.steps = 0")
     sft = config.train.sft
     items = schedule(taught, weights, sft.steps * sft.batch, config.train.calls, _random(config))
-    key = _key(config, items, sft.model_dump(exclude=_FREE))
+    key = stage_key(config, items, without_hardware(sft))
     return Stage("sft", config.model, items, sft.steps, 0, key)
 
 
@@ -82,20 +83,13 @@ def _reinforced(
     items = schedule(sets, weights, steps * train.grpo.prompts, train.calls, _random(config, name))
     if "calls" in weights and all(item.wants_call for item in items if item.axis == "calls"):
         log.warning("%s has no text targets, so nothing curbs or monitors over-calling.", name)
+    if "calls" in weights and not any(item.wants_call for item in items):
+        log.warning("%s has no call targets, so it teaches only not to call.", name)
     sections = [getattr(train, section).model_dump() for section in (name, *weights)]
-    judge = config.judge and config.judge.model
-    key = _key(config, items, [train.grpo.model_dump(exclude=_FREE), *sections, judge])
+    judge = judge_identity(config, items)
+    key = stage_key(config, items, [without_hardware(train.grpo), *sections, judge])
     return Stage(name, config.model, items, steps, getattr(train, name).kl, key)
 
 
 def _random(config: Config, name: StageName = "sft") -> Random:
     return Random(f"{config.seed} {name}")
-
-
-def _key(config: Config, items: Sequence[Item], settings: object) -> str:
-    shared = config.model, config.format, config.seed, config.train.lora_rank
-    return _digest(shared, settings, [item.model_dump(exclude_defaults=True) for item in items])
-
-
-def _digest(*values: object) -> str:
-    return content_keys([values])[0]

@@ -10,7 +10,7 @@ from pathlib import Path
 from toolrail.evals.files import EvalError, Json, read_text, write_atomically
 from toolrail.tune.config import Config
 from toolrail.tune.items import Item
-from toolrail.tune.training.settings import StageName
+from toolrail.tune.training.settings import STAGES, StageName
 
 VERSION = 1
 RECORD = "training.json"
@@ -58,10 +58,12 @@ def refuse_leftovers(config: Config, stage: Stage) -> None:
     if folder.exists() and not (folder / RECORD).exists():
         raise EvalError(f"{folder} was not written by training; move it, or choose another out")
     if record and record.get("key") != stage.key:
-        folder = folder if folder.exists() else checkpoint_folder(config, stage.name)
-        raise EvalError(
-            f"{folder} is from other settings or data; delete it, or choose another out"
-        )
+        old = folder if folder.exists() else checkpoint_folder(config, stage.name)
+        raise EvalError(f"{old} is from other settings or data; delete it, or choose another out")
+    # Training is not exactly repeatable, so a new base would not be the one they learnt on.
+    later = ", ".join(name for name in STAGES[1:] if read_record(config, name))
+    if later and stage.name == "sft" and not folder.exists():
+        raise EvalError(f"{folder} is gone, so delete what was trained on it: {later}")
 
 
 def last_checkpoint(folder: Path) -> str | None:
