@@ -115,29 +115,46 @@ std::optional<ByteAutomaton> determinised(StackGraph& graph, std::size_t max_sta
   return result;
 }
 
-// Moore's algorithm. Starting from the distances spares it a round for each link of a chain.
+// Moore's algorithm, on layers of equal distance, nearest to the end first. So a difference travels
+// up a whole chain in one round, instead of one link.
 ByteAutomaton minimised(ByteAutomaton automaton) {
-  std::vector<u32> blocks = automaton.distances();
+  const std::vector<u32> distance = automaton.distances();
   ByteAutomaton result{.reasons = automaton.reasons};
-  if (blocks[0] == kUnbounded) return result;
+  if (distance[0] == kUnbounded) return result;
   for (auto& arcs : automaton.arcs)
-    std::erase_if(arcs, [&](Arc arc) { return blocks[arc.target] == kUnbounded; });
+    std::erase_if(arcs, [&](Arc arc) { return distance[arc.target] == kUnbounded; });
+
+  std::vector<std::vector<u32>> layers;
+  for (u32 state = 0; state < automaton.size(); ++state) {
+    if (distance[state] == kUnbounded) continue;
+    if (distance[state] >= layers.size()) layers.resize(distance[state] + 1);
+    layers[distance[state]].push_back(state);
+  }
+  std::vector<u32> blocks(automaton.size()), refined;  // Numbered within each layer.
+  for (std::size_t before = kUnbounded, count = 0; std::exchange(before, count) != count;) {
+    count = 0;
+    for (const std::vector<u32>& layer : layers) {
+      FingerprintMap<u32> ids;
+      refined.clear();
+      for (const u32 state : layer) {
+        Fingerprint key = Fingerprint::start().add(u64(blocks[state]));
+        for (const Arc arc : automaton.arcs[state])
+          key.add(u64(arc.symbol) << 32 | distance[arc.target]).add(u64(blocks[arc.target]));
+        refined.push_back(ids.try_emplace(key, u32(ids.size())).first->second);
+      }
+      for (u32 index = 0; index < layer.size(); ++index) blocks[layer[index]] = refined[index];
+      count += ids.size();
+    }
+  }
 
   std::vector<u32> members;
-  for (std::size_t before = kUnbounded; before != members.size();) {
-    before = members.size();
-    members.clear();
-    FingerprintMap<u32> ids;
-    std::vector<u32> refined = blocks;
-    for (u32 state = 0; state < automaton.size(); ++state) {
-      if (blocks[state] == kUnbounded) continue;
-      Fingerprint key = Fingerprint::start().add(u64(blocks[state]));
-      for (const Arc arc : automaton.arcs[state]) key.add(arc.symbol, blocks[arc.target]);
-      const auto [entry, fresh] = ids.try_emplace(key, u32(members.size()));
-      if (fresh) members.push_back(state);
-      refined[state] = entry->second;
-    }
-    blocks = std::move(refined);
+  FingerprintMap<u32> numbers;
+  for (u32 state = 0; state < automaton.size(); ++state) {
+    if (distance[state] == kUnbounded) continue;
+    const Fingerprint key = Fingerprint::start().add(distance[state], blocks[state]);
+    const auto [entry, fresh] = numbers.try_emplace(key, u32(members.size()));
+    if (fresh) members.push_back(state);
+    blocks[state] = entry->second;
   }
   for (const u32 state : members) {
     result.accepting.push_back(automaton.accepting[state]);
