@@ -102,7 +102,7 @@ def make_dream(folder):
     return _save(folder, DREAM, config, 448, 2, biased=True)
 
 
-def make_masked(folder, tokenizer=None, architecture="modernbert"):
+def make_masked(folder, tokenizer=None, architecture="modernbert", **changes):
     if tokenizer is None:
         tokenizer = make_tokenizer(None, (), None)
         tokenizer.add_special_tokens({"sep_token": "[SEP]", "mask_token": "[MASK]"})
@@ -114,7 +114,7 @@ def make_masked(folder, tokenizer=None, architecture="modernbert"):
         vocab_size=len(tokenizer),
         num_hidden_layers=LAYERS,
         max_position_embeddings=1024,
-        **sizes | tokens,
+        **sizes | tokens | changes,
     )
     torch.manual_seed(0)
     model = AutoModelForMaskedLM.from_config(config).eval().requires_grad_(False)

@@ -67,6 +67,14 @@ def test_a_masked_model_sees_a_separator_after_the_canvas(tmp_path, architecture
         model([1] * 1020, CANVAS)
 
 
+def test_roberta_fills_its_whole_context(tmp_path):
+    checkpoints.make_masked(tmp_path, None, "roberta", pad_token_id=1)
+    model = load(tmp_path)
+    assert len(model([5] * 1020, [None])) == 1
+    with pytest.raises(ValueError, match="context holds 1021"):
+        model([5] * 1021, [None])
+
+
 def test_wordpiece_writes_valid_json(tmp_path):
     letters = string.ascii_lowercase + string.digits
     pieces = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *string.punctuation, *letters]

@@ -23,7 +23,7 @@ from tests.server.chatting import (
     reason_of,
     tool,
 )
-from tests.server.harness import TURN_START, call_text, default_model, make_tokenizer
+from tests.server.harness import TURN_START, call_text, default_model, make_tokenizer, serving
 from toolrail.cli import app
 from toolrail.generation import canvas
 from toolrail.generation.local import LocalGenerator
@@ -214,14 +214,20 @@ def test_what_cant_be_honoured_is_refused(fields, mention):
     assert response.status_code == 400 and mention in response.json()["error"]["message"]
 
 
-def test_a_tool_without_an_automaton_doesnt_fail_the_others(monkeypatch):
+def test_a_long_pattern_is_not_narrowed():
+    request = body(structured_outputs={"regex": "x{0,1200}"}, temperature=0)
+    assert message_of(DiffusionChat("x" * 140, size=144).whole(request))["content"] == "x" * 140
+
+
+@pytest.mark.parametrize("limit", [{"minLength": 2000}, {"pattern": "^[ab]*a[ab]{10}$"}])
+def test_a_tool_that_is_too_large_doesnt_fail_the_others(monkeypatch, limit):
     from toolrail.constraint import automaton
 
     build, built = automaton._build, []
     monkeypatch.setattr(
         automaton, "_build", lambda c, _, loose: built.append(c) or build(c, 1000, loose=loose)
     )
-    huge = tool("huge", {"text": {"type": "string", "minLength": 2000}})
+    huge = tool("huge", {"text": {"type": "string", **limit}})
     chat = DiffusionChat(PARIS)
     response = chat.whole(body(tools=[huge, WEATHER]))
     assert calls_of(response) == [("weather", {"city": "Paris"})]
@@ -248,6 +254,15 @@ def test_jobs_take_turns_stream_and_stop_when_closed():
 
     asyncio.run(run())
     runtime.close()
+
+
+def test_eval_runs_against_the_server(tmp_path):
+    folder = write_bfcl(tmp_path / "bfcl", {"simple_python": 2})
+    chat = DiffusionChat(call_text("shape_area", {"width": 2.0}))
+    with serving(chat.http.app) as url:
+        result = CliRunner().invoke(app, ["eval", url, str(folder), "--out", str(tmp_path)])
+    assert result.exit_code == 0, result.output
+    assert json.loads((tmp_path / "summary.json").read_text())["correct"] == 2
 
 
 @pytest.mark.parametrize("study", ["quality", "abstention"])

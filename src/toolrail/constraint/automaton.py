@@ -173,6 +173,8 @@ def _build(constraint: Constraint, max_states: int, *, loose: bool = False) -> T
     attempts = [(None, small // 2), (_ROOMY, small), (_ORDERED, max_states), (_TIGHT, max_states)]
     if constraint._syntax is document_syntax("raw", False):
         attempts = [(None, max_states)]
+    elif loose and (turn := constraint._turn) and (turn.answer, turn.choice) == ("raw", "none"):
+        attempts[0] = None, max_states  # A turn that is only a pattern.
     for narrowing, cap in attempts:
         if loose and narrowing in (_ROOMY, _ORDERED):  # Enough for any int64 or double.
             narrowing = narrowing and replace(narrowing, whole_digits=19, fraction_digits=17)

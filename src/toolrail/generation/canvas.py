@@ -12,11 +12,12 @@ from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
 from toolrail.constraint import ChoiceAnswer, Constraint
 from toolrail.constraint.syntax.turns import start_after
-from toolrail.errors import SchemaError
+from toolrail.errors import BudgetError, SchemaError
 from toolrail.generation.sources import TurnSource
 from toolrail.runtimes.interface import Sampling
 from toolrail.sampling.course import Course
 from toolrail.schema.notes import Note
+from toolrail.vocabulary import Vocabulary
 
 KEPT_COURSES = 32
 """An agent offers the same tools in every turn, and an automaton takes as long as a pass or two."""
@@ -43,6 +44,9 @@ class Canvas:
         self._lock = threading.Lock()
 
     def course(self, source: TurnSource, constraint: Constraint) -> Course:
+        if (needed := constraint.min_tokens) > self.size:
+            message = f"The shortest valid turn {self._shortfall(needed)}."
+            raise RequestError(message, param="max_tokens", code="budget_too_small")
         essence = replace(source, prompt=start_after(source.prompt, source.format).name)
         key = hashlib.sha256(ascii(essence).encode()).digest()
         with self._lock:
@@ -60,14 +64,23 @@ class Canvas:
             raise NoCourseError(found, "response_format" if source.answer else "tools")
         return found
 
+    def admit(self, source: TurnSource, vocabulary: Vocabulary, *, builds: bool) -> None:
+        """Raises unless a call to the source's one tool fits; if `builds`, has an automaton too."""
+        constraint, name = source.compile(vocabulary), source.tools[0].name
+        try:
+            if (needed := constraint.min_tokens) > self.size:
+                raise BudgetError(f"its shortest call {self._shortfall(needed)}")
+            if builds:
+                self.course(source, constraint)
+        except BudgetError as error:
+            raise SchemaError(str(error), tool=name) from None
+        except NoCourseError as error:
+            raise SchemaError(error.reason, tool=name) from None
+
+    def _shortfall(self, needed: int) -> str:
+        return f"needs {needed} tokens, and this server's --canvas holds {self.size}"
+
     def closes(self, request: TurnRequest, needed: int, room: int, *, asked: bool) -> bool:
-        """Raises if the `needed` tokens don't fit, unless `max_tokens` is to cut the turn."""
-        if needed > self.size:
-            message = (
-                f"The shortest valid turn needs {needed} tokens, and this server's --canvas "
-                f"holds {self.size}."
-            )
-            raise RequestError(message, param="max_tokens", code="budget_too_small")
         return asked or (self._prefers_closing and request.on_budget is None and needed <= room)
 
     def notes(self, request: TurnRequest, course: Course | None) -> list[Note]:

@@ -87,7 +87,7 @@ class Planner:
         try:
             return self._plan(request, self._admit)
         except NoCourseError:  # One awkward tool may be the cause, and mustn't fail the others.
-            return self._plan(request, self._admit_alone)
+            return self._plan(request, partial(self._admit, builds=True))
 
     def _plan(self, request: TurnRequest, admit: Callable[[TurnRequest, AnyTool], None]) -> Plan:
         tools = request.callable_tools()
@@ -174,25 +174,17 @@ class Planner:
         limits_calls = request.tool_choice.mode != "auto" or (bool(tools) and not request.parallel)
         return limits_calls or any(map(_is_strict, tools))
 
-    def _admit(self, request: TurnRequest, tool: AnyTool) -> None:
+    def _admit(self, request: TurnRequest, tool: AnyTool, *, builds: bool = False) -> None:
         """Compile one tool, which the turn's constraint then finds in the cache."""
-        format = self.prompter.format
-        tool_graphs([self._as_enforced(tool)], format, request.key_order, True, needs_one=True)
+        format, enforced = self.prompter.format, self._as_enforced(tool)
+        tool_graphs([enforced], format, request.key_order, True, needs_one=True)
         if isinstance(tool, CustomTool) and tool.grammar:
             if self.canvas:
                 raise grammar_refusal("tools")
             Holes.compile({tool.name: tool.grammar}, self.vocabulary, format)
-
-    def _admit_alone(self, request: TurnRequest, tool: AnyTool) -> None:
-        """Also build the automaton of a call to just this tool."""
-        self._admit(request, tool)
-        assert self.canvas
-        format, tools = self.prompter.format, [self._as_enforced(tool)]
-        source = TurnSource(format, tools, "required", key_order=request.key_order, reasoning=False)
-        try:
-            self.canvas.course(source, source.compile(self.vocabulary))
-        except NoCourseError as error:
-            raise SchemaError(error.reason, tool=tool.name) from None
+        if self.canvas:
+            alone = TurnSource(format, [enforced], "required", False, key_order=request.key_order)
+            self.canvas.admit(replace(alone, reasoning=False), self.vocabulary, builds=builds)
 
     def _source(self, request: TurnRequest, tools: Sequence[AnyTool], prompt: Prompt) -> TurnSource:
         return TurnSource(

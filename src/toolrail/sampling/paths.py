@@ -18,7 +18,11 @@ from toolrail.sampling.tensors import AutomatonTensors, Reduce, log_sum_by, max_
 _SAFE_TOTAL = math.log(1e-250)
 """Each product that underflows loses under 1e-307, and later factors are at most 1. So beside a
 total above this, all that plain probabilities can have lost is far below rounding."""
-BROADCAST_ELEMENTS = 1 << 22
+
+
+def broadcast_size(device: torch.device) -> int:
+    """The most floats in a temporary of a product in logarithms. More at once is less depth."""
+    return 1 << (22 if device.type == "cpu" else 28)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +39,7 @@ class Arithmetic:
 
 def _log_matmul(total: Callable[[Tensor, int], Tensor], left: Tensor, right: Tensor) -> Tensor:
     """Every entry gets its own scale, a few rows at a time to bound the memory."""
-    rows = torch.split(left, max(BROADCAST_ELEMENTS // right.numel(), 1), -2)
+    rows = torch.split(left, max(broadcast_size(left.device) // right.numel(), 1), -2)
     return torch.cat([total(part[..., None] + right[..., None, :, :], -2) for part in rows], -2)
 
 

@@ -11,14 +11,16 @@ import torch
 from torch import Tensor
 
 from toolrail.sampling.classes import draw
-from toolrail.sampling.paths import BROADCAST_ELEMENTS, Paths
+from toolrail.sampling.paths import Paths, broadcast_size
 from toolrail.sampling.tensors import AutomatonTensors
 
 
 class Tree(Paths):
     @staticmethod
     def floats_needed(tensors: AutomatonTensors, rows: int) -> int:
-        return 4 * (rows + 1) * tensors.automaton.states**2 + 3 * BROADCAST_ELEMENTS
+        states = tensors.automaton.states
+        temporary = min(broadcast_size(tensors.labels.device), rows * states**3)
+        return 4 * (rows + 1) * states**2 + 3 * temporary
 
     def _sweep(self) -> Tensor:
         tensors, arithmetic = self._tensors, self._arithmetic

@@ -47,6 +47,9 @@ class MaskedModel:
         # An encoder that was never tuned for chat has seen a separator after every text.
         self._suffix = [] if self._ends_turns else list(self.vocabulary.end_tokens[:1])
         stated = config.get("max_position_embeddings") or config.get("max_sequence_length") or 4096
+        for name, module in self._network.named_modules():
+            if name.endswith("position_embeddings") and getattr(module, "padding_idx", None):
+                stated -= module.padding_idx + 1  # RoBERTa's kind counts positions from there.
         self._context_length = min(stated, self.tokenizer.model_max_length) - len(self._suffix)
         self._lock = threading.Lock()
 
