@@ -144,7 +144,9 @@ def _axis_section(axis: Axis, summary: Json, results: Results) -> Section:
         Intervals({name: estimate_in(each, "score") for name, each in models.items()}),
     ]
     if count := summary["without_reference"]:
-        blocks.append(f"{count} of these items have no reference, so any substance passes there.")
+        blocks.append(
+            f"{count} of these items have no reference, so their substance is not checked."
+        )
     if baselines := [b for b in _BASELINES if any(b in each["over"] for each in models.values())]:
         rows = [
             [name, *(signed(each["over"][b]) if b in each["over"] else NOTHING for b in baselines)]

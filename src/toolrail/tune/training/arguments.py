@@ -14,7 +14,6 @@ from toolrail.evals.files import EvalError, Json
 from toolrail.tune.config import Config
 from toolrail.tune.training.stages import Stage, checkpoint_folder
 
-_SUPERVISED_DEFAULTS = {"lr_scheduler_type": "linear", "warmup_steps": 0.05}
 # GRPO's standard loss, with the paper's clipping. TRL defaults to DAPO's, clipped symmetrically.
 _GRPO_DEFAULTS = {
     "loss_type": "grpo",
@@ -38,7 +37,8 @@ def arguments_for(stage: Stage, config: Config) -> Any:
         sft = config.train.sft
         fixed = _fixed(stage, config, sft.learning_rate, updates=1)
         fixed |= _batches("sft", sft.batch, sft.micro_batch)
-        return _build(TrainingArguments, "sft", _SUPERVISED_DEFAULTS, sft.trainer, fixed)
+        schedule = {"lr_scheduler_type": "linear", "warmup_steps": sft.steps // 20}
+        return _build(TrainingArguments, "sft", schedule, sft.trainer, fixed)
     grpo = config.train.grpo
     fixed = _fixed(stage, config, grpo.learning_rate, grpo.updates)
     fixed |= _batches("grpo", grpo.prompts // grpo.updates * grpo.rollouts, grpo.micro_batch)
