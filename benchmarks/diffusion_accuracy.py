@@ -49,7 +49,8 @@ def main():
             right = sum(answer["mistake"] is None for answer in answers)
             print(
                 f"Temperature {temperature:g}, {name}: of {len(items)}, {valid} valid calls, "
-                f"{invalid} invalid, {len(items) - valid - invalid} neither; {right} right"
+                f"{invalid} with an invalid call or call-like text, "
+                f"{len(items) - valid - invalid} cut or without a call; {right} right"
             )
 
 

@@ -91,6 +91,16 @@ def test_each_schedule_ranks_by_its_own_score(schedule, first, constrained):
     assert [i for i in range(3) if canvases[1][i] is not None] == first
 
 
+@pytest.mark.parametrize(("schedule", "first"), [("confidence", 0), ("probability", 1)])
+def test_a_forced_token_that_the_model_doubts_waits_under_probability(schedule, first):
+    vocabulary, canvases = toolrail.Vocabulary([b"a", b"b", b""], [2]), []
+    logits = torch.tensor([[0.1, 0.9, 0], [0.7, 0.3, 0], [0, 0, 1]]).log()
+    constraint = toolrail.compile_regex("a[ab]", vocabulary)
+    options = {"length": 3, "schedule": schedule, "committed": {2: 2}}
+    denoise(lambda _, canvas: canvases.append(canvas) or logits, constraint, **options)
+    assert [i for i in range(2) if canvases[1][i] is not None] == [first]
+
+
 def test_a_threshold_commits_all_that_the_model_is_sure_of():
     denoise(sure := Noise(500), None, length=12, steps=12, schedule="threshold")
     denoise(unsure := Noise(0.1), None, length=12, steps=12, schedule="threshold")

@@ -69,6 +69,11 @@ def _confidence(candidates: Candidates) -> list[int]:
     return _top(candidates, candidates.probabilities())
 
 
+def _probability(candidates: Candidates) -> list[int]:
+    """Conditioning can be sure of a token that the model doubts. This leaves those for later."""
+    return _top(candidates, candidates.model_probabilities())
+
+
 def _entropy(candidates: Candidates) -> list[int]:
     marginals = candidates.marginals()
     return _top(candidates, marginals.clamp_min(1e-30).log_().mul_(marginals).sum(1))
@@ -85,7 +90,13 @@ def _threshold(threshold: float, candidates: Candidates) -> list[int]:
     return _top(candidates, chances, int((chances > threshold).sum()))
 
 
-_RANKED = {"random": _random, "confidence": _confidence, "entropy": _entropy, "margin": _margin}
+_RANKED = {
+    "random": _random,
+    "confidence": _confidence,
+    "probability": _probability,
+    "entropy": _entropy,
+    "margin": _margin,
+}
 SCHEDULES = (*_RANKED, "threshold")
 
 

@@ -97,7 +97,7 @@ LLADA = Family(
 DREAM = Family(
     256, 128, schedule="entropy", shifted=True, turn_end="<|im_end|>", as_causal=_dream_as_qwen2
 )
-MASKED = Family()
+MASKED = Family(schedule="probability")
 
 
 def read_family(source: str) -> tuple[Family, Json]:
