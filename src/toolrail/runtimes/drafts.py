@@ -51,13 +51,18 @@ class Drafter:
         encode: Callable[[str], Sequence[int]],
         max_tokens: int,
         pass_cost: float,
+        lone_cost: float | None = None,
     ) -> None:
-        """`pass_cost` is the fixed cost of a forward pass, in units of one more token in it."""
+        """`pass_cost` is the fixed cost of a forward pass, in units of one more token in it.
+
+        `lone_cost` is the whole cost of a pass of one token, where that has a faster kernel.
+        """
         self._spellings = vocabulary._tokens
         self._controls = vocabulary._controls
         self._encode = lru_cache(4096)(encode)
         self._max_tokens = max_tokens
         self._pass_cost = pass_cost
+        self._lone_cost = lone_cost
         self._gained = self._fed = 2.0  # Tokens per job and pass, recently.
         self._records: dict[Kind, tuple[float, float]] = {}
         self._mask = np.zeros((len(vocabulary) + 31) // 32, dtype=np.int32)
@@ -73,7 +78,9 @@ class Drafter:
         considered = []
         # Feeding a token costs one unit, and recent passes show how many tokens a unit earns.
         break_even = self._gained / (self._pass_cost / batch_size + self._fed)
-        reach = 1.0
+        if lone_cost := batch_size == 1 and self._lone_cost:
+            break_even = max(break_even, 1 / lone_cost)
+        reach = expected = 1.0
         while len(tokens) < min(room, self._max_tokens):
             if not (candidates := self._candidates(history, matcher)):
                 break
@@ -86,8 +93,11 @@ class Drafter:
             if matcher is not None and (not matcher.accept(token) or matcher.finished):
                 break
             tokens.append(token)
+            expected += reach
             history.extend([token])
         history.crop(length)
+        if lone_cost and expected * lone_cost < self._pass_cost + len(tokens) + 1:
+            return Draft((), considered[:1])
         return Draft(tokens, considered)
 
     def learn(self, draft: Draft, chosen: Sequence[int]) -> None:

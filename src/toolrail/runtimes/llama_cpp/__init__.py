@@ -21,7 +21,7 @@ from toolrail.vocabulary import Vocabulary
 DEFAULT_CONTEXT_LENGTH = 32_768
 MAX_BATCH = 63  # Older builds have 64 sequences, and one is kept for copying a prefix.
 ALL_LAYERS = 999
-TRIAL_TOKENS = 6
+TRIAL_TOKENS = 12
 MAX_PASS_COST = 64
 
 
@@ -60,7 +60,7 @@ def load(source: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Scheduler
     )
     drafter = None
     if backend.batches and options.draft_tokens:
-        drafter = Drafter(vocabulary, model.encode, options.draft_tokens, _pass_cost(backend))
+        drafter = Drafter(vocabulary, model.encode, options.draft_tokens, *_costs(backend))
     return _Runtime(backend, limits, drafter)
 
 
@@ -73,10 +73,10 @@ def _read_options(flags: Sequence[str]) -> Options:
     return options
 
 
-def _pass_cost(backend: LlamaBackend) -> float:
-    """The fixed cost of a forward pass, in units of one more token in it.
+def _costs(backend: LlamaBackend) -> tuple[float, float]:
+    """The fixed cost of a pass, and a lone token's whole cost, in units of one more token.
 
-    It is measured, as it runs from nothing on a plain CPU build to dozens on a GPU.
+    They are measured, as builds differ widely. On a CPU, two tokens can take thrice as long as one.
     """
 
     def seconds(tokens: int) -> float:
@@ -84,9 +84,10 @@ def _pass_cost(backend: LlamaBackend) -> float:
         backend.forward([Feed(backend.new_cache(), [0] * tokens, tokens)])
         return time.perf_counter() - start
 
-    short, long = (min(seconds(tokens) for _ in range(3)) for tokens in (1, TRIAL_TOKENS))
-    per_token = max((long - short) / (TRIAL_TOKENS - 1), short / MAX_PASS_COST)
-    return max(short / per_token - 1, 0.0)
+    few = TRIAL_TOKENS // 3
+    lone, short, long = (min(seconds(n) for _ in range(3)) for n in (1, few, TRIAL_TOKENS))
+    per_token = max((long - short) / (TRIAL_TOKENS - few), short / MAX_PASS_COST)
+    return max(short / per_token - few, 0.0), lone / per_token
 
 
 class _Runtime(Scheduler):
