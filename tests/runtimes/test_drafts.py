@@ -1,7 +1,7 @@
 from toolrail import Vocabulary, compile_regex
 from toolrail.runtimes.drafts import Drafter
 
-LETTERS = b"0abcdefghijklmnopqrst"
+LETTERS = b'0abcdefghijst",]}'
 VOCABULARY = Vocabulary([*(bytes([byte]) for byte in LETTERS), b""], end_tokens=[len(LETTERS)])
 
 
