@@ -9,7 +9,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers
 
-from toolrail.vocabulary.locations import Finder, in_folder, is_hub_id, on_hub
+from toolrail.vocabulary.locations import Finder, finder
 from toolrail.vocabulary.ranks import read_tiktoken
 
 # Kimi's files hold its tokens, but how it splits text into words is only in its code.
@@ -29,9 +29,7 @@ KIMI_WORDS = "|".join(
 
 def load_tokenizer(model: str, chat_template: Path | None = None, kind: Any = None) -> Any:
     """A transformers tokenizer for a hub id or folder, or ValueError. `kind` sets its class."""
-    if not (Path(model).is_dir() or is_hub_id(model)):
-        raise ValueError("it is neither a folder nor a Hugging Face id")
-    find = in_folder(Path(model)) if Path(model).is_dir() else on_hub(model, prefer_cache=True)
+    find = finder(model)
     try:
         tokenizer = _load(model, find, kind)
     except Exception as error:  # The hub client and each tokenizer class have errors of their own.

@@ -97,7 +97,7 @@ class Canvas:
 def check_request(request: TurnRequest, sampling: Sampling) -> None:
     if isinstance(request.answer, Grammar):
         raise grammar_refusal("structured_outputs")
-    plain = Sampling(top_k=sampling.top_k if (sampling.top_k or 0) <= 0 else None)
+    plain = Sampling()
     # Cut-offs can't change a greedy choice.
     for name in (*(_CUT_OFFS if sampling.temperature else ()), *_PENALTIES):
         if getattr(sampling, name) != getattr(plain, name):

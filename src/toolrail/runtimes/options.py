@@ -5,7 +5,12 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import NoReturn
+from typing import Any, NoReturn
+
+_MINIMUMS = {
+    **dict.fromkeys(("--threads", "--context-length", "--max-batch", "--prefill-chunk"), 1),
+    **dict.fromkeys(("--max-queue", "--prefix-cache-mb", "--draft-tokens"), 0),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,14 +27,14 @@ class SchedulerOptions:
 class OptionParser(argparse.ArgumentParser):
     """Yields only the flags that were given, and raises ValueError for a bad one."""
 
-    def __init__(self, runtime: str, options: type[SchedulerOptions]) -> None:
+    def __init__(self, runtime: str, options: type[Any]) -> None:
+        """`options` is a dataclass. Those of its flags that runtimes share are added here."""
         super().__init__(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-        flags = ", ".join("--" + field.name.replace("_", "-") for field in fields(options))
-        self._hint = f"The {runtime} runtime takes {flags}"
-        for flag in ("--threads", "--context-length", "--max-batch", "--prefill-chunk"):
-            self.add_argument(flag, type=at_least(1))
-        for flag in ("--max-queue", "--prefix-cache-mb", "--draft-tokens"):
-            self.add_argument(flag, type=at_least(0))
+        flags = ["--" + field.name.replace("_", "-") for field in fields(options)]
+        self._hint = f"The {runtime} runtime takes {', '.join(flags)}"
+        for flag in flags:
+            if flag in _MINIMUMS:
+                self.add_argument(flag, type=at_least(_MINIMUMS[flag]))
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}. {self._hint}")

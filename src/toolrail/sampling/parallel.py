@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 from toolrail.constraint import Constraint
 from toolrail.constraint.automaton import TokenAutomaton
 from toolrail.sampling.course import Course
+from toolrail.sampling.hmm import require
 from toolrail.sampling.model import generator_for
 from toolrail.sampling.schedules import Remasking, Schedule
 
@@ -187,5 +187,4 @@ def _check(method: str, temperature: float) -> None:
         raise ValueError(f"unknown method {method!r}; choose from {', '.join(METHODS)}")
     if not 0 <= temperature < math.inf:
         raise ValueError(f"temperature must be finite and at least 0, not {temperature}")
-    if importlib.util.find_spec("torch") is None:
-        raise ImportError("parallel sampling needs torch: pip install 'toolrail[serve]'")
+    require("torch", "parallel sampling")

@@ -26,7 +26,7 @@ from toolrail.constraint.automaton import Indices, TokenAutomaton, token_automat
 from toolrail.errors import BudgetError
 from toolrail.sampling.hmm import HMM
 from toolrail.sampling.model import Floats
-from toolrail.sampling.tensors import AutomatonTensors
+from toolrail.sampling.tensors import AutomatonTensors, sum_by
 
 MAX_TABLE_BYTES = 1 << 30
 _FLOOR = 1e-30
@@ -66,11 +66,8 @@ class Product:
         classes, emissions = self.automaton.classes, self.emissions
         keys = torch.from_numpy(self.hmm.bucket_of).to(emissions.device) * classes
         pairs, counts = torch.unique(keys + tensors.class_of, return_counts=True)
-        by_class = emissions.new_zeros(len(emissions), classes)
-        by_class.index_add_(1, pairs % classes, emissions[:, pairs // classes] * counts)
-        by_label = emissions.new_zeros(len(emissions), tensors.label_count)
-        by_label.index_add_(1, tensors.label_of, by_class[:, tensors.label_classes])
-        return by_label[:, tensors.labels]
+        by_class = sum_by(emissions[:, pairs // classes] * counts, pairs % classes, classes)
+        return tensors.label_weights(by_class, sum_by)[:, tensors.labels]
 
 
 @dataclass(frozen=True, slots=True)

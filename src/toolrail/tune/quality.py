@@ -14,8 +14,8 @@ PAR = 0.5
 """The score of an answer that can stand in for the reference."""
 
 # Scripts that put no spaces between words are compared by character.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 
 
 class Quality(Protocol):

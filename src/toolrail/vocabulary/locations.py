@@ -17,6 +17,15 @@ def is_hub_id(name: str) -> bool:
     return _HUB_ID.fullmatch(name) is not None and not name.endswith(_FILE_SUFFIXES)
 
 
+def finder(source: str) -> Finder:
+    """For a folder or a hub id, from the cache where that has the file."""
+    if Path(source).is_dir():
+        return in_folder(Path(source))
+    if not is_hub_id(source):
+        raise ValueError("it is neither a folder nor a Hugging Face id")
+    return on_hub(source, prefer_cache=True)
+
+
 def in_folder(folder: Path) -> Finder:
     return lambda name: folder / name if (folder / name).is_file() else None
 

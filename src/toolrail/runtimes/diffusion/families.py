@@ -9,10 +9,9 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from toolrail.vocabulary.locations import Finder, in_folder, is_hub_id, on_hub
+from toolrail.vocabulary.locations import finder
 
 Json = dict[str, Any]
 
@@ -110,11 +109,3 @@ def read_family(source: str) -> tuple[Family, Json]:
     except (ValueError, AttributeError) as error:
         raise ValueError(f"its config.json is not a JSON object: {error}") from None
     return {"llada": LLADA, "dream": DREAM}.get(kind, MASKED), config
-
-
-def finder(source: str) -> Finder:
-    if Path(source).is_dir():
-        return in_folder(Path(source))
-    if not is_hub_id(source):
-        raise ValueError("it is neither a folder nor a Hugging Face id")
-    return on_hub(source, prefer_cache=True)

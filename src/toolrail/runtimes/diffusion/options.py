@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import argparse
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
-from typing import NoReturn
+from dataclasses import dataclass
 
-from toolrail.runtimes.options import at_least
+from toolrail.runtimes.options import OptionParser, at_least
 from toolrail.sampling.parallel import METHODS
 from toolrail.sampling.schedules import SCHEDULES
 
@@ -30,17 +28,10 @@ class Options:
     trust_remote_code: bool = False
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        flags = ", ".join("--" + field.name.replace("_", "-") for field in fields(Options))
-        raise ValueError(f"{message}. The diffusion runtime takes {flags}")
-
-
 def read_options(arguments: Sequence[str]) -> Options:
-    parser = _Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-    for flag in ("--canvas", "--steps", "--block", "--threads", "--context-length"):
+    parser = OptionParser("diffusion", Options)
+    for flag in ("--canvas", "--steps", "--block"):
         parser.add_argument(flag, type=at_least(1))
-    parser.add_argument("--max-queue", type=at_least(0))
     parser.add_argument("--schedule", choices=SCHEDULES)
     parser.add_argument("--threshold", type=float)
     parser.add_argument("--method", choices=METHODS)

@@ -9,13 +9,14 @@ from collections.abc import Iterator, Sequence
 
 import regex  # type: ignore[import-untyped,unused-ignore]
 
+from toolrail.tune.quality import UNSPACED
+
 SHINGLE = 3
 BOILERPLATE_WORDS = 8
 BOILERPLATE_TEXTS = 20
 
 # Scripts without spaces count by the character. Operators count, as 2+2 is not 2*2.
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_WORD = regex.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+|[\p{{S}}*/%]|-(?=\d)")
+_WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|[\p{{S}}*/%]|-(?=\d)")
 
 
 def words(text: str) -> list[str]:
