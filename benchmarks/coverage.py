@@ -206,7 +206,7 @@ def either_key(n):
 
 
 def pigeonholes(n):
-    """One more pigeon than holes: unsatisfiable, and famously slow to prove so."""
+    """One more pigeon than spans: unsatisfiable, and famously slow to prove so."""
     seated = [{"anyOf": [{"required": [f"{p}.{h}"]} for h in range(n)]} for p in range(n + 1)]
     alone = [{"oneOf": [{"required": [f"{p}.{h}"]} for p in range(n + 1)]} for h in range(n)]
     return {"type": "object", "allOf": seated + alone}
@@ -229,7 +229,7 @@ EXCESSIVE = {
         60, lambda s: {"type": "array", "items": s, "minItems": 2}
     ),
     "2^40 automaton states": lambda: {"type": "string", "pattern": "a[ab]{40}$"},
-    "13 pigeons in 12 holes": lambda: pigeonholes(12),
+    "13 pigeons in 12 spans": lambda: pigeonholes(12),
     "2,000 overlapping branches": lambda: {"oneOf": [{"required": [str(n)]} for n in range(2000)]},
 }
 

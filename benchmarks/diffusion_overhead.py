@@ -19,7 +19,7 @@ from toolrail.chat.prompt import Prompter
 from toolrail.evals.bfcl import read_items
 from toolrail.evals.studies.subject import turn_request
 from toolrail.runtimes.diffusion import MaskedModel
-from toolrail.sampling.course import Course
+from toolrail.sampling.automaton_position import AutomatonPosition
 from toolrail.sampling.denoising import Denoiser
 from toolrail.sampling.schedules import SCHEDULES, Remasking
 
@@ -28,7 +28,7 @@ def clocks():
     return np.array([time.perf_counter(), time.process_time()])
 
 
-def measure(model, prompt, course, temperature, options):
+def measure(model, prompt, automaton_position, temperature, options):
     """Seconds [free or constrained, whole or in the model, wall clock or CPU]."""
     seconds = np.zeros((2, 2, 2))
 
@@ -41,7 +41,9 @@ def measure(model, prompt, course, temperature, options):
 
         remasking, rng = Remasking(options.steps, None, options.schedule), np.random.default_rng(0)
         canvas = [-1] * options.canvas
-        return Denoiser(timed, prompt, canvas, [None, course][side], remasking, temperature, rng)
+        return Denoiser(
+            timed, prompt, canvas, [None, automaton_position][side], remasking, temperature, rng
+        )
 
     denoisers = [denoiser(0), denoiser(1)]
     for step in range(options.steps):
@@ -91,10 +93,14 @@ def main():
             body["tools"], model.vocabulary, prompter.format, options.tool_choice
         )
         started = clocks()
-        course = Course.of(constraint, loose=True)  # As the server does.
-        builds.append([*clocks() - started, course.automaton.states, len(prompt.tokens)])
+        automaton_position = AutomatonPosition.of(constraint, loose=True)  # As the server does.
+        builds.append(
+            [*clocks() - started, automaton_position.automaton.states, len(prompt.tokens)]
+        )
         for name, temperature in (("Greedy", 0), ("Sampled", 1)):
-            runs[name].append(measure(model, prompt.tokens, course, temperature, options))
+            runs[name].append(
+                measure(model, prompt.tokens, automaton_position, temperature, options)
+            )
     for name, measured in runs.items():
         report(name, measured, options.steps)
     for label, values in zip(

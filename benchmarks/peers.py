@@ -32,9 +32,11 @@ class Tokenizer:
     @property
     def texts(self):
         """The tokens that stand for text, by id."""
-        controls = self.vocabulary._controls
+        controls = self.vocabulary.control_tokens
         return {
-            i: text for i, text in enumerate(self.vocabulary._tokens) if text and i not in controls
+            i: text
+            for i, text in enumerate(self.vocabulary.token_bytes)
+            if text and i not in controls
         }
 
     def new_mask(self):

@@ -69,8 +69,8 @@ def with_markers(tokenizer, format):
     tags = ("</parameter>", "</function>", "</invoke>")
     found = {m for m in MARKER.findall(" ".join(format.markers)) if m not in tags and " " not in m}
     ids = {marker: len(base) + i for i, marker in enumerate(sorted(found))}
-    tokens = [*base._tokens, *(marker.encode() for marker in ids)]
-    vocabulary = toolrail.Vocabulary(tokens, base.end_tokens, [*base._controls, *ids.values()])
+    tokens = [*base.token_bytes, *(marker.encode() for marker in ids)]
+    vocabulary = toolrail.Vocabulary(tokens, base.end_tokens, [*base.control_tokens, *ids.values()])
 
     def encode(text):
         result, start = [], 0

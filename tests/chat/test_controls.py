@@ -27,7 +27,7 @@ ENCODER = Encoder(TOKENIZER.backend_tokenizer, VOCABULARY)
 
 
 def controls(tokens):
-    return [token for token in tokens if token in VOCABULARY._controls]
+    return [token for token in tokens if token in VOCABULARY.control_tokens]
 
 
 def conversation_of(text):

@@ -56,7 +56,7 @@ def test_min_tokens_counts_tokens_and_not_bytes():
     shortest = '{"age":0,"name":""}'
     assert toolrail.compile_schema(PERSON, BYTES).min_tokens == len(shortest) + 1
     words = [b'{"', b"age", b'":', b',"', b"name", b'":"', b'"}']
-    vocabulary = toolrail.Vocabulary([*BYTES._tokens, *words], [256])
+    vocabulary = toolrail.Vocabulary([*BYTES.token_bytes, *words], [256])
     assert toolrail.compile_schema(PERSON, vocabulary).min_tokens == len(words) + 2
 
 

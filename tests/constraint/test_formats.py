@@ -231,8 +231,10 @@ def test_control_tokens_are_only_markup():
     matcher = constraint.matcher()
     start = '<tool_call>\n{"name": "edit", "arguments": {"text": "'
     assert all(map(matcher.accept, split(vocabulary, start, random.Random(0))))
-    assert not vocabulary._controls & set(allowed(constraint, matcher))
-    assert all(matcher.accept(vocabulary._tokens.index(bytes([byte]))) for byte in b"</tool_call>")
+    assert not vocabulary.control_tokens & set(allowed(constraint, matcher))
+    assert all(
+        matcher.accept(vocabulary.token_bytes.index(bytes([byte]))) for byte in b"</tool_call>"
+    )
 
 
 @each_format
@@ -248,7 +250,7 @@ def test_arguments_stream_promptly_and_a_cut_call_never_ends(name):
 def test_reasoning_can_be_closed_on_demand(name):
     vocabulary, (opener, _) = vocabulary_for(name), FORMATS[name].reasoning
     reader = TurnReader(toolrail.compile_tools(TOOLS, vocabulary, name, prompt=opener))
-    reader.feed(vocabulary._tokens.index(b"a"))
+    reader.feed(vocabulary.token_bytes.index(b"a"))
     assert reader.in_reasoning
     for token in reader.reasoning_closer():
         reader.feed(token)

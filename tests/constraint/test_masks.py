@@ -26,7 +26,7 @@ def brute_force_check(constraint):
     def check(matcher, options, tokens):
         size = len(constraint._vocabulary)
         stepped = {token for token in range(size) if matcher.fork().accept(token)}
-        wrong = [constraint._vocabulary._tokens[token] for token in stepped ^ set(options)]
+        wrong = [constraint._vocabulary.token_bytes[token] for token in stepped ^ set(options)]
         assert not wrong, f"after {text_of(constraint, tokens)!r}"
 
     return check

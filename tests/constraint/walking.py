@@ -55,7 +55,7 @@ def allowed(constraint, matcher):
 
 def walk(constraint, rng, budget=None, limit=400, check=None):
     """The tokens of a random output, or None if it is unfinished at the limit."""
-    spellings = constraint._vocabulary._tokens
+    spellings = constraint._vocabulary.token_bytes
     matcher, tokens = constraint.matcher(budget), []
     while not matcher.finished and len(tokens) < (budget or limit):
         options = allowed(constraint, matcher)
@@ -75,7 +75,7 @@ def _appeal(spelling):
 
 
 def text_of(constraint, tokens):
-    spellings = constraint._vocabulary._tokens
+    spellings = constraint._vocabulary.token_bytes
     return b"".join(spellings[token] for token in tokens if token not in constraint.end_tokens)
 
 
@@ -90,27 +90,27 @@ def split(vocabulary, text, rng):
     data, tokens = text.encode(), []
     while data:
         options = [ids[data[:n]] for n in range(1, 48) if data[:n] in ids]
-        markers = [token for token in options if token in vocabulary._controls]
+        markers = [token for token in options if token in vocabulary.control_tokens]
         fits = [
             token
             for token in options
             if not any(
-                0 < data.find(m) < len(vocabulary._tokens[token]) for m in _markers(vocabulary)
+                0 < data.find(m) < len(vocabulary.token_bytes[token]) for m in _markers(vocabulary)
             )
         ]
         tokens.append(markers[-1] if markers else rng.choice(fits))
-        data = data[len(vocabulary._tokens[tokens[-1]]) :]
+        data = data[len(vocabulary.token_bytes[tokens[-1]]) :]
     return tokens
 
 
 @functools.cache
 def _ids(vocabulary):
-    return {spelling: token for token, spelling in enumerate(vocabulary._tokens)}
+    return {spelling: token for token, spelling in enumerate(vocabulary.token_bytes)}
 
 
 @functools.cache
 def _markers(vocabulary):
-    return [vocabulary._tokens[token] for token in vocabulary._controls]
+    return [vocabulary.token_bytes[token] for token in vocabulary.control_tokens]
 
 
 def _no_repeats(pairs):

@@ -84,7 +84,7 @@ def test_wordpiece_writes_valid_json(tmp_path):
     model, schema = load(tmp_path), WEATHER["function"]["parameters"]
     constraint = toolrail.compile_schema(schema | {"additionalProperties": False}, model.vocabulary)
     tokens = denoise(model, constraint, [2], length=24, steps=3, temperature=1)
-    text = b"".join(model.vocabulary._tokens[token] for token in tokens if token != 3)
+    text = b"".join(model.vocabulary.token_bytes[token] for token in tokens if token != 3)
     jsonschema.validate(json.loads(text), schema)
 
 

@@ -48,8 +48,8 @@ def prompt_of(prompter, text):
 
 def test_the_vocabulary_and_format_are_the_originals(gguf, original, prompter):
     found, expected = load_text_tools("llama-cpp", gguf)[1], Vocabulary.from_tokenizer(original)
-    assert found._tokens == expected._tokens
-    assert found._controls == expected._controls
+    assert found.token_bytes == expected.token_bytes
+    assert found.control_tokens == expected.control_tokens
     assert found.end_tokens == expected.end_tokens
     assert prompter.format.name == "hermes"
 

@@ -10,7 +10,7 @@ import torch
 from toolrail.chat.conversation import CustomTool, Grammar
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer, TurnReader
 from toolrail.formats import FORMATS
-from toolrail.generation.holes import HoleReader, placeholder_tool
+from toolrail.generation.grammar_spans import GrammarSpanReader, placeholder_tool
 from toolrail.generation.sources import TurnSource, rebuild_matcher
 from toolrail.runtimes.interface import Recipe
 from toolrail.runtimes.script import Script
@@ -73,7 +73,9 @@ def test_a_grammar_crosses_too_and_takes_drafts():
     copy = crossed(Recipe(source))
     start = list(b'<tool_call>\n{"name": "spell", "arguments": {"input": "abbb')
     assert vllm.Grammar(copy, BYTES).validate_tokens([*start, *b"b"]) == start
-    assert_same_walk(HoleReader(TurnReader(source.compile(BYTES)), source.holes(BYTES)), copy)
+    assert_same_walk(
+        GrammarSpanReader(TurnReader(source.compile(BYTES)), source.spans(BYTES)), copy
+    )
 
 
 def test_a_recipe_that_does_not_fit_is_refused():

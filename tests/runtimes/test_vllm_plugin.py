@@ -37,7 +37,7 @@ from toolrail.chat.conversation import Grammar as Lark
 from toolrail.chat.errors import RequestError
 from toolrail.constraint import TurnReader
 from toolrail.formats import get_format
-from toolrail.generation.holes import HoleReader
+from toolrail.generation.grammar_spans import GrammarSpanReader
 from toolrail.generation.sources import TurnSource, rebuild_matcher
 from toolrail.runtimes.interface import Job, Recipe, Sampling
 from toolrail.runtimes.vllm import hook
@@ -293,7 +293,7 @@ def test_more_logit_biases_than_a_worker_survives_are_refused(core):
 def test_an_unmasked_engine_cannot_cut_a_grammar_short(core):
     vocabulary, end = core.vocabulary, core.vocabulary.end_tokens[0]
     source = TurnSource(LAMP.format, answer=Lark("lark", 'start: "xyz"'), reasoning=False)
-    reader = HoleReader(TurnReader(source.compile(vocabulary)), source.holes(vocabulary))
+    reader = GrammarSpanReader(TurnReader(source.compile(vocabulary)), source.spans(vocabulary))
 
     async def unmasked(prompt, params, request_id, **options):
         delta = CompletionOutput(0, "", [*core.encode("x"), end], None, None)

@@ -52,7 +52,7 @@ class Mixture:
         weights = np.full(SIZE, 1e-20, np.float32)
         for turn in self.turns:
             for place, token in enumerate(turn):
-                before = b"".join(VOCABULARY._tokens[t] for t in turn[:place]).decode()
+                before = b"".join(VOCABULARY.token_bytes[t] for t in turn[:place]).decode()
                 weights[token] += (before == said) + 1e-9 * (before.replace("75", "7") == said)
         return np.log(weights)
 

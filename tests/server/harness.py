@@ -88,7 +88,7 @@ class ScriptedRuntime:
         self._script = script
         self._delay = delay
         self._vocabulary = vocabulary
-        self._ids = {spelling: token for token, spelling in enumerate(vocabulary._tokens)}
+        self._ids = {spelling: token for token, spelling in enumerate(vocabulary.token_bytes)}
         self._longest = max(map(len, self._ids))
         self._seen = deque(maxlen=4)
 
@@ -98,7 +98,7 @@ class ScriptedRuntime:
         return self.text(self.jobs[-1].prompt)
 
     def text(self, tokens):
-        return b"".join(self._vocabulary._tokens[t] for t in tokens).decode(errors="replace")
+        return b"".join(self._vocabulary.token_bytes[t] for t in tokens).decode(errors="replace")
 
     async def generate(self, job):
         self.jobs.append(job)
@@ -112,7 +112,7 @@ class ScriptedRuntime:
             for _ in range(job.max_tokens):
                 await asyncio.sleep(self._delay)
                 token, forced = self._next(job, wanted, chance)
-                spelling = self._vocabulary._tokens[token]
+                spelling = self._vocabulary.token_bytes[token]
                 ends = token in job.end_tokens
                 as_scripted = wanted is not None and (
                     wanted.startswith(spelling) or (ends and not wanted)
@@ -171,7 +171,7 @@ class ScriptedRuntime:
             if token is not None and allowed[token]:
                 return token
         options = np.flatnonzero(allowed).tolist()
-        plain = [t for t in options if self._vocabulary._tokens[t].strip(b" \n\t\r\\")]
+        plain = [t for t in options if self._vocabulary.token_bytes[t].strip(b" \n\t\r\\")]
         return chance.choice(plain or options)
 
 

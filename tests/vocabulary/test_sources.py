@@ -23,16 +23,16 @@ TEXT = "the café\tin 東京 😀\n  <table>x\x00\x7f\xa0\xad déjà"
 
 
 def spelled(vocabulary, ids):
-    text = b"".join(vocabulary._tokens[token] for token in ids).decode()
+    text = b"".join(vocabulary.token_bytes[token] for token in ids).decode()
     return text[1:] if vocabulary._leading_space else text
 
 
 def controls(vocabulary):
-    return {vocabulary._tokens[token].decode() for token in vocabulary._controls}
+    return {vocabulary.token_bytes[token].decode() for token in vocabulary.control_tokens}
 
 
 def ends(vocabulary):
-    return [vocabulary._tokens[token].decode() for token in vocabulary.end_tokens]
+    return [vocabulary.token_bytes[token].decode() for token in vocabulary.end_tokens]
 
 
 def rank_lines(tokens):
@@ -50,7 +50,7 @@ def byte_level():
 def test_byte_level_bpe(byte_level):
     vocabulary = Vocabulary.from_tokenizer(byte_level)
     assert spelled(vocabulary, byte_level.encode(TEXT).ids) == TEXT
-    assert {bytes([byte]) for byte in range(256)} <= set(vocabulary._tokens)
+    assert {bytes([byte]) for byte in range(256)} <= set(vocabulary.token_bytes)
     assert controls(vocabulary) == {"<|im_end|>", "<tool_call>", "<|stop|>"}
     assert ends(vocabulary) == ["<|im_end|>"]
 
@@ -118,8 +118,8 @@ def test_tiktoken(tmp_path):
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
     for source in (encoding, tmp_path):
         vocabulary = Vocabulary.from_tokenizer(source)
-        assert vocabulary._tokens == (*tokens, b"", b"<|eot_id|>", b"", b"<think>")
-        assert vocabulary._controls == {260, 262}
+        assert vocabulary.token_bytes == (*tokens, b"", b"<|eot_id|>", b"", b"<think>")
+        assert vocabulary.control_tokens == {260, 262}
         assert vocabulary.end_tokens == (260,)
 
 
@@ -135,9 +135,9 @@ def test_tekken(tmp_path, listed):
         description["special_tokens"] = [{"rank": i, "token_str": s} for i, s in enumerate(listed)]
     (tmp_path / "tekken.json").write_text(json.dumps(description))
     vocabulary = Vocabulary.from_tokenizer(tmp_path)
-    assert vocabulary._tokens[29:] == (b"<SPECIAL_29>", b"a", b"\xff")
-    assert vocabulary._tokens[3] == (b"[ARGS]" if listed else b"[INST]")
-    assert vocabulary._controls == set(range(30))
+    assert vocabulary.token_bytes[29:] == (b"<SPECIAL_29>", b"a", b"\xff")
+    assert vocabulary.token_bytes[3] == (b"[ARGS]" if listed else b"[INST]")
+    assert vocabulary.control_tokens == set(range(30))
     assert vocabulary.end_tokens == (2,)
 
 
@@ -205,9 +205,9 @@ def test_bad_sources(tmp_path):
 def test_kimi(shared_data):
     vocabulary = Vocabulary.from_tokenizer(shared_data / "kimi-tokenizer")
     assert len(vocabulary) == 163_840
-    assert vocabulary._tokens[163_586] == b"<|im_end|>"
+    assert vocabulary.token_bytes[163_586] == b"<|im_end|>"
     assert {"<|tool_call_begin|>", "<think>", "<|im_end|>"} <= controls(vocabulary)
-    assert min(vocabulary._controls) == 163_584
+    assert min(vocabulary.control_tokens) == 163_584
 
 
 def test_published_tokenizers_agree_with_their_own_libraries():

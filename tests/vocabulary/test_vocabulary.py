@@ -13,7 +13,7 @@ def test_a_vocabulary_keeps_its_own_copy():
     tokens.clear()
     assert len(vocabulary) == 3
     assert vocabulary.end_tokens == (2,)
-    assert vocabulary._controls == {1}
+    assert vocabulary.control_tokens == {1}
     assert weakref.ref(vocabulary)() is vocabulary
 
 

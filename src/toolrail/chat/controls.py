@@ -30,7 +30,7 @@ class Encoder:
         ids = {
             added.content: token
             for token, added in tokenizer.get_added_tokens_decoder().items()
-            if token in vocabulary._controls and len(added.content) > 1
+            if token in vocabulary.control_tokens and len(added.content) > 1
         }
         self._aliases = {spelling: f"<{MARK[::-1]}_{token}>" for spelling, token in ids.items()}
         self._tokenizer = _with_aliases(tokenizer, self._aliases)
@@ -80,7 +80,7 @@ class Encoder:
         return tokens
 
     def _spell_out(self, control: int) -> list[int]:
-        tokens = self._vocabulary._tokens
+        tokens = self._vocabulary.token_bytes
         return [tokens.index(bytes([byte])) for byte in tokens[control]]
 
 

@@ -13,9 +13,9 @@ from toolrail.vocabulary import Vocabulary
 
 class TokenIndex:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self.spellings = vocabulary._tokens
+        self.spellings = vocabulary.token_bytes
         self._ends = vocabulary.end_tokens
-        self._controls = vocabulary._controls
+        self._controls = vocabulary.control_tokens
         self.native = _native.load_vocabulary(self.spellings, [*self._controls, *self._ends])
         self._roles: dict[Format | None, tuple[list[int], list[int]]] = {None: ([], [*self._ends])}
 

@@ -15,18 +15,18 @@ from toolrail.constraint.syntax.turns import start_after
 from toolrail.errors import BudgetError, SchemaError
 from toolrail.generation.sources import TurnSource
 from toolrail.runtimes.interface import Sampling
-from toolrail.sampling.course import Course
+from toolrail.sampling.automaton_position import AutomatonPosition
 from toolrail.schema.notes import Note
 from toolrail.vocabulary import Vocabulary
 
-KEPT_COURSES = 32
+KEPT_AUTOMATA = 32
 """An agent offers the same tools in every turn, and an automaton takes as long as a pass or two."""
 
 _CUT_OFFS = ("top_p", "top_k", "min_p")
 _PENALTIES = ("frequency_penalty", "presence_penalty", "repetition_penalty")
 
 
-class NoCourseError(RequestError):
+class NoAutomatonError(RequestError):
     """The turn's constraint has no automaton within the limits."""
 
     def __init__(self, reason: str, param: str) -> None:
@@ -40,28 +40,30 @@ class Canvas:
         """With `prefers_closing`, a request that leaves `on_budget` open is closed if it can be."""
         self.size = size
         self._prefers_closing = prefers_closing
-        self._courses: OrderedDict[bytes, Course | str] = OrderedDict()  # Or why there is none.
+        self._automata: OrderedDict[bytes, AutomatonPosition | str] = (
+            OrderedDict()
+        )  # Or why there is none.
         self._lock = threading.Lock()
 
-    def course(self, source: TurnSource, constraint: Constraint) -> Course:
+    def automaton_position(self, source: TurnSource, constraint: Constraint) -> AutomatonPosition:
         if (needed := constraint.min_tokens) > self.size:
             message = f"The shortest valid turn {self._shortfall(needed)}."
             raise RequestError(message, param="max_tokens", code="budget_too_small")
         essence = replace(source, prompt=start_after(source.prompt, source.format).name)
         key = hashlib.sha256(ascii(essence).encode()).digest()
         with self._lock:
-            found = self._courses.get(key)
+            found = self._automata.get(key)
         try:
-            found = found or Course.of(constraint, loose=True)
+            found = found or AutomatonPosition.of(constraint, loose=True)
         except SchemaError as error:
             found = error.reason.partition(", or raise")[0]
         with self._lock:
-            self._courses[key] = found
-            self._courses.move_to_end(key)
-            if len(self._courses) > KEPT_COURSES:
-                self._courses.popitem(last=False)
+            self._automata[key] = found
+            self._automata.move_to_end(key)
+            if len(self._automata) > KEPT_AUTOMATA:
+                self._automata.popitem(last=False)
         if isinstance(found, str):
-            raise NoCourseError(found, "response_format" if source.answer else "tools")
+            raise NoAutomatonError(found, "response_format" if source.answer else "tools")
         return found
 
     def admit(self, source: TurnSource, vocabulary: Vocabulary, *, builds: bool) -> None:
@@ -71,10 +73,10 @@ class Canvas:
             if (needed := constraint.min_tokens) > self.size:
                 raise BudgetError(f"its shortest call {self._shortfall(needed)}")
             if builds:
-                self.course(source, constraint)
+                self.automaton_position(source, constraint)
         except BudgetError as error:
             raise SchemaError(str(error), tool=name) from None
-        except NoCourseError as error:
+        except NoAutomatonError as error:
             raise SchemaError(error.reason, tool=name) from None
 
     def _shortfall(self, needed: int) -> str:
@@ -83,8 +85,10 @@ class Canvas:
     def closes(self, request: TurnRequest, needed: int, room: int, *, asked: bool) -> bool:
         return asked or (self._prefers_closing and request.on_budget is None and needed <= room)
 
-    def notes(self, request: TurnRequest, course: Course | None) -> list[Note]:
-        notes = list(course.automaton.notes) if course else []
+    def notes(
+        self, request: TurnRequest, automaton_position: AutomatonPosition | None
+    ) -> list[Note]:
+        notes = list(automaton_position.automaton.notes) if automaton_position else []
         if (request.max_tokens or 0) > self.size:
             how = f"a turn has at most the {self.size} tokens of this server's canvas"
             notes.append(Note(None, "", "max_tokens", how, "narrowed"))

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from toolrail.constraint import Matcher
-from toolrail.generation.draft import Draft
+from toolrail.generation.pending import PendingTurn
 from toolrail.generation.plan import Plan
 from toolrail.runtimes.interface import Job, Runtime, Sampling, Step
 from toolrail.runtimes.script import Script
@@ -36,14 +36,14 @@ async def settle_choice(
     runtime: Runtime,
     vocabulary: Vocabulary,
     plan: Plan,
-    draft: Draft,
+    pending: PendingTurn,
     options: Mapping[str, Sequence[int]],
 ) -> dict[str, float]:
-    """Rewrite the draft's answer as an option drawn by score, and return each one's probability."""
-    if (start := _answer_start(plan, draft, options)) is None:
+    """Rewrite the answer as an option drawn by score, and return each one's probability."""
+    if (start := _answer_start(plan, pending, options)) is None:
         return {}
-    prompt = [*plan.prompt, *draft.tokens[:start]]
-    ending = _ending(draft, vocabulary)
+    prompt = [*plan.prompt, *pending.tokens[:start]]
+    ending = _ending(pending, vocabulary)
     slots = asyncio.Semaphore(OPTIONS_AT_ONCE)
 
     async def score(tokens: Sequence[int]) -> Scored:
@@ -63,15 +63,17 @@ async def settle_choice(
     logprobs = np.maximum([option.logprob for option in scored], -1e9)
     chosen = scored[_draw(logprobs, plan.sampling)].steps
     if start + len(chosen) <= plan.max_tokens and chosen[-1].token in plan.end_tokens:
-        draft.rewrite(start, chosen)
+        pending.rewrite(start, chosen)
     return dict(zip(options, _softmax(logprobs).tolist(), strict=True))
 
 
-def _answer_start(plan: Plan, draft: Draft, options: Mapping[str, Sequence[int]]) -> int | None:
+def _answer_start(
+    plan: Plan, pending: PendingTurn, options: Mapping[str, Sequence[int]]
+) -> int | None:
     """The last place from which every option can still be written."""
     reader, found = plan.new_reader(), None
-    for position, token in enumerate(draft.tokens[: (draft.held_from or 0) + 1]):
-        if position >= draft.released and not reader.in_reasoning:
+    for position, token in enumerate(pending.tokens[: (pending.held_from or 0) + 1]):
+        if position >= pending.released and not reader.in_reasoning:
             matcher = reader.job_matcher()
             if all(all(map(matcher.fork().accept, tokens)) for tokens in options.values()):
                 found = position
@@ -79,11 +81,11 @@ def _answer_start(plan: Plan, draft: Draft, options: Mapping[str, Sequence[int]]
     return found
 
 
-def _ending(draft: Draft, vocabulary: Vocabulary) -> list[int]:
+def _ending(pending: PendingTurn, vocabulary: Vocabulary) -> list[int]:
     """The markup with which the model ended its own answer."""
-    tokens = draft.tokens
-    after_start = range(draft.held_from or 0, len(tokens))
-    return tokens[next((i for i in after_start if tokens[i] in vocabulary._controls), -1) :]
+    tokens = pending.tokens
+    after_start = range(pending.held_from or 0, len(tokens))
+    return tokens[next((i for i in after_start if tokens[i] in vocabulary.control_tokens), -1) :]
 
 
 def _draw(logprobs: NDArray[np.float64], sampling: Sampling) -> int:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from toolrail.chat.errors import RequestError
 from toolrail.generation.choices import settle_choice
-from toolrail.generation.draft import Draft, Piece, Unchecked
+from toolrail.generation.pending import PendingTurn, Piece, Unchecked
 from toolrail.generation.plan import Plan
 from toolrail.generation.pressure import excess
 from toolrail.generation.samplers import TurnSampler
@@ -37,53 +37,65 @@ class Decoder:
         self._options = options
         self.sampler = sampler
         self._failures = 0  # Of the call now being written.
-        self.draft = Draft(plan, {*plan.checks, *([None] if options else [])})
+        self.pending = PendingTurn(plan, {*plan.checks, *([None] if options else [])})
         self.retries = 0
         self.cached_tokens: int | None = None
         self.mask_seconds = 0.0
         self.probabilities: dict[str, float] = {}
 
     async def pieces(self) -> AsyncGenerator[list[Piece], None]:
-        """Yield the draft's pieces as they become final, until it ends or has no room."""
-        draft = self.draft
-        while draft.room and not draft.ended:
+        """Yield the pending turn's pieces as they become final, until it ends or has no room."""
+        pending = self.pending
+        while pending.room and not pending.ended:
             if closer := self._due_closer():
-                for token in closer[: draft.room]:
-                    draft.add(Step(token))
-                yield draft.release()
+                for token in closer[: pending.room]:
+                    pending.add(Step(token))
+                yield pending.release()
                 continue
             job = self._job()
-            steps = self.sampler.steps(job, draft) if self.sampler else self._runtime.generate(job)
+            steps = (
+                self.sampler.steps(job, pending) if self.sampler else self._runtime.generate(job)
+            )
             async with aclosing(steps):
                 async for step in steps:
                     goes_on = await self._take(step)
-                    yield draft.release()
+                    yield pending.release()
                     if not goes_on or self._due_closer():
                         break
                 else:
                     return
 
     def _due_closer(self) -> list[int] | None:
-        budget, reader = self._plan.thinking_budget, self.draft.reader
-        if budget is None or not reader.in_reasoning or self.draft.reasoning_tokens < budget:
+        budget, reader = self._plan.thinking_budget, self.pending.reader
+        if budget is None or not reader.in_reasoning or self.pending.reasoning_tokens < budget:
             return None
         return reader.reasoning_closer()
 
     def _job(self) -> Job:
-        plan, draft = self._plan, self.draft
-        prompt = [*plan.prompt, *draft.tokens]
-        matcher = draft.reader.job_matcher()
-        recipe = plan.recipe and replace(plan.recipe, accepted=draft.tokens)
-        course = plan.course and plan.course.after(draft.tokens)
-        return Job(prompt, draft.room, plan.end_tokens, self._sampling(), matcher, recipe, course)
+        plan, pending = self._plan, self.pending
+        prompt = [*plan.prompt, *pending.tokens]
+        matcher = pending.reader.job_matcher()
+        recipe = plan.recipe and replace(plan.recipe, accepted=pending.tokens)
+        automaton_position = plan.automaton_position and plan.automaton_position.after(
+            pending.tokens
+        )
+        return Job(
+            prompt,
+            pending.room,
+            plan.end_tokens,
+            self._sampling(),
+            matcher,
+            recipe,
+            automaton_position,
+        )
 
     def _sampling(self) -> Sampling:
         sampling = self._plan.sampling
-        if not (self.retries or self.draft.pieces):
+        if not (self.retries or self.pending.pieces):
             return sampling
         # A request that is repeatable stays so, but each job gets its own random numbers.
         if sampling.seed is not None or sampling.temperature == 0:
-            place = f"{sampling.seed} {self.retries} {len(self.draft.pieces)}"
+            place = f"{sampling.seed} {self.retries} {len(self.pending.pieces)}"
             sampling = replace(sampling, seed=random.Random(place).getrandbits(63))
         if not self._failures:
             return sampling
@@ -91,15 +103,15 @@ class Decoder:
         return replace(sampling, temperature=temperature, top_p=1.0, top_k=None, min_p=0.0)
 
     async def _take(self, step: Step) -> bool:
-        """Add a step to the draft, and say whether its job may go on."""
+        """Add a step to the pending turn, and say whether its job may go on."""
         if self.cached_tokens is None:
             self.cached_tokens = min(step.cached_tokens, len(self._plan.prompt))
         self.mask_seconds += step.mask_seconds
-        completed = self.draft.add(step)
+        completed = self.pending.add(step)
         for unchecked in completed:
             if unchecked.tool is None and self._options:
                 self.probabilities = await settle_choice(
-                    self._runtime, self._vocabulary, self._plan, self.draft, self._options
+                    self._runtime, self._vocabulary, self._plan, self.pending, self._options
                 )
             elif not await self._passes(unchecked):
                 return False
@@ -109,9 +121,9 @@ class Decoder:
         return True
 
     async def _passes(self, unchecked: Unchecked) -> bool:
-        """If it doesn't, the draft goes back to its start, or the request fails."""
+        """If it doesn't, the pending turn goes back to its start, or the request fails."""
         limit, check = self._plan.pressure_limit, self._plan.checks.get(unchecked.tool)
-        if limit and (refusal := excess(limit, unchecked.tool, self.draft.pieces[-1].pressure)):
+        if limit and (refusal := excess(limit, unchecked.tool, self.pending.pieces[-1].pressure)):
             if limit.action == "refuse":
                 raise refusal
             self._retry(refusal)
@@ -131,4 +143,4 @@ class Decoder:
             raise if_exhausted
         self._failures += 1
         self.retries += 1
-        self.draft.rewrite(self.draft.held_from or 0)
+        self.pending.rewrite(self.pending.held_from or 0)

@@ -1,4 +1,4 @@
-"""From a draft's final pieces to what the client gets. Streams and whole responses share it."""
+"""From a pending turn's final pieces to events, and to the message that they add up to."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from toolrail.chat.conversation import INPUT_KEY, Assistant, CustomTool, ToolCal
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import CallOpened, FinishReason, Logprob, Pressure, TurnEvent
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
-from toolrail.generation.draft import Piece
+from toolrail.generation.pending import Piece
 from toolrail.generation.plan import Plan
 from toolrail.vocabulary import Vocabulary
 
@@ -22,7 +22,7 @@ class Delivery:
         self._custom = {name for name, tool in offered.items() if isinstance(tool, CustomTool)}
         self._is_prose = request.answer is None
         self._plan = plan
-        self._spellings = vocabulary._tokens
+        self._spellings = vocabulary.token_bytes
         self._stops = StopStrings(request.stop if self._is_prose else ())
         self._text: list[str] = []
         self._reasoning: list[str] = []

@@ -105,17 +105,17 @@ class _View:
 
         def text_of(token: int, spelling: bytes) -> bytes:
             # llguidance takes a token that starts with 0xFF for a special one.
-            if token in vocabulary._controls or spelling.startswith(b"\xff"):
+            if token in vocabulary.control_tokens or spelling.startswith(b"\xff"):
                 return b""
             if not quote:
                 return spelling
             unescaped = re.sub(rb"\\(.)", lambda escape: meanings.get(escape[1], b""), spelling)
             return unescaped if whole.fullmatch(spelling) else b""
 
-        self.texts = [text_of(*entry) for entry in enumerate(vocabulary._tokens)]
+        self.texts = [text_of(*entry) for entry in enumerate(vocabulary.token_bytes)]
         self.writable = mask_of([t for t, text in enumerate(self.texts) if text], len(self.texts))
         self.tokenizer = _tokenizer(self.texts)
-        ids = {s: t for t, s in enumerate(vocabulary._tokens) if len(s) == 1} if quote else {}
+        ids = {s: t for t, s in enumerate(vocabulary.token_bytes) if len(s) == 1} if quote else {}
         self.backslash = ids.get(b"\\")
         self.escapes = {ids[letter]: text for letter, text in meanings.items() if letter in ids}
 

@@ -45,7 +45,7 @@ class LocalGenerator:
                     yield event
                 if delivery.stop_string:
                     break
-        for event in delivery.finish(*decoder.draft.release_rest()):
+        for event in delivery.finish(*decoder.pending.release_rest()):
             yield event
         yield _finished(plan, decoder, delivery)
 
@@ -76,15 +76,15 @@ class LocalGenerator:
 
 
 def _finished(plan: Plan, decoder: Decoder, delivery: Delivery) -> Finished:
-    draft, sampler = decoder.draft, decoder.sampler
+    pending, sampler = decoder.pending, decoder.sampler
     return Finished(
         message=delivery.message,
-        reason=delivery.reason(draft.ended),
+        reason=delivery.reason(pending.ended),
         usage=Usage(
             prompt_tokens=len(plan.prompt),
-            completion_tokens=len(draft.pieces),
+            completion_tokens=len(pending.pieces),
             cached_tokens=decoder.cached_tokens or 0,
-            reasoning_tokens=draft.reasoning_tokens,
+            reasoning_tokens=pending.reasoning_tokens,
         ),
         report=Report(
             notes=plan.notes + (sampler.notes if sampler else ()),

@@ -22,13 +22,13 @@ from toolrail.chat.request import OnBudget, PressureLimit, TurnRequest
 from toolrail.constraint import Constraint, JsonAnswer, TurnReader, compile_turn
 from toolrail.constraint.compiling import tool_graphs
 from toolrail.errors import SchemaError
-from toolrail.generation.canvas import Canvas, NoCourseError, check_request, grammar_refusal
-from toolrail.generation.holes import HoleReader, Holes, placeholder_tool
+from toolrail.generation.canvas import Canvas, NoAutomatonError, check_request, grammar_refusal
+from toolrail.generation.grammar_spans import GrammarSpanReader, GrammarSpans, placeholder_tool
 from toolrail.generation.readers import FreeReader, MaskedReader, Reader
-from toolrail.generation.screening import is_too_deep, screen
 from toolrail.generation.sources import TurnSource
+from toolrail.generation.tool_admission import admit_tools, is_too_deep
 from toolrail.runtimes.interface import Recipe, Sampling
-from toolrail.sampling.course import Course
+from toolrail.sampling.automaton_position import AutomatonPosition
 from toolrail.schema import Tool
 from toolrail.schema.notes import Note
 from toolrail.schema.validation import Validator
@@ -55,7 +55,7 @@ class Plan:
     compile_seconds: float
     recipe: Recipe | None = None
     pressure_limit: PressureLimit | None = None
-    course: Course | None = None
+    automaton_position: AutomatonPosition | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +86,7 @@ class Planner:
     def plan(self, request: TurnRequest) -> Plan:
         try:
             return self._plan(request, self._admit)
-        except NoCourseError:  # One awkward tool may be the cause, and mustn't fail the others.
+        except NoAutomatonError:  # One awkward tool may be the cause, and mustn't fail the others.
             return self._plan(request, partial(self._admit, builds=True))
 
     def _plan(self, request: TurnRequest, admit: Callable[[TurnRequest, AnyTool], None]) -> Plan:
@@ -96,11 +96,13 @@ class Planner:
         self._room(prompt)  # An overlong request is refused before its tools are compiled.
         started = time.perf_counter()
         masked = self._is_masked(request, tools)
-        tools, left_out = screen(request, partial(admit, request)) if masked else (tools, [])
+        tools, left_out = admit_tools(request, partial(admit, request)) if masked else (tools, [])
         source = self._source(request, tools, prompt)
         constraint = self._compile(source) if masked else self._plain(prompt)
-        holes = source.holes(self.vocabulary) if masked else None
-        course = self.canvas.course(source, constraint) if self.canvas and masked else None
+        spans = source.spans(self.vocabulary) if masked else None
+        automaton_position = (
+            self.canvas.automaton_position(source, constraint) if self.canvas and masked else None
+        )
         checks = _checks(request, tools, constraint.notes)
         compile_seconds = time.perf_counter() - started
         # A model that is shown a tool it can't call would be steered into calling another.
@@ -110,16 +112,16 @@ class Planner:
         closes = (request.on_budget or self.on_budget) == "close"
         if self.canvas:
             max_tokens = min(max_tokens, self.canvas.size)
-        if self.canvas and course:
+        if self.canvas and automaton_position:
             closes = self.canvas.closes(request, constraint.min_tokens, max_tokens, asked=closes)
-            course = replace(course, closes=closes)
-        is_closed = closes and masked and not holes
+            automaton_position = replace(automaton_position, closes=closes)
+        is_closed = closes and masked and not spans
         budget = _budget(constraint, request, max_tokens) if is_closed else None
         end_tokens = frozenset(constraint.end_tokens)
 
         def new_reader() -> Reader:
-            if holes:
-                return HoleReader(TurnReader(constraint), holes)
+            if spans:
+                return GrammarSpanReader(TurnReader(constraint), spans)
             if masked:
                 return MaskedReader(constraint, budget)
             functions, format = [as_function(tool) for tool in tools], self.prompter.format
@@ -129,7 +131,7 @@ class Planner:
         notes = (
             *left_out,
             *constraint.notes,
-            *(self.canvas.notes(request, course) if self.canvas else ()),
+            *(self.canvas.notes(request, automaton_position) if self.canvas else ()),
             *_request_notes(request, masked, closes and budget is None),
         )
         thinking = 0 if request.thinking.enabled is False else request.thinking.budget
@@ -145,7 +147,7 @@ class Planner:
             compile_seconds=compile_seconds,
             recipe=Recipe(source, budget) if masked else None,
             pressure_limit=request.pressure_limit,
-            course=course,
+            automaton_position=automaton_position,
         )
 
     def _sampling(self, request: TurnRequest) -> Sampling:
@@ -181,7 +183,7 @@ class Planner:
         if isinstance(tool, CustomTool) and tool.grammar:
             if self.canvas:
                 raise grammar_refusal("tools")
-            Holes.compile({tool.name: tool.grammar}, self.vocabulary, format)
+            GrammarSpans.compile({tool.name: tool.grammar}, self.vocabulary, format)
         if self.canvas:
             alone = TurnSource(format, [enforced], "required", False, key_order=request.key_order)
             self.canvas.admit(replace(alone, reasoning=False), self.vocabulary, builds=builds)

@@ -56,7 +56,7 @@ class FreeReader:
         self._is_plain = True
         self._tools = tools
         self._format = format
-        self._spellings = vocabulary._tokens
+        self._spellings = vocabulary.token_bytes
         self._prompt = prompt
         self._end_tokens = end_tokens
         self._text = bytearray()

@@ -15,7 +15,7 @@ from toolrail.chat.request import TurnRequest
 from toolrail.constraint import TurnReader
 from toolrail.constraint.automaton import token_automaton
 from toolrail.errors import BudgetError, SchemaError
-from toolrail.generation.draft import Draft
+from toolrail.generation.pending import PendingTurn
 from toolrail.generation.plan import Plan
 from toolrail.runtimes.interface import Job, Runtime, Sampling, ShowsLogits, Step
 from toolrail.sampling.hmm import HMM
@@ -112,13 +112,13 @@ class TurnSampler:
             raise RequestError(f"The pgcd sampler can't be used: {error}.", param=param) from None
         self.notes = token_automaton(self._constraint).notes
 
-    async def steps(self, job: Job, draft: Draft) -> AsyncGenerator[Step, None]:
-        """Go on from the draft. Closing the generator stops the work at the next pass."""
-        assert isinstance(draft.reader, TurnReader)
+    async def steps(self, job: Job, pending: PendingTurn) -> AsyncGenerator[Step, None]:
+        """Go on from the pending turn. Closing the generator stops the work at the next pass."""
+        assert isinstance(pending.reader, TurnReader)
         lookahead = self._start
-        for token in draft.tokens:
+        for token in pending.tokens:
             lookahead = lookahead and lookahead.after(token)
-        start = Prefix(draft.reader.fork(), job.max_tokens, lookahead)
+        start = Prefix(pending.reader.fork(), job.max_tokens, lookahead)
         loop, abandoned = asyncio.get_running_loop(), threading.Event()
         outbox: asyncio.Queue[Step | None] = asyncio.Queue()
 

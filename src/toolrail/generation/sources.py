@@ -22,7 +22,7 @@ from toolrail.constraint.caching import KeyOrder
 from toolrail.constraint.syntax.turns import Choice
 from toolrail.formats import Format
 from toolrail.generation.grammar import Mask
-from toolrail.generation.holes import PLACEHOLDER, HoleReader, Holes
+from toolrail.generation.grammar_spans import PLACEHOLDER, GrammarSpanReader, GrammarSpans
 from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
 
@@ -57,11 +57,11 @@ class TurnSource:
             reasoning=self.reasoning,
         )
 
-    def holes(self, vocabulary: Vocabulary) -> Holes | None:
+    def spans(self, vocabulary: Vocabulary) -> GrammarSpans | None:
         grammars: dict[str | None, Grammar] = dict(self.grammars.items())
         if isinstance(self.answer, Grammar):
             grammars[None] = self.answer
-        return Holes.compile(grammars, vocabulary, self.format) if grammars else None
+        return GrammarSpans.compile(grammars, vocabulary, self.format) if grammars else None
 
     def as_json(self) -> dict[str, Any]:
         return vars(self) | {
@@ -87,20 +87,22 @@ def rebuild_matcher(data: Mapping[str, Any], vocabulary: Vocabulary, budget: int
     """A matcher at the start of the turn that `TurnSource.as_json` described."""
     source = TurnSource.from_json(data)
     constraint = source.compile(vocabulary)
-    if holes := source.holes(vocabulary):
-        return _HoleMatcher(HoleReader(TurnReader(constraint), holes), constraint.new_mask())
+    if spans := source.spans(vocabulary):
+        return _GrammarSpanMatcher(
+            GrammarSpanReader(TurnReader(constraint), spans), constraint.new_mask()
+        )
     return constraint.matcher(budget)
 
 
-class _HoleMatcher:
-    """Gives a `HoleReader` what drafts need: refusing a token, and taking tokens back."""
+class _GrammarSpanMatcher:
+    """Gives a `GrammarSpanReader` what drafts need: refusing a token, and taking tokens back."""
 
     MAX_ROLLBACK = 256  # Far more than any draft.
 
-    def __init__(self, reader: HoleReader, mask: Mask) -> None:
+    def __init__(self, reader: GrammarSpanReader, mask: Mask) -> None:
         self._readers = [reader]
         self._mask = mask
-        self._masked: HoleReader | None = None
+        self._masked: GrammarSpanReader | None = None
 
     @property
     def finished(self) -> bool:

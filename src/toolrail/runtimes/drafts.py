@@ -57,8 +57,8 @@ class Drafter:
 
         `lone_cost` is the whole cost of a pass of one token, where that has a faster kernel.
         """
-        self._spellings = vocabulary._tokens
-        self._controls = vocabulary._controls
+        self._spellings = vocabulary.token_bytes
+        self._controls = vocabulary.control_tokens
         self._encode = lru_cache(4096)(encode)
         self._max_tokens = max_tokens
         self._pass_cost = pass_cost

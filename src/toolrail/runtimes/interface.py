@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
     from toolrail.constraint import Matcher
     from toolrail.runtimes.branches import Branches
-    from toolrail.sampling.course import Course
+    from toolrail.sampling.automaton_position import AutomatonPosition
 
 
 class OverloadedError(RuntimeError):
@@ -60,7 +60,7 @@ class Job:
     Any object with `fill_mask`, `accept` and `finished` will do, but gets no drafts.
     """
     recipe: Recipe | None = None
-    course: Course | None = None
+    automaton_position: AutomatonPosition | None = None
     """The matcher's constraint as an automaton, for a runtime that `FillsCanvas`."""
 
 
@@ -97,7 +97,7 @@ class Runtime(Protocol):
 
 @runtime_checkable
 class FillsCanvas(Protocol):
-    """A runtime that writes many positions at once, and so follows a course instead of masks."""
+    """A runtime that writes many positions at once, and so follows an automaton, not masks."""
 
     @property
     def canvas(self) -> int:

@@ -19,7 +19,7 @@ class Chain(Paths):
         tensors = self._tensors
         later = self._passed(self._last, self._weights.flip(0), tensors.targets, tensors.sources)
         self._after = self._arithmetic.to_log(torch.stack(later[-2::-1]))
-        return later[-1][:, self._course.state]
+        return later[-1][:, self._start.state]
 
     def around(self) -> tuple[Tensor, Tensor]:
         tensors = self._tensors
@@ -47,7 +47,7 @@ class Chain(Paths):
         starts = self._tensors.edge_starts
         path = np.empty(after.shape[:2], np.int64)
         for row in range(after.shape[1]):
-            state = self._course.state
+            state = self._start.state
             for position, (now, later) in enumerate(
                 zip(weights[:, row], after[:, row], strict=True)
             ):

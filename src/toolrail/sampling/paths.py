@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from toolrail.sampling.course import Course
+from toolrail.sampling.automaton_position import AutomatonPosition
 from toolrail.sampling.tensors import AutomatonTensors, Reduce, log_sum_by, max_by, sum_by
 
 _SAFE_TOTAL = math.log(1e-250)
@@ -52,27 +52,31 @@ class Paths(ABC):
     """From log-weights [positions, batch, classes], whose rows each total at most 1."""
 
     def __init__(
-        self, tensors: AutomatonTensors, course: Course, weights: Tensor, arithmetic: Arithmetic
+        self,
+        tensors: AutomatonTensors,
+        start: AutomatonPosition,
+        weights: Tensor,
+        arithmetic: Arithmetic,
     ) -> None:
-        self._tensors, self._course, self._arithmetic = tensors, course, arithmetic
+        self._tensors, self._start, self._arithmetic = tensors, start, arithmetic
         self._weights = tensors.label_weights(arithmetic.from_log(weights), arithmetic.total_by)
         first = weights.new_full((weights.shape[1], tensors.automaton.states), -torch.inf)
         last = first.clone()
-        first[:, course.state] = 0
-        last[:, -1 if course.closes else 0 :] = 0
+        first[:, start.state] = 0
+        last[:, -1 if start.closes else 0 :] = 0
         self._first, self._last = arithmetic.from_log(first), arithmetic.from_log(last)
         self._temperature = 0 if arithmetic is BEST else 1
         self.log_total = arithmetic.to_log(self._sweep())
         """[batch]. Under `BEST`, the weight of the best path."""
 
     @classmethod
-    def summed(cls, tensors: AutomatonTensors, course: Course, weights: Tensor) -> Paths:
+    def summed(cls, tensors: AutomatonTensors, start: AutomatonPosition, weights: Tensor) -> Paths:
         """In plain probabilities, which take a third of the time, unless they come too near 0."""
-        paths = cls(tensors, course, weights, PLAIN)
+        paths = cls(tensors, start, weights, PLAIN)
         if paths.log_total.min() > _SAFE_TOTAL:
             return paths
         del paths
-        return cls(tensors, course, weights, LOG)
+        return cls(tensors, start, weights, LOG)
 
     @staticmethod
     @abstractmethod

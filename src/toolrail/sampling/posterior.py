@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from toolrail.sampling.automaton_position import AutomatonPosition
 from toolrail.sampling.chain import Chain
 from toolrail.sampling.classes import TokenClasses, draw
-from toolrail.sampling.course import Course
 from toolrail.sampling.paths import BEST, Paths
 from toolrail.sampling.tensors import AutomatonTensors
 from toolrail.sampling.tree import Tree
@@ -37,7 +37,7 @@ class Posterior:
 
     def __init__(
         self,
-        course: Course,
+        start: AutomatonPosition,
         canvas: Tensor,
         logits: Tensor,
         temperature: float,
@@ -45,14 +45,14 @@ class Posterior:
         dtype: torch.dtype = torch.float64,
     ) -> None:
         """`dtype` is for the pass over the vocabulary. All that follows it is in float64."""
-        derived, device = course.automaton._derived, logits.device
+        derived, device = start.automaton._derived, logits.device
         if device not in derived:
-            tensors = AutomatonTensors(course.automaton, device)
+            tensors = AutomatonTensors(start.automaton, device)
             derived[device] = tensors, TokenClasses(tensors.class_of)
         self._tensors: AutomatonTensors = derived[device][0]
         self._classes: TokenClasses = derived[device][1]
         self._method = choose_method(method, self._tensors, canvas.numel(), device)
-        self._course, self._logits = course, logits
+        self._start, self._logits = start, logits
         self._canvas: Tensor = canvas
         self._temperature, self._scale = temperature, 1 / (temperature or 1)
         self.is_open = canvas < 0
@@ -69,11 +69,11 @@ class Posterior:
 
     @cached_property
     def _sums(self) -> Paths:
-        return self._method.summed(self._tensors, self._course, self._totals)
+        return self._method.summed(self._tensors, self._start, self._totals)
 
     @cached_property
     def _best(self) -> Paths:
-        return self._method(self._tensors, self._course, self._peaks, BEST)
+        return self._method(self._tensors, self._start, self._peaks, BEST)
 
     def _paths(self, *, best: bool) -> tuple[Paths, Tensor]:
         return (self._best, self._peaks) if best else (self._sums, self._totals)
@@ -129,7 +129,7 @@ class Posterior:
         classes, places = self._tensors.class_of[tokens].tolist(), self.is_open.nonzero().tolist()
         totals, lifts = self._sums.log_total.tolist(), []
         for (position, member), token_class in zip(places[:count], classes, strict=False):
-            sources, targets = self._course.automaton._moves(token_class)
+            sources, targets = self._start.automaton._moves(token_class)
             flows = before[position, member][sources] + after[position, member][targets]
             lifts.append(np.logaddexp.reduce(flows) - totals[member])
         own = self.own_chances(tokens)[:count]

@@ -35,7 +35,7 @@ class Tree(Paths):
                 level = torch.cat([level, identity])
             self._levels.insert(0, (level[0::2], level[1::2]))
             level = arithmetic.matmul(*self._levels[0])
-        self._reached = level[0, :, self._course.state]
+        self._reached = level[0, :, self._start.state]
         return arithmetic.matmul(self._reached[:, None], self._last[..., None])[:, 0, 0]
 
     def around(self) -> tuple[Tensor, Tensor]:
@@ -54,7 +54,7 @@ class Tree(Paths):
         """The end state first, then each span's middle state, given those at its two ends."""
         tensors, to_log = self._tensors, self._arithmetic.to_log
         ends = draw(to_log(self._reached) + to_log(self._last), self._temperature, rng)[None]
-        starts = torch.full_like(ends, self._course.state)
+        starts = torch.full_like(ends, self._start.state)
         for left, right in self._levels:
             starts, ends = starts[: len(left)], ends[: len(left)]
             into = left.take_along_dim(starts[..., None, None], -2).squeeze(-2)

@@ -120,10 +120,10 @@ def number_shapes(rule: NumberRule, place: Place | None, report: Report) -> list
         rule = rule._replace(integer=None, not_steps=rule.not_steps | {_ONE})
     if rule.listed is not None:
         return _listed(sorted(filter(rule.admits, rule.listed)), rule, place, report)
-    holes = sorted(value for value in rule.excluded if rule.low <= (value, 0) <= rule.high)
-    lows = [rule.low, *((hole, 1) for hole in holes)]
-    highs = [*((hole, -1) for hole in holes), rule.high]
-    report.spend(4 * len(holes))
+    spans = sorted(value for value in rule.excluded if rule.low <= (value, 0) <= rule.high)
+    lows = [rule.low, *((hole, 1) for hole in spans)]
+    highs = [*((hole, -1) for hole in spans), rule.high]
+    report.spend(4 * len(spans))
     shapes = []
     for low, high in zip(lows, highs, strict=True):
         if low == high:

@@ -47,6 +47,14 @@ class Vocabulary:
         return vocabulary
 
     @property
+    def token_bytes(self) -> tuple[bytes, ...]:
+        return self._tokens
+
+    @property
+    def control_tokens(self) -> frozenset[int]:
+        return self._controls
+
+    @property
     def end_tokens(self) -> tuple[int, ...]:
         return self._end_tokens
 

@@ -13,7 +13,7 @@ from toolrail.constraint import Constraint, compile_regex, compile_tools
 from toolrail.evals.files import Json
 from toolrail.evals.studies.subject import Subject, turn_request
 from toolrail.runtimes.interface import Job, Sampling
-from toolrail.sampling.course import Course
+from toolrail.sampling.automaton_position import AutomatonPosition
 
 
 async def run_trial(subject: Subject, task: Json) -> Json:
@@ -32,7 +32,9 @@ async def run_trial(subject: Subject, task: Json) -> Json:
         matcher = constraint.matcher() if constraint else None
         job = Job(prompt.tokens, sampling["max_tokens"], ends, chances, matcher)
         if constraint and subject.planner.canvas:
-            job = replace(job, course=replace(Course.of(constraint), closes=False))
+            job = replace(
+                job, automaton_position=replace(AutomatonPosition.of(constraint), closes=False)
+            )
         digest = hashlib.sha256(repr(list(job.prompt)).encode()).hexdigest()[:16]
         return {"text": await _text(subject, job, one_line), "prompt": digest}
 
@@ -54,7 +56,7 @@ def _prompt(subject: Subject, body: Json) -> Prompt:
 
 async def _text(subject: Subject, job: Job, one_line: bool) -> str:
     """A line break is looked for in bytes, since tokens such as `.\\n` hold one inside."""
-    spellings, written = subject.planner.vocabulary._tokens, b""
+    spellings, written = subject.planner.vocabulary.token_bytes, b""
     async with aclosing(subject.runtime.generate(job)) as steps:
         async for step in steps:
             if step.token not in job.end_tokens:

@@ -111,7 +111,7 @@ def _run(
     rng: np.random.Generator,
 ) -> Json:
     assert isinstance(subject.runtime, ShowsLogits)
-    spellings = subject.planner.vocabulary._tokens
+    spellings = subject.planner.vocabulary.token_bytes
     with closing(subject.runtime.branches(prompt, matcher=start.reader.matcher)) as model:
         predictor = Predictor(model, prompt, len(spellings))
         population = run_particles(predictor, start, count, rng).without_cut()

@@ -22,7 +22,7 @@ from toolrail.errors import SchemaError
 from toolrail.generation.gateway.keys import invented_key
 from toolrail.generation.gateway.reply import RawCall
 from toolrail.generation.grammar import grammar_error
-from toolrail.generation.screening import screen
+from toolrail.generation.tool_admission import admit_tools
 from toolrail.schema import Tool, build_shape
 from toolrail.schema.patterns import PatternError, pattern_matches
 from toolrail.schema.validation import Validator
@@ -41,7 +41,7 @@ class Checks:
     def __init__(self, request: TurnRequest) -> None:
         self._request = request
         self._arguments: dict[str, Check] = {}
-        tools, self.notes = screen(request, self._admit)
+        tools, self.notes = admit_tools(request, self._admit)
         self.tools = {tool.name: tool for tool in tools}
         self._answer = request.answer and _answer_check(request.answer)
 

@@ -76,8 +76,8 @@ class Diffusion:
     async def generate(self, job: Job) -> AsyncGenerator[Step, None]:
         """A token is yielded once all before it are committed. Closing skips the steps to come."""
         check_job(job, self.context_length, self._vocabulary_size)
-        if job.matcher is not None and job.course is None:
-            raise ValueError("the diffusion runtime can't follow masks: the job needs a course")
+        if job.matcher is not None and job.automaton_position is None:
+            raise ValueError("the diffusion runtime can't follow masks: the job needs an automaton")
         if job.max_tokens <= 0:
             return
         if not self._places.acquire(blocking=False):
@@ -98,6 +98,6 @@ class Diffusion:
     def _turn(self, job: Job) -> Turn:
         """Unless the turn is to be closed, `max_tokens` only cuts it, and so can't shape a call."""
         length = min(self.canvas, self.context_length - len(job.prompt))
-        if job.course and job.course.closes:
+        if job.automaton_position and job.automaton_position.closes:
             length = min(length, job.max_tokens)
         return Turn(self._model, job, length, self._remasking, self._method)

@@ -20,7 +20,7 @@ from toolrail.sampling.schedules import Remasking
 
 
 class Turn:
-    """The job's matcher has the last word on each token, since a course may allow too much.
+    """The job's matcher has the last word on each token, since an automaton may allow too much.
 
     Where the two part, the rest is written from left to right under the matcher's masks.
     """
@@ -33,7 +33,7 @@ class Turn:
             self._predict,
             job.prompt,
             [-1] * length,
-            job.course,
+            job.automaton_position,
             remasking,
             job.sampling.temperature,
             generator_for(job.sampling.seed),
@@ -63,7 +63,7 @@ class Turn:
         self._unbiased, steps = {}, []
         for token in denoiser.settled[self._sent : job.max_tokens]:
             if not sampler and job.matcher is not None and not job.matcher.accept(token):
-                self._leave_course()
+                self._leave_automaton()
                 break
             steps.append(self._step(token))
         self.finished = denoiser.finished or self._sent == job.max_tokens
@@ -88,10 +88,10 @@ class Turn:
         except NoValidOutputError:
             if self._job.matcher is None:
                 raise
-            self._leave_course()
+            self._leave_automaton()
             return []
 
-    def _leave_course(self) -> None:
+    def _leave_automaton(self) -> None:
         canvas = self._denoiser.canvas
         canvas[self._sent :] = [-1] * (len(canvas) - self._sent)
         self._sampler = Sampler(replace(self._job.sampling, logit_bias={}), self._job.prompt)
@@ -113,7 +113,7 @@ class Turn:
 
     def _step(self, token: int) -> Step:
         logprob, top = self._logprobs.pop(self._sent, (None, []))
-        seconds = self._seconds if self._job.course else 0.0
+        seconds = self._seconds if self._job.automaton_position else 0.0
         self._sent, self._seconds = self._sent + 1, 0.0
         return Step(token, 0, self._is_forced(), logprob, top, mask_seconds=seconds)
 
@@ -121,4 +121,6 @@ class Turn:
         """Whether the model would have written past the canvas, or the turn took all of it."""
         job, last = self._job, self._denoiser.canvas[-2:][0]
         is_full = last >= 0 and last not in job.end_tokens
-        return bool(job.course and job.course.closes) and (self._wants_more or is_full)
+        return bool(job.automaton_position and job.automaton_position.closes) and (
+            self._wants_more or is_full
+        )

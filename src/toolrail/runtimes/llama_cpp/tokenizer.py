@@ -53,7 +53,9 @@ def _vocabulary(model: Model) -> Vocabulary:
 
 def _renderer(model: Model, vocabulary: Vocabulary, template: str | None) -> Any:
     """A transformers tokenizer that renders the template, and knows only the control tokens."""
-    spellings = {t: vocabulary._tokens[t].decode(errors="replace") for t in vocabulary._controls}
+    spellings = {
+        t: vocabulary.token_bytes[t].decode(errors="replace") for t in vocabulary.control_tokens
+    }
     ids = {spelling: token for token, spelling in spellings.items() if spelling}
     core = Tokenizer(models.WordLevel(ids, unk_token=""))
     core.add_special_tokens([AddedToken(spelling, normalized=False) for spelling in ids])

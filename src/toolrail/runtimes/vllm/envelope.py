@@ -70,5 +70,5 @@ def open_envelope(envelope: bytes, vocabulary: Vocabulary, rebuild: Rebuild) -> 
 
 @lru_cache(maxsize=4)
 def _fingerprint(vocabulary: Vocabulary) -> str:
-    roles = vocabulary._tokens, sorted(vocabulary._controls), sorted(vocabulary.end_tokens)
+    roles = vocabulary.token_bytes, sorted(vocabulary.control_tokens), sorted(vocabulary.end_tokens)
     return hashlib.blake2b(repr(roles).encode(), digest_size=16).hexdigest()

@@ -50,7 +50,9 @@ class VllmRuntime:
         local_only = parallel.local_engines_only
         ranks = parallel.data_parallel_size_local if local_only else parallel.data_parallel_size
         end = self._vocabulary.end_tokens[0]
-        words = [t for t in range(self._vocabulary_size) if t not in self._vocabulary._controls]
+        words = [
+            t for t in range(self._vocabulary_size) if t not in self._vocabulary.control_tokens
+        ]
         for rank in range(ranks):
             script = [*random.sample(words, CHECK_TOKENS), end]
             job = Job(script[:1], len(script), frozenset([end]), recipe=Recipe(Scripted(script)))

@@ -49,7 +49,7 @@ class Turns:
             raise EvalError(f"item {item.id}: {error}") from None
 
     def read(self, item: Item, prompt: Prompt, tokens: Sequence[int]) -> Answer:
-        spellings = self._vocabulary._tokens  # A model's output layer can have more rows.
+        spellings = self._vocabulary.token_bytes  # A model's output layer can have more rows.
         kept = (t for t in tokens if t < len(spellings) and t not in self.end_tokens)
         text = b"".join(spellings[token] for token in kept).decode(errors="replace")
         turn = parse(text, item.request.get("tools"), self._format, prompt.tail)

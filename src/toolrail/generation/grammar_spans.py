@@ -34,7 +34,7 @@ def placeholder_tool(tool: CustomTool) -> Tool:
 
 
 @dataclass(frozen=True, slots=True)
-class Holes:
+class GrammarSpans:
     """A request's grammars, compiled."""
 
     vocabulary: Vocabulary
@@ -44,7 +44,7 @@ class Holes:
     @classmethod
     def compile(
         cls, grammars: Mapping[str | None, Grammar], vocabulary: Vocabulary, format: Format
-    ) -> Holes:
+    ) -> GrammarSpans:
         quotes = (
             [b'"'] if format.args == "json" else [b'"', b"'"] if format.args == "python" else [b""]
         )
@@ -57,22 +57,22 @@ class Holes:
         return cls(vocabulary, starts)
 
 
-class HoleReader:
+class GrammarSpanReader:
     """A reader that is also its own matcher."""
 
-    def __init__(self, turn: TurnReader, holes: Holes) -> None:
+    def __init__(self, turn: TurnReader, spans: GrammarSpans) -> None:
         self._turn = turn
-        self._holes = holes
-        self._spellings = holes.vocabulary._tokens
-        self._placeholder, self._detours = _detours(holes.vocabulary)
+        self._spans = spans
+        self._spellings = spans.vocabulary.token_bytes
+        self._placeholder, self._detours = _detours(spans.vocabulary)
         # A format may end its turn at a token that the vocabulary takes for text.
         self._end_tokens = turn._constraint.end_tokens
-        self._not_ends = ~mask_of(self._end_tokens, len(holes.vocabulary))
-        self._owners = {tool for tool, _ in holes.starts}
+        self._not_ends = ~mask_of(self._end_tokens, len(spans.vocabulary))
+        self._owners = {tool for tool, _ in spans.starts}
         self._tool: str | None = None
         self._last_byte = b""
         self._filled = False
-        self._text: GrammarText | None = None  # While in the hole.
+        self._text: GrammarText | None = None  # While in a span.
         self._partial = b""
 
     @property
@@ -93,18 +93,18 @@ class HoleReader:
     def job_matcher(self) -> Any:
         return self.fork()
 
-    def fork(self) -> HoleReader:
+    def fork(self) -> GrammarSpanReader:
         fork = copy.copy(self)
         fork._turn = self._turn.fork()
         fork._text = self._text and self._text.fork()
         return fork
 
     def fill_mask(self, mask: Mask) -> None:
-        text = self._text or self._hole_here()
+        text = self._text or self._span_here()
         # Where an answer may start, so may reasoning or a call.
         if text is None or (self._text is None and self._tool is None):
             self._turn.matcher.fill_mask(mask)
-            if self._awaits_hole():
+            if self._awaits_span():
                 mask &= ~self._detours
         else:
             mask[:] = 0
@@ -125,7 +125,7 @@ class HoleReader:
 
     def feed(self, token: int) -> list[Event]:
         events: list[Event] = []
-        if text := self._text or self._hole_here():
+        if text := self._text or self._span_here():
             if token not in self._end_tokens and (added := text.take(token)) is not None:
                 self._text = text
                 return self._text_events(added)
@@ -138,13 +138,13 @@ class HoleReader:
     def finish(self) -> list[Event]:
         return []
 
-    def _awaits_hole(self) -> bool:
+    def _awaits_span(self) -> bool:
         return self._tool in self._owners and not (self._filled or self._turn.in_reasoning)
 
-    def _hole_here(self) -> GrammarText | None:
-        if not (self._awaits_hole() and self._turn.matcher.fork().accept(self._placeholder)):
+    def _span_here(self) -> GrammarText | None:
+        if not (self._awaits_span() and self._turn.matcher.fork().accept(self._placeholder)):
             return None
-        starts = self._holes.starts
+        starts = self._spans.starts
         return (starts.get((self._tool, self._last_byte)) or starts[self._tool, b""]).fork()
 
     def _text_events(self, added: bytes) -> list[Event]:
@@ -183,7 +183,7 @@ class HoleReader:
 def _detours(vocabulary: Vocabulary) -> tuple[int, Mask]:
     """The placeholder's token, and the tokens by which a model could write it itself."""
     byte = PLACEHOLDER.encode()
-    if byte not in vocabulary._tokens:
+    if byte not in vocabulary.token_bytes:
         raise RequestError("This model's vocabulary doesn't support grammars.")
-    detours = [t for t, text in enumerate(vocabulary._tokens) if byte in text or b"\\" in text]
-    return vocabulary._tokens.index(byte), mask_of(detours, len(vocabulary))
+    detours = [t for t, text in enumerate(vocabulary.token_bytes) if byte in text or b"\\" in text]
+    return vocabulary.token_bytes.index(byte), mask_of(detours, len(vocabulary))

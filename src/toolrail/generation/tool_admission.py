@@ -17,7 +17,7 @@ MAX_SCHEMA_DEPTH = 400
 """In levels of JSON. Rendering a prompt recurses through them."""
 
 
-def screen(
+def admit_tools(
     request: TurnRequest, admit: Callable[[AnyTool], None]
 ) -> tuple[list[AnyTool], list[Note]]:
     """The callable tools that `admit` takes, and a note on each that it raises for."""

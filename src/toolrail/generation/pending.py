@@ -29,7 +29,7 @@ class Unchecked:
     text: str
 
 
-class Draft:
+class PendingTurn:
     """Holds back calls to the tools in `held`, and under None the answer, until they pass."""
 
     def __init__(self, plan: Plan, held: Collection[str | None]) -> None:

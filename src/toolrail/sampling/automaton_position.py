@@ -10,7 +10,7 @@ from toolrail.constraint.automaton import TokenAutomaton, loose_automaton, token
 
 
 @dataclass(frozen=True, slots=True)
-class Course:
+class AutomatonPosition:
     automaton: TokenAutomaton
     state: int = 0
     """-1 once a token has left the automaton."""
@@ -19,8 +19,10 @@ class Course:
     calls_are_optional: bool = False
 
     @classmethod
-    def of(cls, constraint: Constraint | TokenAutomaton, *, loose: bool = False) -> Course:
-        """A `loose` course is not enough by itself: see `loose_automaton`."""
+    def of(
+        cls, constraint: Constraint | TokenAutomaton, *, loose: bool = False
+    ) -> AutomatonPosition:
+        """A `loose` automaton is not enough by itself: see `loose_automaton`."""
         if isinstance(constraint, TokenAutomaton):
             return cls(constraint)
         if not isinstance(constraint, Constraint):
@@ -29,7 +31,7 @@ class Course:
         build = loose_automaton if loose else token_automaton
         return cls(build(constraint), calls_are_optional=is_auto)
 
-    def after(self, tokens: Iterable[int]) -> Course:
+    def after(self, tokens: Iterable[int]) -> AutomatonPosition:
         automaton, state = self.automaton, self.state
         for token in tokens:
             state = automaton._next(state, int(automaton.class_of[token]))
