@@ -5,7 +5,7 @@ import pytest
 from tests.apis.added_tool import TURNS, three_turns
 from tests.apis.loops import LOOPS
 from tests.server.harness import call_text, scripted_generator, serving
-from toolrail.generation.gateway import Endpoint, Gateway
+from toolrail.gateway import Endpoint, Gateway
 from toolrail.server.app import create_app
 
 # With thinking off, the template ends a prompt with an empty thought that history then lacks.

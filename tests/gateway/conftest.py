@@ -8,7 +8,7 @@ import pytest
 from tests.gateway.faulty import FaultyUpstream
 from tests.server.chatting import LAMP, WEATHER, body, read_stream, reassemble
 from tests.server.harness import serving
-from toolrail.generation.gateway import Endpoint, Gateway, generator
+from toolrail.gateway import Endpoint, Gateway, generator
 from toolrail.server.app import create_app
 
 

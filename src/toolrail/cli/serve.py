@@ -142,7 +142,7 @@ def serve(
         _require_runtime(runtime, model or DEFAULT_MODEL)
     else:
         require_extra("serve", *SERVER_MODULES, "httpx", "tokenizers")
-    from toolrail.generation.gateway import Endpoint, Gateway
+    from toolrail.gateway import Endpoint, Gateway
     from toolrail.generation.interface import Generator
     from toolrail.generation.loading import load_generator
     from toolrail.server import launch

@@ -27,7 +27,7 @@ from toolrail.evals.replies import Call, Reply
 from toolrail.evals.report import RESULTS
 from toolrail.evals.runner import VERSION
 from toolrail.evals.verify.requests import read_body
-from toolrail.generation.gateway.body import chat_body
+from toolrail.gateway.body import chat_body
 
 
 @dataclass(frozen=True, slots=True)

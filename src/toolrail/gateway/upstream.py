@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from toolrail.apis.wire import Json
 from toolrail.chat.errors import RequestError
-from toolrail.generation.gateway.reply import Chunk
+from toolrail.gateway.reply import Chunk
 
 CONNECT_SECONDS = 10
 MAX_REPLY_BYTES = 256 * 2**20

@@ -19,8 +19,8 @@ from toolrail.chat.errors import RequestError
 from toolrail.chat.request import AnyAnswer, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer
 from toolrail.errors import SchemaError
-from toolrail.generation.gateway.keys import invented_key
-from toolrail.generation.gateway.reply import RawCall
+from toolrail.gateway.keys import invented_key
+from toolrail.gateway.reply import RawCall
 from toolrail.generation.grammar import grammar_error
 from toolrail.generation.tool_admission import admit_tools
 from toolrail.schema import Tool, build_shape

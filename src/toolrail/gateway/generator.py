@@ -17,18 +17,18 @@ from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished, FinishReason, Report, Started, TurnEvent, Usage
 from toolrail.formats import FORMATS
-from toolrail.generation.delivery import StopStrings
-from toolrail.generation.gateway.body import (
+from toolrail.gateway.body import (
     chat_body,
     disputed_field,
     request_notes,
     resampled,
     without_field,
 )
-from toolrail.generation.gateway.checks import Checks, InvalidTurn
-from toolrail.generation.gateway.relay import Relay
-from toolrail.generation.gateway.reply import Reply
-from toolrail.generation.gateway.upstream import Endpoint, Fault, Upstream
+from toolrail.gateway.checks import Checks, InvalidTurn
+from toolrail.gateway.relay import Relay
+from toolrail.gateway.reply import Reply
+from toolrail.gateway.upstream import Endpoint, Fault, Upstream
+from toolrail.generation.delivery import StopStrings
 from toolrail.schema.notes import Note
 
 log = logging.getLogger("toolrail")
