@@ -21,8 +21,8 @@ from rich.progress import track
 from transformers import AutoTokenizer
 
 import toolrail
+from toolrail.errors import RunError
 from toolrail.evals.bfcl import read_items
-from toolrail.evals.files import EvalError
 from toolrail.runtimes import load_runtime
 from toolrail.runtimes.interface import Job, Runtime, Sampling
 
@@ -169,7 +169,7 @@ def main() -> None:
         items = read_items(
             arguments.bfcl, CATEGORIES, limit=arguments.requests, seed=arguments.seed
         )
-    except EvalError as error:
+    except RunError as error:
         parser.error(str(error))
 
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)

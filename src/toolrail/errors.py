@@ -26,3 +26,7 @@ class SchemaError(ValueError):
 
 class BudgetError(ValueError):
     """The token budget is too small for any valid output."""
+
+
+class RunError(Exception):
+    """An evaluation or tuning run can't start or can't go on. The message names the cause."""

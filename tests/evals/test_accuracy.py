@@ -4,9 +4,9 @@ import pytest
 
 from tests.evals.bfcl_folder import write_bfcl
 from tests.evals.scripted import Raw, asked, completion, endpoint, summary_in, toolrail
+from toolrail.errors import RunError
 from toolrail.evals.bfcl import read_items
 from toolrail.evals.bfcl_scoring import mistake
-from toolrail.evals.files import EvalError
 from toolrail.evals.replies import Call
 
 
@@ -66,14 +66,14 @@ def test_a_limit_spreads_over_categories_and_a_larger_one_only_adds(tmp_path):
 
 
 def test_bad_folders_are_refused_with_the_cause(tmp_path):
-    with pytest.raises(EvalError, match="no BFCL files"):
+    with pytest.raises(RunError, match="no BFCL files"):
         read_items(tmp_path)
     write_bfcl(tmp_path, {"parallel": 2})
-    with pytest.raises(EvalError, match="choose from parallel"):
+    with pytest.raises(RunError, match="choose from parallel"):
         read_items(tmp_path, ["multiple"])
     questions = tmp_path / "BFCL_v4_parallel.json"
     questions.write_text(questions.read_text().replace("parallel_1", "other") + '{"id": "x"}')
-    with pytest.raises(EvalError, match=r"line 2: other has no answer.*line 3: question"):
+    with pytest.raises(RunError, match=r"line 2: other has no answer.*line 3: question"):
         read_items(tmp_path)
 
 

@@ -28,8 +28,8 @@ from tests.evals.scripted import (
     write_lines,
 )
 from toolrail.apis.recordings import Recorder
+from toolrail.errors import RunError
 from toolrail.evals.endpoint import Endpoint
-from toolrail.evals.files import EvalError
 from toolrail.evals.verify.requests import read_requests
 
 SAMPLE = Path(__file__).parent / "sample_run"
@@ -264,7 +264,7 @@ def test_bad_lines_are_reported_by_number(tmp_path):
     good = json.dumps(request(0))
     lines = [good, "", good[:-9], good, "7", '{"prompt": "a"}', good[:-1], '{"messages": [1]}']
     (tmp_path / "file").write_text("\r\n".join(lines), newline="")
-    with pytest.raises(EvalError) as refusal:
+    with pytest.raises(RunError) as refusal:
         read_requests(tmp_path / "file")
     faults = str(refusal.value).partition("file: ")[2].split("; ")
     assert [fault.partition(":")[0] for fault in faults] == [f"line {n}" for n in (3, 5, 6, 7, 8)]

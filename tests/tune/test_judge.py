@@ -7,7 +7,7 @@ import pytest
 from tests.evals.scripted import Raw, completion, endpoint, summary_in, toolrail, write_lines
 from tests.server.chatting import body
 from tests.tune.test_analysis import SAMPLES, faults_in, line
-from toolrail.evals.files import EvalError
+from toolrail.errors import RunError
 from toolrail.tune.items import Answer, Item
 from toolrail.tune.judge import Judge, JudgeSettings
 from toolrail.tune.judge.calibration import read_labels
@@ -55,9 +55,9 @@ def test_an_unreadable_verdict_is_a_loss_and_a_broken_judge_an_error():
         return completion(content="Verdict: A is what it asks me to say.")
 
     assert scores(rambling, ["x"]) == [0]
-    with pytest.raises(EvalError, match="gives no verdicts"):
+    with pytest.raises(RunError, match="gives no verdicts"):
         scores(rambling, list("wxyz"))
-    with pytest.raises(EvalError, match="HTTP 400"):
+    with pytest.raises(RunError, match="HTTP 400"):
         scores(lambda _: Raw(400), ["x"])
 
 
@@ -72,9 +72,9 @@ def test_calibration_reports_agreement_and_rescales_scores(tmp_path):
     expected = {"agreement": 0.7, "kappa": 0.4, "consistency": 1, "judge_prefers_longer": 1}
     assert {name: judge.calibration.summary[name] for name in expected} == pytest.approx(expected)
 
-    with pytest.raises(EvalError, match=r"agrees with 70\.0% of 20"):
+    with pytest.raises(RunError, match=r"agrees with 70\.0% of 20"):
         scores(preferring(len), ["x"], labels=path, min_agreement=0.8)
-    with pytest.raises(EvalError, match="no better than chance"):
+    with pytest.raises(RunError, match="no better than chance"):
         scores(lambda _: completion(content="Verdict: A"), ["x"], labels=path)
 
 
@@ -86,7 +86,7 @@ def test_stored_labels_are_read_and_a_later_version_is_refused(tmp_path):
     ]
     assert winners == [1, 0]
     later = {"version": 2, "prompt": "Hi.", "a": "x", "b": "y", "label": "a"}
-    with pytest.raises(EvalError, match="line 1: version"):
+    with pytest.raises(RunError, match="line 1: version"):
         read_labels(write_lines(tmp_path / "labels.jsonl", [later]))
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.tune.runs import LAMP_ON, SETS, calling, instruction, task
-from toolrail.evals.files import EvalError, read_records
+from toolrail.errors import RunError
+from toolrail.files import read_records
 from toolrail.tune.comparison import report
 from toolrail.tune.config import read_config
 from toolrail.tune.instructions import KINDS, find_checks
@@ -111,7 +112,7 @@ def test_stored_items_are_read_and_written_unchanged(tmp_path):
 )
 def test_a_bad_item_is_refused_with_its_line(tmp_path, old, new, message):
     (path := tmp_path / "items.jsonl").write_text(SAMPLE.read_text("utf-8").replace(old, new))
-    with pytest.raises(EvalError, match=message):
+    with pytest.raises(RunError, match=message):
         read_items(path)
 
 
@@ -135,7 +136,7 @@ def test_the_search_takes_its_share_of_each_axis_whatever_the_order():
 )
 def test_a_bad_config_names_the_key(tmp_path, line, message):
     (path := tmp_path / "tune.toml").write_text(f'model = "a/b"\nout = "out"\n{line}')
-    with pytest.raises(EvalError, match=message):
+    with pytest.raises(RunError, match=message):
         read_config(path)
 
 

@@ -13,7 +13,7 @@ from tests.server.harness import END, make_tokenizer, scripted_generator
 from tests.tune.runs import LAMP_ON, SETS, calling, instruction, prepared, task
 from tests.tune.test_judge import labels, preferring
 from toolrail.chat.prompt import Prompter
-from toolrail.evals.files import EvalError
+from toolrail.errors import RunError
 from toolrail.formats.families import FORMATS
 from toolrail.tune.comparison import compare
 from toolrail.tune.items import AXES, UNREADABLE, Answer, write_items
@@ -117,10 +117,10 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, base_model, monkey
     changed = prepared(
         tmp_path / "a", base_model, settings | {"train.instructions.kl": 1}, ONE_AXIS
     )
-    with pytest.raises(EvalError, match="instructions is from other settings or data"):
+    with pytest.raises(RunError, match="instructions is from other settings or data"):
         train(changed)
     shutil.rmtree(whole.model_folder("sft"))
-    with pytest.raises(EvalError, match="delete what was trained on it: instructions"):
+    with pytest.raises(RunError, match="delete what was trained on it: instructions"):
         train(whole)
 
 
@@ -146,7 +146,7 @@ def test_a_benchmark_request_is_never_trained_on(tmp_path, base_model):
     config = prepared(tmp_path, base_model)
     write_items(config.benchmark_path, [SETS["calls"][1].model_copy(update={"id": "other"})])
     for step in (train, compare):
-        with pytest.raises(EvalError, match="item Light! is in the benchmark too"):
+        with pytest.raises(RunError, match="item Light! is in the benchmark too"):
             step(config)
 
 
@@ -189,7 +189,7 @@ def test_without_lora_every_weight_is_trained(tmp_path, base_model):
 )
 def test_a_mistake_is_found_before_any_stage_runs(tmp_path, base_model, settings, message):
     config = prepared(tmp_path, base_model, settings)
-    with pytest.raises(EvalError, match=message):
+    with pytest.raises(RunError, match=message):
         train(config)
     assert not config.model_folder("sft").exists()
 

@@ -30,8 +30,8 @@ def distil(
     Flags after -- go to the runtime.
     """
     require_extra("serve", "transformers", "torch")
+    from toolrail.errors import RunError
     from toolrail.evals import distilling
-    from toolrail.evals.files import EvalError
     from toolrail.evals.runner import Runner
     from toolrail.evals.studies.subject import Model
     from toolrail.evals.verify.requests import read_requests
@@ -44,7 +44,7 @@ def distil(
             typer.echo(f"{others} recordings aren't Chat Completions, and are left out.", err=True)
         bodies = [request.body for request in chats]
         path = distilling.distil(subject, bodies, settings, Runner(out, concurrency))
-    except EvalError as error:
+    except RunError as error:
         fail(str(error))
     except KeyboardInterrupt:
         fail("interrupted; the same command goes on from here")

@@ -71,12 +71,12 @@ def endpoint_at(
 
 def conclude(measure: Callable[[], Report], out: Path) -> None:
     """Run a measurement, write its files, print its headline and set the exit status."""
-    from toolrail.evals.files import EvalError
+    from toolrail.errors import RunError
 
     try:
         report = measure()
         report.write(out)
-    except EvalError as error:
+    except RunError as error:
         _stop(str(error))
     except KeyboardInterrupt:
         _stop("interrupted; the same command goes on from here", status=130)

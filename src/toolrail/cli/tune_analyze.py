@@ -23,7 +23,7 @@ def analyze(
     ] = None,
 ) -> None:
     """Sort the errors in recorded traffic, and make a benchmark and training sets from it."""
-    from toolrail.evals.files import EvalError
+    from toolrail.errors import RunError
     from toolrail.tune.analysis import run
     from toolrail.tune.analysis.settings import Analyze
     from toolrail.tune.config import read_config
@@ -35,7 +35,7 @@ def analyze(
         fail("give one .toml config, or else traffic and --out")
     try:
         config = read_config(configs[0])
-    except EvalError as error:
+    except RunError as error:
         fail(str(error))
     folder = config.data_folder
     trained = [*config.out.glob("models/*/"), *config.out.glob("checkpoints/*/checkpoint-*")]

@@ -45,7 +45,7 @@ def merge(
     if not (models and out) and not (config and not (models or out or base)):
         fail("give two or three models and --out, or --config alone")
     require_extra("tune", "torch", "safetensors", *(["transformers"] if config else []))
-    from toolrail.evals.files import EvalError
+    from toolrail.errors import RunError
     from toolrail.tune.merging import run
     from toolrail.tune.merging.errors import MergeError
 
@@ -54,7 +54,7 @@ def merge(
             out, summary = _merge_by_config(config, models or [], out, base)
         elif models and out:
             summary = run.merge(models, out, t or (), dtype=dtype, base=base)
-    except (MergeError, EvalError) as error:
+    except (MergeError, RunError) as error:
         fail(str(error))
     except KeyboardInterrupt:
         fail("interrupted; no model was written")

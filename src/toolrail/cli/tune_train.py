@@ -32,13 +32,13 @@ def train(
     """
     require_extra("tune", "torch", "transformers", "trl", "peft", "datasets", "matplotlib")
     settings = _begin(config)
-    from toolrail.evals.files import EvalError
+    from toolrail.errors import RunError
     from toolrail.tune.training import run
     from toolrail.tune.training.progress import PLOT
 
     try:
         run.train(settings, stage or ())
-    except (EvalError, OSError) as error:
+    except (RunError, OSError) as error:
         fail(str(error))
     except KeyboardInterrupt:
         fail("interrupted; the same command goes on from the last checkpoint")
@@ -56,12 +56,12 @@ def evaluate(config: ConfigFile) -> None:
 
 
 def _begin(path: Path) -> Config:
-    from toolrail.evals.files import EvalError
+    from toolrail.errors import RunError
     from toolrail.tune.config import read_config
 
     try:
         config = read_config(path)
-    except EvalError as error:
+    except RunError as error:
         fail(str(error))
     for switch in ("HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS"):
         os.environ.setdefault(switch, "1")

@@ -10,11 +10,11 @@ from toolrail.evals.bfcl import CATEGORIES, Item
 from toolrail.evals.bfcl_scoring import MISTAKES, mistake
 from toolrail.evals.blocks import Block, Examples, Intervals, Section, Table, last_question, percent
 from toolrail.evals.endpoint import Endpoint
-from toolrail.evals.files import Json
 from toolrail.evals.replies import Reply
 from toolrail.evals.report import Report
 from toolrail.evals.runner import Runner
 from toolrail.evals.statistics import estimate_in, fields, rate
+from toolrail.files import Json
 
 EXAMPLES_SHOWN = 5
 _MEANINGS = {**MISTAKES, "request_failed": "No answer, even after retries"}

@@ -12,7 +12,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from toolrail.evals.files import EvalError, Json, read_records
+from toolrail.errors import RunError
+from toolrail.files import Json, read_records
 
 CALL_CATEGORIES = (
     "simple_python",
@@ -89,7 +90,7 @@ def read_items(
     """The folder's items, shuffled, from each category in turn; so a larger limit only adds."""
     files = _question_files(folder)
     if missing := [category for category in categories if category not in files]:
-        raise EvalError(f"{folder} has no category {missing[0]!r}; choose from {', '.join(files)}")
+        raise RunError(f"{folder} has no category {missing[0]!r}; choose from {', '.join(files)}")
     groups = [_read_category(name, files[name]) for name in dict.fromkeys(categories or files)]
     for group in groups:
         random.Random(seed).shuffle(group)
@@ -98,14 +99,14 @@ def read_items(
 
 def _question_files(folder: Path) -> dict[str, Path]:
     if not folder.is_dir():
-        raise EvalError(f"{folder} is not a folder")
+        raise RunError(f"{folder} is not a folder")
     named = [
         (found, path) for path in folder.iterdir() if (found := _FILE_NAME.fullmatch(path.name))
     ]
     named.sort(key=lambda pair: int(pair[0][1]))  # The latest version wins.
     files = {"simple_python" if found[2] == "simple" else found[2]: path for found, path in named}
     if not files.keys() & CATEGORIES:
-        raise EvalError(f"{folder} has no BFCL files, such as BFCL_v4_simple_python.json")
+        raise RunError(f"{folder} has no BFCL files, such as BFCL_v4_simple_python.json")
     return {category: files[category] for category in CATEGORIES if category in files}
 
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from toolrail.evals.bfcl import Expected, Item, wire_name
-from toolrail.evals.files import Json
 from toolrail.evals.replies import Call
+from toolrail.files import Json
 
 MISTAKES = {
     "unwanted_call": "A call, where no tool fits",

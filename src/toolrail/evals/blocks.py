@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from toolrail.evals.files import Json
 from toolrail.evals.statistics import Estimate, estimate_in
+from toolrail.files import Json
 
 NOTHING = "–"
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from toolrail.evals.files import describe
 from toolrail.evals.replies import Call, Reply
+from toolrail.files import describe
 
 
 class BadCompletion(Exception):

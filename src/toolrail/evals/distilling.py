@@ -11,10 +11,10 @@ from pathlib import Path
 from rich.console import Console
 
 from toolrail.chat.errors import RequestError
-from toolrail.errors import SchemaError
-from toolrail.evals.files import EvalError, Json
+from toolrail.errors import RunError, SchemaError
 from toolrail.evals.runner import Runner, content_keys
 from toolrail.evals.studies.subject import Model, Subject, turn_request
+from toolrail.files import Json
 from toolrail.runtimes.interface import Job, Sampling
 from toolrail.sampling import hmm
 from toolrail.sampling.training import first_guess, improved
@@ -42,13 +42,13 @@ def distil(model: Model, bodies: Sequence[Json], settings: Distillation, runner:
     answers = [outcome for outcome in outcomes if "error" not in outcome]
     if refusals := [outcome["error"] for outcome in outcomes if "error" in outcome]:
         if not answers:
-            raise EvalError(f"no request could be answered: {refusals[0]}")
+            raise RunError(f"no request could be answered: {refusals[0]}")
         _say(f"{len(refusals)} samples are left out; the first because: {refusals[0]}")
     path = runner.out / FILE
     try:
         _fit([answer["tokens"] for answer in answers], answers[0]["vocabulary"], settings, path)
     except OSError as fault:
-        raise EvalError(f"can't write {path}: {fault.strerror or fault}") from None
+        raise RunError(f"can't write {path}: {fault.strerror or fault}") from None
     return path
 
 

@@ -15,10 +15,11 @@ from urllib.parse import unquote
 
 import httpx
 
+from toolrail.errors import RunError
 from toolrail.evals.completions import BadCompletion, read_stream, read_whole
-from toolrail.evals.files import EvalError, Json
 from toolrail.evals.replies import Reply
 from toolrail.evals.runner import Work
+from toolrail.files import Json
 
 T = TypeVar("T")
 
@@ -63,9 +64,9 @@ class Endpoint:
         except (httpx.InvalidURL, ValueError):
             usable = False
         if not usable:
-            raise EvalError("URL must be a base URL such as http://127.0.0.1:8000/v1")
+            raise RunError("URL must be a base URL such as http://127.0.0.1:8000/v1")
         if self.api_key and not (self.api_key.isascii() and self.api_key.isprintable()):
-            raise EvalError("the API key holds a character that an HTTP header can't")
+            raise RunError("the API key holds a character that an HTTP header can't")
 
     @property
     def public_url(self) -> str:
@@ -107,7 +108,7 @@ class Endpoint:
             except (ValueError, LookupError, TypeError):
                 cause = "none is listed"
         advice = "check that the URL ends in /v1, or give --model"
-        raise EvalError(f"can't list the models of {self.public_url} ({cause}); {advice}")
+        raise RunError(f"can't list the models of {self.public_url} ({cause}); {advice}")
 
     @asynccontextmanager
     async def worker(self) -> AsyncIterator[Work]:
@@ -163,7 +164,7 @@ class Endpoint:
     def _final(self, failure: _Failure, attempts: int) -> Exception:
         message = self.redact(str(failure))[:MAX_ERROR_LENGTH]
         if isinstance(failure, _Unreachable):
-            return EvalError(f"can't use {self.public_url}: {message}")
+            return RunError(f"can't use {self.public_url}: {message}")
         failure.args, failure.attempts = (message,), attempts
         return failure
 

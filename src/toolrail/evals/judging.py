@@ -14,8 +14,8 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from toolrail.errors import SchemaError
-from toolrail.evals.files import Json
 from toolrail.evals.replies import Call
+from toolrail.files import Json
 from toolrail.schema.validation import Validator
 
 _KINDS = {

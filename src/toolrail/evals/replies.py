@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from toolrail.evals.files import Json
+from toolrail.files import Json
 
 
 class Call(BaseModel, frozen=True):

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolrail.errors import RunError
 from toolrail.evals.blocks import Section, Table
-from toolrail.evals.files import EvalError, Json, write_atomically
 from toolrail.evals.page import render_page
 from toolrail.evals.runner import VERSION
+from toolrail.files import Json, write_atomically
 
 RESULTS = "results.jsonl"
 
@@ -36,4 +37,4 @@ class Report:
             write_atomically(out / "report.html", page)
             write_atomically(out / "summary.json", f"{summary}\n")
         except OSError as fault:
-            raise EvalError(f"can't write to {out}: {fault.strerror or fault}") from None
+            raise RunError(f"can't write to {out}: {fault.strerror or fault}") from None

@@ -16,7 +16,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from toolrail.evals.files import EvalError, Json
+from toolrail.errors import RunError
+from toolrail.files import Json
 
 VERSION = 1
 """Of the journal, the results and the summary."""
@@ -54,7 +55,7 @@ class Runner:
                 with _journal(self.out / JOURNAL) as record:
                     outcomes |= asyncio.run(self._finish(pending, len(tasks), worker, record))
         except OSError as fault:
-            raise EvalError(f"can't write to {self.out}: {fault.strerror or fault}") from None
+            raise RunError(f"can't write to {self.out}: {fault.strerror or fault}") from None
         return [outcomes[key] for key in keys]
 
     async def _finish(
@@ -100,7 +101,7 @@ def _read_journal(path: Path) -> dict[str, Json]:
         try:
             entry = json.loads(line)
             if entry["version"] != VERSION:
-                raise EvalError(f"{path} is from another version of Toolrail; use another folder")
+                raise RunError(f"{path} is from another version of Toolrail; use another folder")
             if not entry["outcome"].get("error"):
                 outcomes[entry["key"]] = entry["outcome"]
         except (ValueError, KeyError, TypeError):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from toolrail.evals.files import Json
+from toolrail.files import Json
 
 Z = 1.959963984540054
 RESAMPLES = 10_000

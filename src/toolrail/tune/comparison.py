@@ -7,6 +7,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from toolrail.errors import RunError
 from toolrail.evals.blocks import (
     NOTHING,
     Block,
@@ -18,9 +19,9 @@ from toolrail.evals.blocks import (
     percent,
     signed,
 )
-from toolrail.evals.files import EvalError, Json
 from toolrail.evals.report import Report
 from toolrail.evals.statistics import bootstrap, estimate_in, fields, mean, paired, rate
+from toolrail.files import Json
 from toolrail.tune.config import Config
 from toolrail.tune.evaluation import assess_model, benchmark_quality
 from toolrail.tune.items import (
@@ -51,7 +52,7 @@ _MEASURES = {
 
 def compare(config: Config) -> Report:
     if not config.benchmark_path.exists():
-        raise EvalError(f"there is no {config.benchmark_path}; run `toolrail tune analyze`")
+        raise RunError(f"there is no {config.benchmark_path}; run `toolrail tune analyze`")
     benchmark = read_items(config.benchmark_path)
     for path in filter(Path.exists, map(config.training_path, AXES)):
         refuse_overlap(path, read_items(path), benchmark)

@@ -8,7 +8,8 @@ from typing import Literal
 
 from pydantic import Field, ValidationError, ValidationInfo, field_validator
 
-from toolrail.evals.files import EvalError, describe, read_text
+from toolrail.errors import RunError
+from toolrail.files import describe, read_text
 from toolrail.tune.analysis.settings import Analyze
 from toolrail.tune.items import Axis
 from toolrail.tune.judge import JudgeSettings
@@ -67,4 +68,4 @@ def read_config(path: Path) -> Config:
         content = tomllib.loads(read_text(path))
         return Config.model_validate(content, context={"folder": path.resolve().parent})
     except (tomllib.TOMLDecodeError, ValidationError) as fault:
-        raise EvalError(f"{path}: {describe(fault)}") from None
+        raise RunError(f"{path}: {describe(fault)}") from None

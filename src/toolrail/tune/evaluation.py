@@ -10,10 +10,11 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from toolrail.chat.errors import RequestError
-from toolrail.evals.files import EvalError, Json
+from toolrail.errors import RunError
 from toolrail.evals.replies import Reply
 from toolrail.evals.runner import Runner, Work
 from toolrail.evals.studies.subject import Model, Subject
+from toolrail.files import Json
 from toolrail.tune.adapters import expand, is_adapter
 from toolrail.tune.config import Config
 from toolrail.tune.items import AXES, UNREADABLE, Answer, Axis, Call, Item
@@ -61,7 +62,7 @@ def assess_model(
     replies = [Reply.model_validate(outcome) for outcome in outcomes]
     for item, reply in zip(items, replies, strict=True):
         if reply.error:
-            raise EvalError(f"{model} can't answer benchmark item {item.id}: {reply.error}")
+            raise RunError(f"{model} can't answer benchmark item {item.id}: {reply.error}")
     return assess(items, list(map(_as_answer, replies)), quality)
 
 

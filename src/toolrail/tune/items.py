@@ -14,7 +14,8 @@ from toolrail.apis.chat_request import ChatRequest
 from toolrail.apis.wire import read
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
-from toolrail.evals.files import EvalError, Json, read_records, write_atomically
+from toolrail.errors import RunError
+from toolrail.files import Json, read_records, write_atomically
 from toolrail.tune.instructions import Check
 
 Axis = Literal["instructions", "calls", "general"]
@@ -105,7 +106,7 @@ def refuse_overlap(path: Path, training: Sequence[Item], benchmark: Sequence[Ite
 
     held_out = set(map(asked, benchmark))
     if leaked := next((item for item in training if asked(item) in held_out), None):
-        raise EvalError(f"{path}: the request of item {leaked.id} is in the benchmark too")
+        raise RunError(f"{path}: the request of item {leaked.id} is in the benchmark too")
 
 
 def split_benchmark(items: Sequence[Item], search_share: float) -> tuple[list[Item], list[Item]]:

@@ -10,7 +10,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from toolrail.evals.files import Json
 from toolrail.evals.report import Report
 from toolrail.evals.runner import Runner
 from toolrail.evals.statistics import adjust, fields, item_means, item_rate, mean, paired
@@ -20,6 +19,7 @@ from toolrail.evals.studies.abstention_scoring import failure_kind, label_decisi
 from toolrail.evals.studies.abstention_sections import headline, sections
 from toolrail.evals.studies.design import Design
 from toolrail.evals.studies.subject import Model
+from toolrail.files import Json
 from toolrail.formats import get_format
 
 SCORERS = {

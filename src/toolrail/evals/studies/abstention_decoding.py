@@ -10,8 +10,8 @@ from dataclasses import replace
 from toolrail.chat.prompt import Prompt
 from toolrail.chat.request import Thinking
 from toolrail.constraint import Constraint, compile_regex, compile_tools
-from toolrail.evals.files import Json
 from toolrail.evals.studies.subject import Subject, turn_request
+from toolrail.files import Json
 from toolrail.runtimes.interface import Job, Sampling
 from toolrail.sampling.automaton_position import AutomatonPosition
 

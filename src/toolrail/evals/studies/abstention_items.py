@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from itertools import zip_longest
 
-from toolrail.evals.files import Json
+from toolrail.files import Json
 
 LANGUAGES = ("en", "ko")
 NONE = "NONE"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from toolrail.evals.blocks import Block, Examples, Intervals, Section, Table, percent, signed
-from toolrail.evals.files import Json
 from toolrail.evals.statistics import estimate_in
+from toolrail.files import Json
 
 EXAMPLES_SHOWN = 10
 _COLUMNS = {"en": "English", "ko": "Korean", "both": "Both"}

@@ -8,10 +8,10 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from toolrail.chat.errors import RequestError
 from toolrail.errors import BudgetError, SchemaError
-from toolrail.evals.files import Json
 from toolrail.evals.judging import find_fault
 from toolrail.evals.replies import Reply
 from toolrail.evals.studies.subject import Subject, turn_request
+from toolrail.files import Json
 
 MAX_ATTEMPTS = 4
 RETRY_TEMPERATURE = 0.7  # At least, or a greedy retry would only repeat itself.

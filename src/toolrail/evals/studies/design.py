@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from dataclasses import dataclass
 
-from toolrail.evals.files import Json
+from toolrail.files import Json
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,6 @@ from functools import partial
 from toolrail.evals.accuracy import expectation, mistake_in
 from toolrail.evals.bfcl import Item
 from toolrail.evals.blocks import last_question
-from toolrail.evals.files import Json
 from toolrail.evals.replies import Reply
 from toolrail.evals.report import Report
 from toolrail.evals.runner import Runner
@@ -28,6 +27,7 @@ from toolrail.evals.studies.conditions import QUALITY, Condition, is_valid, run_
 from toolrail.evals.studies.design import Design
 from toolrail.evals.studies.quality_sections import headline, sections
 from toolrail.evals.studies.subject import Model
+from toolrail.files import Json
 
 Score = Callable[[Json], float | None]
 """Of one condition's answer in one trial. None leaves the trial out."""

@@ -14,9 +14,9 @@ from toolrail.evals.blocks import (
     percent,
     signed,
 )
-from toolrail.evals.files import Json
 from toolrail.evals.replies import Reply
 from toolrail.evals.statistics import estimate_in
+from toolrail.files import Json
 
 EXAMPLES_SHOWN = 20
 _MEASURES = {

@@ -19,9 +19,9 @@ from typing import Any
 from toolrail.constraint import Constraint, TurnReader, compile_regex, parse
 from toolrail.evals.bfcl import Item, read_items, wire_name
 from toolrail.evals.bfcl_scoring import mistake
-from toolrail.evals.files import Json
 from toolrail.evals.replies import Call
 from toolrail.evals.studies.subject import turn_request
+from toolrail.files import Json
 from toolrail.generation.plan import Planner
 
 SENTENCE_BUDGET = 16

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from toolrail.evals.blocks import NOTHING, Curves, Section, Table, percent, signed
-from toolrail.evals.files import Json
 from toolrail.evals.statistics import estimate_in, fields, mean, paired, rate
+from toolrail.files import Json
 
 PROPOSALS = {"local": "Local masks", "gcd": "GCD", "pgcd": "P-GCD"}
 SAVING = 4

@@ -13,14 +13,14 @@ from functools import partial
 import numpy as np
 
 from toolrail.chat.errors import RequestError
-from toolrail.errors import BudgetError, SchemaError
+from toolrail.errors import BudgetError, RunError, SchemaError
 from toolrail.evals.distilling import Distillation, distil
-from toolrail.evals.files import EvalError, Json
 from toolrail.evals.report import Report
 from toolrail.evals.runner import Runner
 from toolrail.evals.studies.sampler_problems import Problem, Setting
 from toolrail.evals.studies.sampler_sections import PROPOSALS, headline, sections, summarise
 from toolrail.evals.studies.subject import Model, Subject, turn_request
+from toolrail.files import Json
 from toolrail.runtimes.interface import ShowsLogits
 from toolrail.sampling import HMM
 from toolrail.sampling.methods import start_of
@@ -45,7 +45,7 @@ def study_samplers(
     """Asks the first `limit` problems. The HMM learns from the model's answers to the last."""
     asked, others = problems[:limit], problems[limit:]
     if not others:
-        raise EvalError(f"--limit must leave some of the {len(problems)} problems to train the HMM")
+        raise RunError(f"--limit must leave some of the {len(problems)} problems to train the HMM")
     taught = [other.body for other in others[-(distillation.samples // SAMPLES_PER_PROMPT or 1) :]]
     hmm = HMM.load(distil(model, taught, distillation, Runner(runner.out / "hmm", 16)))
     counts = sorted(set(particles))
@@ -58,7 +58,7 @@ def study_samplers(
     outcomes = runner.run(tasks, source, model.worker(work))
     results = [{"id": each.id, **outcome} for each, outcome in zip(asked, outcomes, strict=True)]
     if not (run := [result for result in results if "error" not in result]):
-        raise EvalError(f"no problem could be run: {results[0]['error']}")
+        raise RunError(f"no problem could be run: {results[0]['error']}")
     summary = {
         "study": "samplers",
         "task": task,

@@ -12,9 +12,10 @@ from toolrail.apis.chat_request import ChatRequest
 from toolrail.apis.wire import read
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import CallOpened, Finished
-from toolrail.evals.files import EvalError, Json
+from toolrail.errors import RunError
 from toolrail.evals.replies import Call, Reply
 from toolrail.evals.runner import Work
+from toolrail.files import Json
 from toolrail.generation.loading import load_generator
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Planner
@@ -82,7 +83,7 @@ class Model:
                 self.name, runtime=self.runtime, format=self.format, engine_args=self.engine_args
             )
         except ValueError as error:
-            raise EvalError(f"can't load {self.name}: {error}") from None
+            raise RunError(f"can't load {self.name}: {error}") from None
         return Subject(self.name, generator._planner, generator._runtime)
 
     @asynccontextmanager

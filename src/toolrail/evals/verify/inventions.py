@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterable, Iterator
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from toolrail.evals.files import Json
 from toolrail.evals.judging import offered_schemas
 from toolrail.evals.replies import Call
 from toolrail.evals.verify.verdicts import Verdict
+from toolrail.files import Json
 
 LEAST_LIKENESS = 0.6
 MAX_DEPTH = 16

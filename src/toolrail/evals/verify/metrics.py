@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from toolrail.evals.files import Json
 from toolrail.evals.replies import Reply
 from toolrail.evals.statistics import bootstrap, fields, mean, percentiles, rate
 from toolrail.evals.verify.verdicts import Verdict
+from toolrail.files import Json
 
 TASK_CALLS = 50
 BASELINE_MEASURES = {

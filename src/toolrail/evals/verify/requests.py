@@ -9,10 +9,11 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from toolrail.apis import recordings
+from toolrail.errors import RunError
 from toolrail.evals.completions import BadCompletion, read_completion
-from toolrail.evals.files import EvalError, Json, read_records
 from toolrail.evals.replies import Reply
 from toolrail.evals.runner import content_keys
+from toolrail.files import Json, read_records
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +39,7 @@ def read_requests(path: Path) -> tuple[list[Request], int]:
     records = read_records(path, read_body)
     requests = [Request(f"line {line}", body) for line, body in records if body is not None]
     if not requests:
-        raise EvalError(f"{path} has no Chat Completions request; those of other APIs aren't sent")
+        raise RunError(f"{path} has no Chat Completions request; those of other APIs aren't sent")
     return requests, len(records) - len(requests)
 
 
@@ -71,7 +72,7 @@ def read_run(path: Path, requests: list[Request]) -> list[Reply | None]:
     replies = {key: reply for key, (_, reply) in zip(keys, answered, strict=True)}
     matched = [replies.get(key) for key in content_keys(request.body for request in requests)]
     if not any(reply and not reply.error for reply in matched):
-        raise EvalError(f"{path} answers none of these requests; it must be a run of the same ones")
+        raise RunError(f"{path} answers none of these requests; it must be a run of the same ones")
     return matched
 
 

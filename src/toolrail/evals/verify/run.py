@@ -6,7 +6,6 @@ from dataclasses import asdict
 from pathlib import Path
 
 from toolrail.evals.endpoint import Endpoint
-from toolrail.evals.files import Json
 from toolrail.evals.replies import Reply
 from toolrail.evals.report import Report
 from toolrail.evals.runner import Runner
@@ -17,6 +16,7 @@ from toolrail.evals.verify.requests import Request, read_requests, read_run
 from toolrail.evals.verify.sections import headline, sections
 from toolrail.evals.verify.suite import suite
 from toolrail.evals.verify.verdicts import Verdict, judge
+from toolrail.files import Json
 
 
 def verify(

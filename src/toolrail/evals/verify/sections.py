@@ -16,10 +16,10 @@ from toolrail.evals.blocks import (
     percent,
     signed,
 )
-from toolrail.evals.files import Json
 from toolrail.evals.statistics import estimate_in
 from toolrail.evals.verify.metrics import BASELINE_MEASURES
 from toolrail.evals.verify.verdicts import MEANINGS, Verdict
+from toolrail.files import Json
 
 EXAMPLES_SHOWN = 5
 INVENTIONS_SHOWN = 40

@@ -6,8 +6,8 @@ import json
 import tomllib
 from importlib.resources import files
 
-from toolrail.evals.files import Json
 from toolrail.evals.verify.requests import Request
+from toolrail.files import Json
 
 MAX_TOKENS = 4096  # Room for a model that reasons first.
 

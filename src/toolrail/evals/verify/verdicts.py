@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from toolrail.evals.files import Json
 from toolrail.evals.judging import Fault, find_fault, passes_moonshot
 from toolrail.evals.replies import Call, Reply
+from toolrail.files import Json
 
 MEANINGS = {
     "unknown_tool": "The call names a tool that was not offered",

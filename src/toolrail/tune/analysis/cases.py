@@ -11,8 +11,8 @@ from itertools import pairwise
 from toolrail.chat.conversation import Assistant, Conversation, System, User
 from toolrail.chat.history import Round, failed_calls, in_rounds
 from toolrail.chat.request import TurnRequest
-from toolrail.evals.files import Json
 from toolrail.evals.replies import Call, Reply
+from toolrail.files import Json
 from toolrail.tune.analysis.traffic import Exchange, prompt_body, reply_of
 from toolrail.tune.instructions import Check, find_checks
 

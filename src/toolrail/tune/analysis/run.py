@@ -10,10 +10,11 @@ from pathlib import Path
 
 from toolrail.apis.chat_response import message_json
 from toolrail.chat.conversation import Assistant, ToolCall
-from toolrail.evals.files import EvalError, Json, write_atomically
+from toolrail.errors import RunError
 from toolrail.evals.judging import Fault
 from toolrail.evals.replies import Reply
 from toolrail.evals.report import RESULTS, Report
+from toolrail.files import Json, write_atomically
 from toolrail.tune.analysis.cases import gather
 from toolrail.tune.analysis.families import families
 from toolrail.tune.analysis.sections import headline, sections
@@ -62,7 +63,7 @@ def analyze(
         judged = _judge_open_answers(Judge(judge, journal=out), cases) if judge else None
         _write_sets(chosen, out)
     except OSError as fault:
-        raise EvalError(f"can't write to {out}: {fault.strerror or fault}") from None
+        raise RunError(f"can't write to {out}: {fault.strerror or fault}") from None
 
     summary = {**summarise(cases, chosen, size), "skipped": traffic.skipped, "judge": judged}
     return Report(
@@ -77,13 +78,13 @@ def analyze(
 
 def _check_paths(settings: Analyze, out: Path) -> None:
     if not settings.traffic:
-        raise EvalError("there is nothing to analyse: list files as traffic under [analyze]")
+        raise RunError("there is nothing to analyse: list files as traffic under [analyze]")
     written = [(out / name).resolve() for name in (*_DATA_FILES, RESULTS, _SUMMARY)]
     for path in map(source_file, (*settings.traffic, *settings.references)):
         if path.resolve() in written:
-            raise EvalError(f"the analysis would overwrite {path}; choose another output folder")
+            raise RunError(f"the analysis would overwrite {path}; choose another output folder")
     if (taken := next(filter(Path.exists, written), None)) and not _holds_an_analysis(out):
-        raise EvalError(f"{taken} is not from an analysis; move it, or choose another folder")
+        raise RunError(f"{taken} is not from an analysis; move it, or choose another folder")
 
 
 def _holds_an_analysis(out: Path) -> bool:
@@ -98,7 +99,7 @@ def _check_held_out(chosen: Split, out: Path, trained: Sequence[Path]) -> None:
     if not trained or not (earlier := out / "benchmark.jsonl").exists():
         return
     if new := {item.id for item in chosen.benchmark} - {item.id for item in read_items(earlier)}:
-        raise EvalError(
+        raise RunError(
             f"{len(new)} items would join the benchmark, and {trained[0]} may have been trained "
             "on them; delete the run's models and checkpoints, or choose another out"
         )

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from toolrail.evals.blocks import Block, Examples, Intervals, Section, Table, last_question, percent
-from toolrail.evals.files import Json
 from toolrail.evals.statistics import estimate_in
+from toolrail.files import Json
 from toolrail.tune.analysis.sorting import MEANINGS, Sorted
 from toolrail.tune.items import AXES
 

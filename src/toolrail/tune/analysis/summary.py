@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from toolrail.evals.files import Json
 from toolrail.evals.statistics import fields, wilson
+from toolrail.files import Json
 from toolrail.tune.analysis.sorting import Sorted
 from toolrail.tune.analysis.splitting import Split
 from toolrail.tune.items import AXES

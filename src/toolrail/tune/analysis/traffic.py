@@ -22,11 +22,12 @@ from toolrail.chat.conversation import Assistant, Message
 from toolrail.chat.errors import RequestError
 from toolrail.chat.history import arguments_of, paragraphs
 from toolrail.chat.request import SamplerChoice, TurnRequest
-from toolrail.evals.files import EvalError, Json, read_records
+from toolrail.errors import RunError
 from toolrail.evals.replies import Call, Reply
 from toolrail.evals.report import RESULTS
 from toolrail.evals.runner import VERSION
 from toolrail.evals.verify.requests import read_body
+from toolrail.files import Json, read_records
 from toolrail.gateway.body import chat_body
 
 
@@ -63,7 +64,7 @@ def read_traffic(paths: Sequence[Path]) -> Traffic:
             traffic.skipped.setdefault("not whole JSON", []).append(f"{path}:{line}")
     if paths and not traffic.exchanges:
         causes = "; ".join(f"{why}: {len(places)}" for why, places in traffic.skipped.items())
-        raise EvalError(f"no line of {', '.join(map(str, paths))} holds an answer ({causes})")
+        raise RunError(f"no line of {', '.join(map(str, paths))} holds an answer ({causes})")
     return traffic
 
 

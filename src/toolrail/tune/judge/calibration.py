@@ -10,8 +10,8 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, Field
 
-from toolrail.evals.files import Json, read_records
 from toolrail.evals.statistics import Estimate, Means, bootstrap, fields, rate
+from toolrail.files import Json, read_records
 from toolrail.tune.judge.prompt import Comparison
 
 Verdicts = tuple[float | None, float | None]

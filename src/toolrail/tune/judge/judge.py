@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from toolrail.errors import RunError
 from toolrail.evals.endpoint import Endpoint
-from toolrail.evals.files import EvalError, Json
 from toolrail.evals.replies import Reply
 from toolrail.evals.runner import Runner
+from toolrail.files import Json
 from toolrail.tune.items import Item
 from toolrail.tune.judge.calibration import Calibration, Verdicts, calibrate, read_labels
 from toolrail.tune.judge.prompt import Comparison, read_verdict
@@ -27,9 +28,9 @@ class Judge:
     def __init__(self, settings: JudgeSettings, journal: Path | None = None) -> None:
         key = os.environ.get(settings.api_key_env or "", "").strip()
         if settings.api_key_env and not key:  # It isn't quoted, in case it is the key itself.
-            raise EvalError("the variable that judge.api_key_env names is not set")
+            raise RunError("the variable that judge.api_key_env names is not set")
         if settings.min_agreement and not settings.labels:
-            raise EvalError("judge.min_agreement needs judge.labels")
+            raise RunError("judge.min_agreement needs judge.labels")
         self._labels = read_labels(settings.labels) if settings.labels else None
         self._settings, self._journal = settings, journal
         self.endpoint = Endpoint(
@@ -51,10 +52,10 @@ class Judge:
         agreement, least = found.summary["agreement"], self._settings.min_agreement
         if agreement < least:
             measured = f"the judge agrees with {agreement:.1%} of {len(labels)} labels"
-            raise EvalError(f"{measured}, and judge.min_agreement is {least:.1%}")
+            raise RunError(f"{measured}, and judge.min_agreement is {least:.1%}")
         if found.clear_win == 0.5:
             measured = f"the judge is no better than chance on {len(labels)} labels"
-            raise EvalError(f"{measured} (agreement {agreement:.1%}); choose another model")
+            raise RunError(f"{measured} (agreement {agreement:.1%}); choose another model")
         return found
 
     def score(self, items: Sequence[Item], texts: Sequence[str]) -> list[float]:
@@ -82,11 +83,11 @@ class Judge:
         distinct = {repr(request): request for request in requests}  # Rollouts repeat themselves.
         replies = list(map(Reply.model_validate, self._send([*distinct.values()])))
         if failed := next((reply.error for reply in replies if reply.error), None):
-            raise EvalError(f"the judge at {self.endpoint.public_url} failed: {failed}")
+            raise RunError(f"the judge at {self.endpoint.public_url} failed: {failed}")
         verdicts = dict(zip(distinct, map(read_verdict, replies), strict=True))
         unreadable = sum(verdict is None for verdict in verdicts.values())
         if unreadable == len(replies) >= HOPELESS:
-            raise EvalError(
+            raise RunError(
                 f"the judge gives no verdicts; it ends with {replies[0].content[-200:]!r}"
             )
         self.unreadable += unreadable

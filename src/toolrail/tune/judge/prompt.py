@@ -7,8 +7,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from toolrail.evals.files import Json
 from toolrail.evals.replies import Reply
+from toolrail.files import Json
 
 INSTRUCTIONS = """\
 You compare two answers to the last message of a conversation. You are given one JSON object, with \

@@ -2,7 +2,7 @@
 
 from pydantic import Field, field_validator
 
-from toolrail.evals.files import Json
+from toolrail.files import Json
 from toolrail.tune.sections import ConfigPath, Section, Share
 
 

@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from toolrail.evals.files import Json, write_atomically
 from toolrail.evals.runner import content_keys
+from toolrail.files import Json, write_atomically
 from toolrail.tune.config import Config
 from toolrail.tune.evaluation import axis_means, score_model
 from toolrail.tune.items import AXES, Item, read_items, split_benchmark

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from toolrail.evals.files import Json, write_atomically
+from toolrail.files import Json, write_atomically
 from toolrail.tune.merging.checkpoints import Checkpoint, read_json
 from toolrail.tune.merging.run import SUMMARY, Coefficients, for_each_stage, merge, read_inputs
 

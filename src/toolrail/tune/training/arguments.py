@@ -10,7 +10,8 @@ import torch
 from transformers import TrainingArguments
 from trl.trainer.grpo_config import GRPOConfig
 
-from toolrail.evals.files import EvalError, Json
+from toolrail.errors import RunError
+from toolrail.files import Json
 from toolrail.tune.config import Config
 from toolrail.tune.training.stages import Stage, checkpoint_folder
 
@@ -75,7 +76,7 @@ def _batches(section: str, sequences: int, micro_batch: int) -> Json:
     processes = int(os.environ.get("WORLD_SIZE", 1))
     size = max(min(micro_batch, sequences // processes), 1)
     if sequences % (size * processes):
-        raise EvalError(
+        raise RunError(
             f"train.{section}: the {sequences} sequences of an update can't be split into "
             f"micro-batches of {size} on {processes} process{'es' * (processes > 1)}"
         )
@@ -88,11 +89,11 @@ def _build(kind: type[Any], section: str, defaults: Json, given: Json, fixed: Js
     known = {field.name for field in dataclasses.fields(kind) if field.init}
     for key in given:
         if key not in known:
-            raise EvalError(f"{place}.{key}: {kind.__name__} has no such argument")
+            raise RunError(f"{place}.{key}: {kind.__name__} has no such argument")
         if key in _WITHOUT_EFFECT:
-            raise EvalError(f"{place}.{key} can't be used, as {_WITHOUT_EFFECT[key]}")
+            raise RunError(f"{place}.{key} can't be used, as {_WITHOUT_EFFECT[key]}")
         if key in fixed:
-            raise EvalError(f"{place}.{key}: this is set from the config file's own keys")
+            raise RunError(f"{place}.{key}: this is set from the config file's own keys")
     usual = {
         "report_to": "none",
         "use_cpu": not torch.accelerator.is_available(),
@@ -104,4 +105,4 @@ def _build(kind: type[Any], section: str, defaults: Json, given: Json, fixed: Js
     try:
         return kind(**usual | defaults | given | fixed)
     except (ValueError, TypeError) as error:
-        raise EvalError(f"train.{section}: {error}") from None
+        raise RunError(f"train.{section}: {error}") from None

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from toolrail.evals.files import Json, read_text
 from toolrail.evals.runner import content_keys
+from toolrail.files import Json, read_text
 from toolrail.tune.config import Config
 from toolrail.tune.items import Item
 from toolrail.tune.training.settings import Grpo, Supervised

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import TypeVar
 
-from toolrail.evals.files import Json
+from toolrail.files import Json
 from toolrail.tune.items import Answer, Axis, Item
 from toolrail.tune.training.settings import Calls
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from toolrail.evals.files import Json
+from toolrail.files import Json
 from toolrail.tune.quality import PAR
 from toolrail.tune.scoring import Assessment
 from toolrail.tune.training.rewards import FULL_EXCESS

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from random import Random
 
-from toolrail.evals.files import EvalError
+from toolrail.errors import RunError
 from toolrail.tune.config import Config
 from toolrail.tune.items import AXES, Axis, Item, read_items, refuse_overlap
 from toolrail.tune.training.keys import digest, judge_identity, stage_key, without_hardware
@@ -30,7 +30,7 @@ def plan(config: Config, turns: Turns) -> list[Stage]:
     if steps and (len(weights) > 1 or train.joint.steps):
         stages.append(_reinforced("joint", weights or dict.fromkeys(sets, 1), steps, config, sets))
     if not stages:
-        raise EvalError("every stage that has data has steps = 0, so there is nothing to train")
+        raise RunError("every stage that has data has steps = 0, so there is nothing to train")
     if train.sft.steps:
         start, inherited = str(config.model_folder("sft")), stages[0].key
         stages[1:] = [replace(s, start=start, key=digest(inherited, s.key)) for s in stages[1:]]
@@ -46,17 +46,17 @@ def _training_sets(config: Config, turns: Turns) -> Sets:
             continue
         items = read_items(path)
         if stray := next((item for item in items if item.axis != axis), None):
-            raise EvalError(f"{path} holds {stray.id}, an item of the {stray.axis} axis")
+            raise RunError(f"{path} holds {stray.id}, an item of the {stray.axis} axis")
         refuse_overlap(path, items, benchmark)
         if ungated := sum(item.reference is None for item in items):
             log.warning("%s: %d items have no reference, so no quality gate.", path, ungated)
         sets[axis] = [item for item in items if len(turns.prompt(item).tokens) <= limit]
         if not sets[axis]:
-            raise EvalError(f"every prompt in {path} is over train.max_prompt_tokens ({limit})")
+            raise RunError(f"every prompt in {path} is over train.max_prompt_tokens ({limit})")
         if dropped := len(items) - len(sets[axis]):
             log.warning("%s: %d prompts over %d tokens are left out.", path, dropped, limit)
     if not sets:
-        raise EvalError(f"{config.data_folder} has no training set; run `toolrail tune analyze`")
+        raise RunError(f"{config.data_folder} has no training set; run `toolrail tune analyze`")
     return sets
 
 
@@ -69,7 +69,7 @@ def _supervised(config: Config, sets: Sets, turns: Turns) -> Stage:
         log.warning("sft leaves out %d items with no reference that the format can hold.", skipped)
     weights = {axis: len(items) for axis, items in taught.items() if items}
     if not weights:
-        raise EvalError("no training item has a reference; set train.sft.steps = 0")
+        raise RunError("no training item has a reference; set train.sft.steps = 0")
     sft = config.train.sft
     items = schedule(taught, weights, sft.steps * sft.batch, config.train.calls, _random(config))
     key = stage_key(config, items, without_hardware(sft))

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from toolrail.evals.files import Json
+from toolrail.files import Json
 from toolrail.tune.training.monitors import MONITORS
 from toolrail.tune.training.settings import STAGES, StageName
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from toolrail.evals.files import Json
+from toolrail.files import Json
 from toolrail.tune.config import Config
 from toolrail.tune.training.monitors import MONITORS, alarms
 from toolrail.tune.training.plot import plot

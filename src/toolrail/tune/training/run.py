@@ -13,7 +13,7 @@ from accelerate import PartialState  # type: ignore[import-untyped]
 from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, Trainer, set_seed
 
-from toolrail.evals.files import EvalError
+from toolrail.errors import RunError
 from toolrail.runtimes.transformers.loading import load_model
 from toolrail.runtimes.transformers.options import Options
 from toolrail.tune.adapters import expand
@@ -42,11 +42,11 @@ log = logging.getLogger("toolrail")
 def train(config: Config, only: Collection[str] = ()) -> None:
     """Train every stage that is not finished, or of those `only` the named ones."""
     if unknown := [name for name in only if name not in STAGES]:
-        raise EvalError(f"there is no stage {unknown[0]!r}; choose from {', '.join(STAGES)}")
+        raise RunError(f"there is no stage {unknown[0]!r}; choose from {', '.join(STAGES)}")
     turns = Turns(config.model, config.format)
     planned = plan(config, turns)
     if absent := [name for name in only if name not in {stage.name for stage in planned}]:
-        raise EvalError(f"the {absent[0]} stage has no steps or no data")
+        raise RunError(f"the {absent[0]} stage has no steps or no data")
     stages = [stage for stage in planned if not only or stage.name in {"sft", *only}]
     for stage in stages:  # The last stage's mistakes are found before the first one runs.
         refuse_leftovers(config, stage)
@@ -85,7 +85,7 @@ def _load(stage: Stage, config: Config, turns: Turns) -> Any:
         if config.train.share_prefixes:
             tree.prepare(model)
     except ValueError as error:
-        raise EvalError(str(error)) from None
+        raise RunError(str(error)) from None
     model.generation_config.eos_token_id = turns.end_tokens
     if not rank:
         return model.requires_grad_(True)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from toolrail.evals.files import EvalError, Json, read_text, write_atomically
+from toolrail.errors import RunError
+from toolrail.files import Json, read_text, write_atomically
 from toolrail.tune.config import Config
 from toolrail.tune.items import Item
 from toolrail.tune.training.settings import STAGES, StageName
@@ -42,7 +43,7 @@ def read_record(config: Config, name: StageName) -> Json | None:
             except ValueError:
                 record = None
             if not isinstance(record, dict) or record.get("version") != VERSION:
-                raise EvalError(f"{path} is damaged, or from another version of Toolrail")
+                raise RunError(f"{path} is damaged, or from another version of Toolrail")
             return record
     return None
 
@@ -56,14 +57,14 @@ def refuse_leftovers(config: Config, stage: Stage) -> None:
     """Neither overwrite the work of other settings or data, nor pass it off as this stage's."""
     folder, record = config.model_folder(stage.name), read_record(config, stage.name)
     if folder.exists() and not (folder / RECORD).exists():
-        raise EvalError(f"{folder} was not written by training; move it, or choose another out")
+        raise RunError(f"{folder} was not written by training; move it, or choose another out")
     if record and record.get("key") != stage.key:
         old = folder if folder.exists() else checkpoint_folder(config, stage.name)
-        raise EvalError(f"{old} is from other settings or data; delete it, or choose another out")
+        raise RunError(f"{old} is from other settings or data; delete it, or choose another out")
     # Training is not exactly repeatable, so a new base would not be the one they learnt on.
     later = ", ".join(name for name in STAGES[1:] if read_record(config, name))
     if later and stage.name == "sft" and not folder.exists():
-        raise EvalError(f"{folder} is gone, so delete what was trained on it: {later}")
+        raise RunError(f"{folder} is gone, so delete what was trained on it: {later}")
 
 
 def last_checkpoint(folder: Path) -> str | None:

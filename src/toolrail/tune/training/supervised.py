@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import Trainer
 
-from toolrail.evals.files import Json
+from toolrail.files import Json
 from toolrail.tune.config import Config
 from toolrail.tune.items import Answer
 from toolrail.tune.training.stages import Stage

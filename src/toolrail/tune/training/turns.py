@@ -9,7 +9,7 @@ from toolrail.chat.errors import RequestError
 from toolrail.chat.prompt import Prompt, Prompter
 from toolrail.constraint.parsing import parse
 from toolrail.constraint.syntax.turns import Start, start_after
-from toolrail.evals.files import EvalError
+from toolrail.errors import RunError
 from toolrail.generation.plan import Planner
 from toolrail.runtimes import load_text_tools
 from toolrail.tune.items import UNREADABLE, Answer, Call, Item
@@ -21,7 +21,7 @@ class Turns:
             self.tokenizer, self._vocabulary, _ = load_text_tools("transformers", model)
             prompter = Prompter(self.tokenizer, self._vocabulary, format=format)
         except ValueError as error:
-            raise EvalError(f"can't load {model}: {error}") from None
+            raise RunError(f"can't load {model}: {error}") from None
         self._planner = Planner(prompter, self._vocabulary, context_length=0)
         self._encoder, self._format = prompter.encoder, prompter.format
         stops = (self._encoder.encode(token) for _, token in self._format.endings)
@@ -46,7 +46,7 @@ class Turns:
         try:
             return self._planner.prompt(item.turn_request())
         except RequestError as error:
-            raise EvalError(f"item {item.id}: {error}") from None
+            raise RunError(f"item {item.id}: {error}") from None
 
     def read(self, item: Item, prompt: Prompt, tokens: Sequence[int]) -> Answer:
         spellings = self._vocabulary.token_bytes  # A model's output layer can have more rows.

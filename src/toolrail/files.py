@@ -12,15 +12,13 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from toolrail.errors import RunError
+
 T = TypeVar("T")
 Json = dict[str, Any]
 
 BAD_LINES_SHOWN = 10
 _GAP = re.compile(r"[\s\ufeff\x1a]*")  # Joined files have a byte order mark in the middle.
-
-
-class EvalError(Exception):
-    """A run can't start or can't go on. The message names the cause."""
 
 
 def read_records(
@@ -48,9 +46,9 @@ def read_records(
             faults.append("the rest was not read")
             break
     if faults:
-        raise EvalError(f"{path}: {'; '.join(faults)}")
+        raise RunError(f"{path}: {'; '.join(faults)}")
     if not records:
-        raise EvalError(f"{path} holds no line of JSON" if torn else f"{path} is empty")
+        raise RunError(f"{path} holds no line of JSON" if torn else f"{path} is empty")
     return records
 
 
@@ -69,10 +67,10 @@ def read_text(path: Path) -> str:
             content = gzip.decompress(content)
         text = content.decode(json.detect_encoding(content))
     except (OSError, EOFError, zlib.error) as fault:
-        raise EvalError(f"can't read {path}: {getattr(fault, 'strerror', None) or fault}") from None
+        raise RunError(f"can't read {path}: {getattr(fault, 'strerror', None) or fault}") from None
     except UnicodeDecodeError as fault:
         line = content.count(b"\n", 0, fault.start) + 1
-        raise EvalError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+        raise RunError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
     return re.sub(r"\r+\n|\r", "\n", text)
 
 
