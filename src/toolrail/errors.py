@@ -30,3 +30,7 @@ class BudgetError(ValueError):
 
 class RunError(Exception):
     """An evaluation or tuning run can't start or can't go on. The message names the cause."""
+
+
+class FileError(RunError, ValueError):
+    """A user's file can't be read. The message names the cause."""

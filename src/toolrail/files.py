@@ -1,23 +1,23 @@
-"""Reading users' JSON Lines, and writing files whole or not at all."""
+"""Reading users' text and JSON Lines, and writing files whole or not at all."""
 
 from __future__ import annotations
 
 import gzip
 import json
+import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
-
-from toolrail.errors import RunError
+from toolrail.errors import FileError
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
 BAD_LINES_SHOWN = 10
+_GZIP = b"\x1f\x8b"
 _GAP = re.compile(r"[\s\ufeff\x1a]*")  # Joined files have a byte order mark in the middle.
 
 
@@ -46,13 +46,15 @@ def read_records(
             faults.append("the rest was not read")
             break
     if faults:
-        raise RunError(f"{path}: {'; '.join(faults)}")
+        raise FileError(f"{path}: {'; '.join(faults)}")
     if not records:
-        raise RunError(f"{path} holds no line of JSON" if torn else f"{path} is empty")
+        raise FileError(f"{path} holds no line of JSON" if torn else f"{path} is empty")
     return records
 
 
 def describe(fault: ValueError) -> str:
+    from pydantic import ValidationError  # Slow to import.
+
     if not isinstance(fault, ValidationError):
         return str(fault)
     first = fault.errors()[0]
@@ -63,15 +65,18 @@ def describe(fault: ValueError) -> str:
 def read_text(path: Path) -> str:
     try:
         content = path.read_bytes()
-        if content.startswith(b"\x1f\x8b"):
-            content = gzip.decompress(content)
-        text = content.decode(json.detect_encoding(content))
-    except (OSError, EOFError, zlib.error) as fault:
-        raise RunError(f"can't read {path}: {getattr(fault, 'strerror', None) or fault}") from None
+        return decode_text(gzip.decompress(content) if content.startswith(_GZIP) else content)
+    except (OSError, EOFError, ValueError, zlib.error) as fault:
+        raise FileError(f"can't read {path}: {getattr(fault, 'strerror', None) or fault}") from None
+
+
+def decode_text(content: bytes) -> str:
+    """UTF-8, with or without a byte order mark, or UTF-16. Every line end becomes a line feed."""
+    try:
+        return re.sub(r"\r+\n|\r", "\n", content.decode(json.detect_encoding(content)))
     except UnicodeDecodeError as fault:
         line = content.count(b"\n", 0, fault.start) + 1
-        raise RunError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
-    return re.sub(r"\r+\n|\r", "\n", text)
+        raise FileError(f"line {line} is not UTF-8; save the file as UTF-8") from None
 
 
 def _values(text: str) -> Iterator[tuple[int, Any]]:
@@ -107,8 +112,13 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"JSON has no {name}")
 
 
-def write_atomically(path: Path, text: str) -> None:
-    # A model can write half of a surrogate pair. Inside a JSON string, this is its escape.
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-    partial.replace(path)
+def write_atomically(path: Path, content: str | bytes) -> None:
+    if isinstance(content, str):
+        # A model can write half of a surrogate pair. Inside a JSON string, this is its escape.
+        content = content.encode(errors="backslashreplace")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -9,6 +9,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, pre_tokenizers
 
+from toolrail.files import read_text
 from toolrail.vocabulary.locations import Finder, finder
 from toolrail.vocabulary.ranks import read_tiktoken
 
@@ -53,7 +54,7 @@ def _load(model: str, find: Finder, kind: Any) -> Any:
 
 
 def _text(path: Path | None) -> str | None:
-    return path.read_text("utf-8-sig") if path else None
+    return read_text(path) if path else None
 
 
 def _kimi_tokenizer(model: str, config: Mapping[str, Any], find: Finder) -> Any:

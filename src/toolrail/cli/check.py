@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from toolrail.errors import SchemaError
+from toolrail.errors import FileError, SchemaError
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -45,7 +45,7 @@ def check(
     try:
         content = sys.stdin.buffer.read() if str(tools_file) == "-" else tools_file.read_bytes()
         reviews = review_file(content)
-    except (OSError, SchemaError) as fault:
+    except (OSError, FileError, SchemaError) as fault:
         reason = fault.strerror if isinstance(fault, OSError) else fault
         typer.echo(f"toolrail: can't check {tools_file}: {reason}", err=True)
         raise typer.Exit(2) from None

@@ -13,7 +13,7 @@ VERSION = 1
 
 def read_format(path: Path) -> Format:
     try:
-        fields = json.loads(path.read_bytes())  # Bytes, so that a BOM or UTF-16 is detected.
+        fields = json.loads(path.read_bytes())
         if not isinstance(fields, dict):
             raise ValueError("expected a JSON object")
         if (version := fields.pop("version", VERSION)) != VERSION:

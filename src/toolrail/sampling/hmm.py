@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from toolrail.files import write_atomically
+
 FORMAT, VERSION = "toolrail-hmm", "1"
 _ARRAYS = ("initial", "transitions", "emissions", "bucket_of")
 
@@ -79,11 +81,4 @@ def write(path: Path, hmm: HMM, metadata: Mapping[str, str] | None = None) -> No
     from safetensors.numpy import save
 
     arrays = {name: getattr(hmm, name) for name in _ARRAYS}
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_bytes(
-            save(arrays, {**(metadata or {}), "format": FORMAT, "version": VERSION})
-        )
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_atomically(path, save(arrays, {**(metadata or {}), "format": FORMAT, "version": VERSION}))

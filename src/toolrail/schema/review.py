@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from toolrail.errors import SchemaError
+from toolrail.files import decode_text
 from toolrail.schema.building import build_shape
 from toolrail.schema.keywords import READERS
 from toolrail.schema.notes import Note
@@ -69,11 +70,7 @@ def _enforced(schema: object, tool: str | None, notes: tuple[Note, ...]) -> tupl
 
 def _documents(content: bytes) -> Iterator[Any]:
     """Each JSON value in the file, however they are spaced."""
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as fault:
-        line = content.count(b"\n", 0, fault.start) + 1
-        raise SchemaError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+    text = decode_text(content)
     decoder, position = json.JSONDecoder(), 0
     while True:
         while text[position : position + 1].isspace():

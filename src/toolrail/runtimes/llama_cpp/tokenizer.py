@@ -15,6 +15,7 @@ from tokenizers import AddedToken, Tokenizer, models
 from transformers import PreTrainedTokenizerFast
 
 from toolrail.chat.controls import MARK, SURROGATE, Encoder
+from toolrail.files import read_text
 from toolrail.runtimes.gguf import locate
 from toolrail.runtimes.llama_cpp.model import Model
 from toolrail.vocabulary import Vocabulary
@@ -26,7 +27,7 @@ SPECIAL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOW
 def read_gguf(source: str, chat_template: Path | None) -> tuple[Any, Vocabulary, Encoder]:
     model = Model(locate(source), vocabulary_only=True)
     vocabulary = _vocabulary(model)
-    template = chat_template.read_text("utf-8-sig") if chat_template else model.chat_template()
+    template = read_text(chat_template) if chat_template else model.chat_template()
     renderer = _renderer(model, vocabulary, template)
     renderer.name_or_path = f"{model.name()} {Path(source).name}"  # Evidence of the format.
     return renderer, vocabulary, GgufEncoder(model, renderer.backend_tokenizer, vocabulary)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from toolrail.files import Json
+from toolrail.files import Json, write_atomically
 from toolrail.tune.training.monitors import MONITORS
 from toolrail.tune.training.settings import STAGES, StageName
 
@@ -37,9 +37,9 @@ def plot(histories: Histories, path: Path) -> None:
             axes.set_ylim(-0.02, 1.02)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         _draw(axes, histories, key)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")  # Stages can run side by side.
-    figure.savefig(partial, format="png", dpi=100)
-    partial.replace(path)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=100)
+    write_atomically(path, image.getvalue())
 
 
 def _draw(axes: Axes, histories: Histories, key: str) -> None:

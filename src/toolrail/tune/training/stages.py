@@ -40,7 +40,7 @@ def read_record(config: Config, name: StageName) -> Json | None:
         if (path := folder / RECORD).exists():
             try:
                 record = json.loads(read_text(path))
-            except ValueError:
+            except json.JSONDecodeError:
                 record = None
             if not isinstance(record, dict) or record.get("version") != VERSION:
                 raise RunError(f"{path} is damaged, or from another version of Toolrail")
