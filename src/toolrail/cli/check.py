@@ -15,7 +15,7 @@ from toolrail.errors import FileError, SchemaError
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from toolrail.schema.review import Review
+    from toolrail.schema.enforcement import Review
 
 _STYLES = {"exact": "green", "narrowed": "yellow", "unenforceable": "red", "broken": "bold red"}
 _MEANINGS = {
@@ -40,7 +40,7 @@ def check(
 
     Exits with 1 if a tool is unenforceable or broken, and with 2 if the file can't be read.
     """
-    from toolrail.schema.review import review_file
+    from toolrail.schema.enforcement import review_file
 
     try:
         content = sys.stdin.buffer.read() if str(tools_file) == "-" else tools_file.read_bytes()

@@ -10,11 +10,11 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import Any
 
+from toolrail.schema.build_log import Report
 from toolrail.schema.containers import ObjectRule
 from toolrail.schema.limits import MAX_ALTERNATIVES, MAX_DIFFERENCE, MAX_STEPS
 from toolrail.schema.nodes import ANYTHING, BRANCHING, CONTAINERS, Node, conjuncts, resolved
 from toolrail.schema.proofs import Prover
-from toolrail.schema.report import Report
 from toolrail.schema.rules import FREE, Rule, own_rules, simplified
 
 

@@ -10,6 +10,7 @@ from toolrail.errors import SchemaError
 from toolrail.schema.algebra import SoundAlgebra
 from toolrail.schema.ambiguity import too_ambiguous
 from toolrail.schema.arrays import array_drafts
+from toolrail.schema.build_log import Report
 from toolrail.schema.evaluated import rewrite_unevaluated
 from toolrail.schema.limits import MAX_COST, MAX_STACKS
 from toolrail.schema.lowering import Site
@@ -34,7 +35,6 @@ from toolrail.schema.objects import closed, closing_clause, object_drafts
 from toolrail.schema.patterns import Dfa, UnsupportedPattern
 from toolrail.schema.pruning import EMPTY, pruned_array, pruned_object
 from toolrail.schema.reading import read_schema
-from toolrail.schema.report import Report
 from toolrail.schema.shapes import Arrays, Numbers, Objects, Shape, Strings
 from toolrail.schema.strings import string_shapes
 

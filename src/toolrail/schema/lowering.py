@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from toolrail.schema.algebra import SoundAlgebra
+from toolrail.schema.build_log import Report
 from toolrail.schema.nodes import Node, Place
 from toolrail.schema.patterns import Dfa
-from toolrail.schema.report import Report
 from toolrail.schema.shapes import Shape
 
 

@@ -9,8 +9,8 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
+from toolrail.schema.build_log import Report
 from toolrail.schema.nodes import Node, Place
-from toolrail.schema.report import Report
 from toolrail.schema.shapes import MAX_DIGITS, Numbers
 
 # A bound is a value and a side: 0 for the value itself, 1 for just above it, -1 for just below.

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from toolrail.schema.build_log import Report
 from toolrail.schema.containers import ArrayRule, Clause, ObjectRule
 from toolrail.schema.nodes import (
     ANYTHING,
@@ -18,7 +19,6 @@ from toolrail.schema.nodes import (
     Node,
     meet,
 )
-from toolrail.schema.report import Report
 from toolrail.schema.rules import Rule
 from toolrail.schema.strings import StringRule
 

@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolrail.schema import values
-from toolrail.schema.drafts import FOREIGN, declared_draft, ignores_ref_siblings
+from toolrail.schema.build_log import Report
+from toolrail.schema.dialects import FOREIGN, declared_draft, ignores_ref_siblings
 from toolrail.schema.keywords import READERS, NodeReader
 from toolrail.schema.limits import MAX_DEPTH, MAX_SUBSCHEMAS, STEPS_PER_SUBSCHEMA
 from toolrail.schema.nodes import ANYTHING, NOTHING, NULL, Node, Place, resolved
 from toolrail.schema.references import References, Scope
-from toolrail.schema.report import Report
 
 _DEPENDS_ON = {
     "minContains": "contains",

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
-from toolrail.schema.drafts import ignores_ref_siblings
+from toolrail.schema.build_log import Report
+from toolrail.schema.dialects import ignores_ref_siblings
 from toolrail.schema.limits import MAX_DEPTH
 from toolrail.schema.nodes import Place
-from toolrail.schema.report import Report
 
 _DATA = frozenset({"enum", "const", "default", "examples", "example"})
 _MAPS = frozenset(

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
+from toolrail.schema.build_log import Report
 from toolrail.schema.containers import (
     ANY_ARRAY,
     ANY_OBJECT,
@@ -28,7 +29,6 @@ from toolrail.schema.nodes import (
     kind_of,
 )
 from toolrail.schema.numbers import ANY_NUMBER, NumberRule, number_rule
-from toolrail.schema.report import Report
 from toolrail.schema.strings import ANY_STRING, StringRule, string_rule
 
 _MAX_COMPARED = 64  # Looking for covered rules is quadratic.

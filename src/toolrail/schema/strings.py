@@ -9,10 +9,10 @@ from operator import and_
 from typing import NamedTuple
 
 from toolrail.schema import patterns
+from toolrail.schema.build_log import Report
 from toolrail.schema.limits import MAX_COST, MAX_COUNT
 from toolrail.schema.nodes import Node, Place
 from toolrail.schema.patterns import Dfa, Language, UnsupportedPattern
-from toolrail.schema.report import Report
 from toolrail.schema.shapes import Strings
 
 

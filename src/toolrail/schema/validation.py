@@ -12,12 +12,12 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from jsonschema.exceptions import best_match
 from referencing import Registry
 
+from toolrail.schema.build_log import Report
 from toolrail.schema.limits import MAX_EXPONENT
 from toolrail.schema.nodes import ALL_KINDS, FALSE, NUMBER, TRUE, Node
 from toolrail.schema.numbers import divides
 from toolrail.schema.patterns import UnsupportedPattern, format_matches, pattern_matches
 from toolrail.schema.reading import read_schema
-from toolrail.schema.report import Report
 from toolrail.schema.values import TYPES
 
 _SCHEMA_MAPS = ("properties", "patternProperties")

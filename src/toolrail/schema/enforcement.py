@@ -9,11 +9,11 @@ from typing import Any, Literal
 
 from toolrail.errors import SchemaError
 from toolrail.files import decode_text
+from toolrail.schema.build_log import Report
 from toolrail.schema.building import build_shape
 from toolrail.schema.keywords import READERS
 from toolrail.schema.notes import Note
 from toolrail.schema.reading import read_schema
-from toolrail.schema.report import Report
 from toolrail.schema.tools import SCHEMA_FIELDS, read_tools
 
 Status = Literal["exact", "narrowed", "unenforceable", "broken"]
