@@ -6,7 +6,7 @@ from tests.runtimes.tiny import make_model
 from tests.server.harness import make_tokenizer
 from toolrail.tune.config import read_config
 from toolrail.tune.instructions import find_checks
-from toolrail.tune.items import AXES, Answer, Call, Item, write_items
+from toolrail.tune.items import AXES, Answer, AnswerCall, Item, write_items
 
 
 def tool(name):
@@ -15,7 +15,7 @@ def tool(name):
 
 
 TOOLS = [tool("lamp"), tool("fan")]
-LAMP_ON = Answer(calls=[Call(name="lamp", arguments={"on": True})])
+LAMP_ON = Answer(calls=[AnswerCall(name="lamp", arguments={"on": True})])
 
 
 def request(text, **fields):

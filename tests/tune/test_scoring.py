@@ -11,7 +11,14 @@ from toolrail.files import read_records
 from toolrail.tune.comparison import report
 from toolrail.tune.config import read_config
 from toolrail.tune.instructions import KINDS, find_checks
-from toolrail.tune.items import UNREADABLE, Answer, Call, read_items, split_benchmark, write_items
+from toolrail.tune.items import (
+    UNREADABLE,
+    Answer,
+    AnswerCall,
+    read_items,
+    split_benchmark,
+    write_items,
+)
 from toolrail.tune.quality import Overlap
 from toolrail.tune.scoring import assess
 from toolrail.tune.verifiers import call_score
@@ -51,7 +58,7 @@ def test_a_negated_instruction_is_not_taken_for_one(prompt):
 
 
 def calls(*arguments):
-    return Answer(calls=[Call(name="f", arguments=each) for each in arguments])
+    return Answer(calls=[AnswerCall(name="f", arguments=each) for each in arguments])
 
 
 @pytest.mark.parametrize(

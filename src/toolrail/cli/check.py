@@ -15,7 +15,7 @@ from toolrail.errors import FileError, SchemaError
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from toolrail.schema.enforcement import Review
+    from toolrail.schema.enforcement import Enforcement
 
 _STYLES = {"exact": "green", "narrowed": "yellow", "unenforceable": "red", "broken": "bold red"}
 _MEANINGS = {
@@ -40,37 +40,37 @@ def check(
 
     Exits with 1 if a tool is unenforceable or broken, and with 2 if the file can't be read.
     """
-    from toolrail.schema.enforcement import review_file
+    from toolrail.schema.enforcement import enforcement_in_file
 
     try:
         content = sys.stdin.buffer.read() if str(tools_file) == "-" else tools_file.read_bytes()
-        reviews = review_file(content)
+        tools = enforcement_in_file(content)
     except (OSError, FileError, SchemaError) as fault:
         reason = fault.strerror if isinstance(fault, OSError) else fault
         typer.echo(f"toolrail: can't check {tools_file}: {reason}", err=True)
         raise typer.Exit(2) from None
-    passed = all(review.status in ("exact", "narrowed") for review in reviews)
+    passed = all(each.status in ("exact", "narrowed") for each in tools)
     if as_json:
-        typer.echo(json.dumps({"ok": passed, "tools": list(map(_record, reviews))}, indent=2))
+        typer.echo(json.dumps({"ok": passed, "tools": list(map(_record, tools))}, indent=2))
     else:
-        _print_table(reviews)
+        _print_table(tools)
     raise typer.Exit(0 if passed else 1)
 
 
-def _record(review: Review) -> dict[str, object]:
+def _record(enforcement: Enforcement) -> dict[str, object]:
     notes = [
         {"kind": note.kind, "pointer": note.pointer, "keyword": note.keyword, "how": note.how}
-        for note in review.notes
+        for note in enforcement.notes
     ]
     return {
-        "name": review.tool,
-        "status": review.status,
-        "enforced": review.enforced,
+        "name": enforcement.tool,
+        "status": enforcement.status,
+        "enforced": enforcement.enforced,
         "notes": notes,
     }
 
 
-def _print_table(reviews: list[Review]) -> None:
+def _print_table(tools: list[Enforcement]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -80,27 +80,29 @@ def _print_table(reviews: list[Review]) -> None:
     table.add_column("Tool", overflow="fold")
     table.add_column("Status", no_wrap=True)
     table.add_column("How", overflow="fold")
-    for review in reviews:
-        name = Text(_printable(review.tool or "(schema)"))
-        table.add_row(name, Text(review.status, _STYLES[review.status]), _explanation(review))
+    for each in tools:
+        name = Text(_printable(each.tool or "(schema)"))
+        table.add_row(name, Text(each.status, _STYLES[each.status]), _explanation(each))
     # In a log, a pointer that is folded over two lines can't be searched for.
     console = Console(highlight=False, width=None if sys.stdout.isatty() else 160)
     console.print(table, "")
-    counts: Counter[str] = Counter(review.status for review in reviews)
+    counts: Counter[str] = Counter(each.status for each in tools)
     for status, style in _STYLES.items():
         if count := counts[status]:
             meaning = f": {_MEANINGS[status]}" if status in _MEANINGS else ""
             console.print(Text.assemble((f"{count} {status}", style), meaning))
-    if reviews[0].tool is not None:
+    if tools[0].tool is not None:
         console.print("In tools, an object that names keys takes no others unless it says so.")
 
 
-def _explanation(review: Review) -> Text:
+def _explanation(enforcement: Enforcement) -> Text:
     from rich.text import Text
 
-    lines = [Text(f"masks: {', '.join(review.enforced)}", "dim")] if review.enforced else []
+    lines = (
+        [Text(f"masks: {', '.join(enforcement.enforced)}", "dim")] if enforcement.enforced else []
+    )
     places: dict[tuple[str, str, str], list[str]] = {}
-    for note in review.notes:
+    for note in enforcement.notes:
         places.setdefault((note.kind, note.keyword, note.how), []).append(f"#{note.pointer}")
     for (kind, keyword, how), pointers in places.items():
         where = ", ".join(pointers[:_PLACES_SHOWN])

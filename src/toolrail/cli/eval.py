@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from toolrail.cli import measuring
 
 if TYPE_CHECKING:
-    from toolrail.evals.report import Report
+    from toolrail.evals.report import RunReport
 
 
 def evaluate(
@@ -25,7 +25,7 @@ def evaluate(
     from toolrail.evals import accuracy, bfcl
     from toolrail.evals.runner import Runner
 
-    def measure() -> "Report":
+    def measure() -> "RunReport":
         return accuracy.evaluate(
             measuring.endpoint_at(url, model, api_key, extra_body, retries, timeout),
             bfcl.read_items(folder, category or (), limit=limit),

@@ -13,7 +13,7 @@ import typer
 if TYPE_CHECKING:
     from toolrail.evals.blocks import Table
     from toolrail.evals.endpoint import Endpoint
-    from toolrail.evals.report import Report
+    from toolrail.evals.report import RunReport
 
 CONNECTION = "Connection"
 
@@ -69,7 +69,7 @@ def endpoint_at(
     return Endpoint(url, model, api_key and api_key.strip(), fields, retries, timeout)
 
 
-def conclude(measure: Callable[[], Report], out: Path) -> None:
+def conclude(measure: Callable[[], RunReport], out: Path) -> None:
     """Run a measurement, write its files, print its headline and set the exit status."""
     from toolrail.errors import RunError
 

@@ -11,7 +11,7 @@ from toolrail.cli.failures import require_extra
 from toolrail.cli.serve import DEFAULT_MODEL, ServeCommand
 
 if TYPE_CHECKING:
-    from toolrail.evals.report import Report
+    from toolrail.evals.report import RunReport
     from toolrail.evals.studies.subject import Model
 
 study = typer.Typer(
@@ -51,7 +51,7 @@ def quality(
     from toolrail.evals.studies.design import Design
     from toolrail.evals.studies.quality import study_quality
 
-    def measure() -> "Report":
+    def measure() -> "RunReport":
         items = read_items(folder, category or (), limit=limit)
         design = Design(temperature, max_tokens, seeds)
         return study_quality(subject, items, design, Runner(out, concurrency))
@@ -119,7 +119,7 @@ def samplers(
     from toolrail.evals.studies import sampler_problems
     from toolrail.evals.studies.samplers import study_samplers
 
-    def measure() -> "Report":
+    def measure() -> "RunReport":
         if bfcl:
             problems = sampler_problems.call_problems(bfcl)
         elif task == SamplerTask.sql:

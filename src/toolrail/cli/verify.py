@@ -8,7 +8,7 @@ import typer
 from toolrail.cli import measuring
 
 if TYPE_CHECKING:
-    from toolrail.evals.report import Report
+    from toolrail.evals.report import RunReport
 
 COMPARISON = "Comparison"
 
@@ -63,7 +63,7 @@ def verify(
     from toolrail.evals.runner import Runner
     from toolrail.evals.verify import run
 
-    def measure() -> "Report":
+    def measure() -> "RunReport":
         return run.verify(
             measuring.endpoint_at(url, model, api_key, extra_body, retries, timeout),
             requests,

@@ -30,7 +30,7 @@ class _Edges:
 
 
 @dataclass(slots=True)
-class Decoder:
+class EventDecoder:
     """Every field is immutable, so a shallow copy is a fork."""
 
     marks: tuple[Mark, ...]

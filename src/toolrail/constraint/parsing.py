@@ -10,7 +10,7 @@ from toolrail import _native
 from toolrail.constraint.calls import Call, calls_in
 from toolrail.constraint.compiling import tool_graphs
 from toolrail.constraint.constraint import MAX_CALLS
-from toolrail.constraint.decoding import Decoder
+from toolrail.constraint.decoding import EventDecoder
 from toolrail.constraint.events import Content, Event, Reasoning
 from toolrail.constraint.syntax.calls import has_unmarked_calls
 from toolrail.constraint.syntax.turns import Start, TurnKind, start_after, turn_syntax
@@ -74,4 +74,4 @@ def _read_by_schema(data: bytes, tools: Sequence[Tool], kind: TurnKind) -> list[
     matcher = program.matcher(None, True)
     if matcher._feed(data) < len(data) or not matcher._finish():
         return None
-    return Decoder(syntax.marks).read(matcher, data)
+    return EventDecoder(syntax.marks).read(matcher, data)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 
 from toolrail.constraint.constraint import Constraint
-from toolrail.constraint.decoding import Decoder
+from toolrail.constraint.decoding import EventDecoder
 from toolrail.constraint.events import Event
 from toolrail.constraint.marks import Mode
 from toolrail.constraint.syntax.turns import Start
@@ -18,7 +18,7 @@ class TurnReader:
         self._constraint = constraint
         self.matcher = constraint._matcher(budget, records_marks=True)
         reasons = constraint._turn is not None and constraint._turn.start == Start.IN_REASONING
-        self._decoder = Decoder(
+        self._decoder = EventDecoder(
             constraint._syntax.marks, Mode.REASONING if reasons else Mode.MARKUP
         )
 

@@ -13,7 +13,7 @@ from toolrail import _native
 from toolrail._native import Matcher, ShapeGraph
 from toolrail.constraint.caching import load
 from toolrail.constraint.calls import Call, calls_in
-from toolrail.constraint.decoding import Decoder
+from toolrail.constraint.decoding import EventDecoder
 from toolrail.constraint.events import Content, Event
 from toolrail.constraint.marks import Mode
 from toolrail.constraint.syntax.calls import ANY_NAME, has_unmarked_calls
@@ -55,7 +55,7 @@ class _Reader:
     def __init__(self, tools: Sequence[Tool], kind: TurnKind) -> None:
         self._kind = kind
         self._tools = {tool.name: tool for tool in tools}
-        self._decoder = Decoder((), typed=ValueTypes(tools))
+        self._decoder = EventDecoder((), typed=ValueTypes(tools))
         self._events: list[Event] = []
         self._reasoned_last = False
         self._has_content = False

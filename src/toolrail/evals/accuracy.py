@@ -11,7 +11,7 @@ from toolrail.evals.bfcl_scoring import MISTAKES, mistake
 from toolrail.evals.blocks import Block, Examples, Intervals, Section, Table, last_question, percent
 from toolrail.evals.endpoint import Endpoint
 from toolrail.evals.replies import Reply
-from toolrail.evals.report import Report
+from toolrail.evals.report import RunReport
 from toolrail.evals.runner import Runner
 from toolrail.evals.statistics import estimate_in, fields, rate
 from toolrail.files import Json
@@ -20,7 +20,7 @@ EXAMPLES_SHOWN = 5
 _MEANINGS = {**MISTAKES, "request_failed": "No answer, even after retries"}
 
 
-def evaluate(endpoint: Endpoint, items: Sequence[Item], runner: Runner) -> Report:
+def evaluate(endpoint: Endpoint, items: Sequence[Item], runner: Runner) -> RunReport:
     endpoint = endpoint.with_model()
     bodies = [{**item.request(), "temperature": 0} for item in items]
     outcomes = runner.run(bodies, endpoint.source, endpoint.worker())
@@ -46,7 +46,7 @@ def evaluate(endpoint: Endpoint, items: Sequence[Item], runner: Runner) -> Repor
         "Every item weighs the same, and a failed request counts as wrong. An answer that the "
         "token limit cut is scored on the calls delivered before that, so it can count as right."
     )
-    return Report(
+    return RunReport(
         title="Tool-call accuracy on BFCL",
         subject=f"{endpoint.model} at {endpoint.public_url}",
         summary=summary,

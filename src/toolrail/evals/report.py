@@ -17,7 +17,7 @@ RESULTS = "results.jsonl"
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class RunReport:
     title: str
     subject: str
     summary: Json

@@ -59,7 +59,7 @@ class Prefix:
         return self.finished or not self.room
 
 
-class Options:
+class NextTokens:
     """The tokens that may follow a prefix, and how the proposal weighs them."""
 
     def __init__(self, prefix: Prefix, logprobs: Floats) -> None:

@@ -15,7 +15,7 @@ from typing import Literal
 import numpy as np
 
 from toolrail.sampling.model import Floats, Predictor, draw, log_sum
-from toolrail.sampling.prefixes import NO_MASS, Options, Prefix
+from toolrail.sampling.prefixes import NO_MASS, NextTokens, Prefix
 
 Scope = Literal["call", "turn"]
 
@@ -91,7 +91,7 @@ class Retry:
         return [*known.children.values(), None][draw(known.masses(), self._rng)[0]]
 
     def _new_child(self, known: _Known) -> _Known | None:
-        options = self._options(known.prefix)
+        options = self._next_tokens(known.prefix)
         if known.untried is None and self._rng.random() >= math.exp(options.log_mass):
             known.untried = options.log_mass
             return None
@@ -104,10 +104,10 @@ class Retry:
         return known.children[index]
 
     def _masked(self, prefix: Prefix) -> Prefix:
-        options = self._options(prefix)
+        options = self._next_tokens(prefix)
         if options.log_mass == -np.inf:
             raise ValueError(NO_MASS)
         return options.take(draw(options.scores, self._rng)[0])
 
-    def _options(self, prefix: Prefix) -> Options:
-        return Options(prefix, self._predictor.after([prefix.tokens])[0])
+    def _next_tokens(self, prefix: Prefix) -> NextTokens:
+        return NextTokens(prefix, self._predictor.after([prefix.tokens])[0])

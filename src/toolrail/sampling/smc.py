@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from toolrail.sampling.model import Floats, Predictor, draw, log_sum, pick
-from toolrail.sampling.prefixes import NO_MASS, Options, Prefix
+from toolrail.sampling.prefixes import NO_MASS, NextTokens, Prefix
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,7 +59,7 @@ def _advanced(population: Population, predictor: Predictor, rng: np.random.Gener
     particles, log_weights = list(population.particles), population.log_weights.copy()
     rows = predictor.after([prefix.tokens for prefix in moving])
     for (prefix, places), logprobs in zip(moving.items(), rows, strict=True):
-        options = Options(prefix, logprobs)
+        options = NextTokens(prefix, logprobs)
         log_weights[places] += options.log_mass - prefix.log_potential
         if options.log_mass == -np.inf:
             continue

@@ -1,6 +1,6 @@
 """JSON Schema to shapes.
 
-`reading` turns a document of any draft into nodes. `algebra` rewrites a node as a union of rules,
+`reading` turns a document of any dialect into nodes. `algebra` rewrites a node as a union of rules,
 exactly. `building` lowers rules to shapes, which is where anything is narrowed, and prunes them.
 """
 

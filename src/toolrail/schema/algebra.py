@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import Any
 
-from toolrail.schema.build_log import Report
+from toolrail.schema.build_log import BuildLog
 from toolrail.schema.containers import ObjectRule
 from toolrail.schema.limits import MAX_ALTERNATIVES, MAX_DIFFERENCE, MAX_STEPS
 from toolrail.schema.nodes import ANYTHING, BRANCHING, CONTAINERS, Node, conjuncts, resolved
@@ -28,8 +28,8 @@ class Algebra:
     enforces_disputed = False
     max_alternatives = 32
 
-    def __init__(self, report: Report) -> None:
-        self.report = report
+    def __init__(self, log: BuildLog) -> None:
+        self.log = log
         self._own: dict[tuple[Node, int], list[Rule]] = {}
         self._expanded: dict[tuple[Node, int], list[Rule]] = {}
         self._conjuncts: dict[tuple[Node, bool], tuple[list[Node], int]] = {}
@@ -56,7 +56,7 @@ class Algebra:
             parts, kinds = conjuncts(node, disputed=disputed), node.kinds
             for part in parts:
                 kinds &= part.kinds
-            self.report.spend(len(parts))
+            self.log.spend(len(parts))
             self._conjuncts[node, disputed] = parts, kinds
         return self._conjuncts[node, disputed]
 
@@ -109,7 +109,7 @@ class Algebra:
         rules = []
         for branch in branches:
             rules += self.alternatives(branch, kind)
-        self.report.spend(len(rules))
+        self.log.spend(len(rules))
         return self._union(rules)
 
     def _one_of(self, rules: list[Rule], node: Node, kind: int) -> list[Rule]:
@@ -119,7 +119,7 @@ class Algebra:
         return self._product(rules, self.alternatives(node, kind)) if rules else []
 
     def _union(self, rules: list[Rule]) -> list[Rule]:
-        return simplified(rules, self.report)
+        return simplified(rules, self.log)
 
     def _product(self, firsts: list[Rule], seconds: list[Rule]) -> list[Rule]:
         for free, other in ((firsts, seconds), (seconds, firsts)):
@@ -129,7 +129,7 @@ class Algebra:
         rules = []
         for first in firsts:
             for second in seconds:
-                self.report.spend(first.size + second.size)
+                self.log.spend(first.size + second.size)
                 both = first.meet(second)
                 if both is not None and not self._is_dead(both):
                     rules.append(both)
@@ -142,7 +142,7 @@ class Algebra:
     ) -> list[Rule]:
         """What is left of the rules outside every one of the nodes."""
         # Once work runs short, a rougher difference is better than a refusal.
-        limit = len(rules) + (MAX_DIFFERENCE if self.report.steps_left > MAX_STEPS // 2 else 0)
+        limit = len(rules) + (MAX_DIFFERENCE if self.log.steps_left > MAX_STEPS // 2 else 0)
         for node in nodes:
             left = []
             for rule in rules:
@@ -154,7 +154,7 @@ class Algebra:
 
     def _outside(self, rule: Rule, node: Node, kind: int, origin: Node, keyword: str) -> list[Rule]:
         parts, kinds = self._parts(node, not self.enforces_disputed)
-        self.report.spend(1 + len(parts))
+        self.log.spend(1 + len(parts))
         if not kinds & kind or self._are_disjoint(rule, node, kind):
             return [rule]
         found: list[Rule] = []
@@ -172,7 +172,7 @@ class Algebra:
                 rules = self._shortened(rules, MAX_DIFFERENCE, origin, keyword)
             violations = []
             for violation in own.violations():  # Those of a long tuple are quadratic in size.
-                self.report.spend(violation.size)
+                self.log.spend(violation.size)
                 violations.append(violation)
             rules = self._product(rules, violations)
         return rules
@@ -190,7 +190,7 @@ class Algebra:
             found += without(rules, *keywords["oneOf"])
             matched = [self._within(rules, branch, kind) for branch in keywords["oneOf"]]
             for first, second in combinations(filter(None, matched), 2):
-                self.report.spend(1)
+                self.log.spend(1)
                 found += self._product(first, second)
         if "not" in keywords:
             found += self._within(rules, keywords["not"], kind)
@@ -219,11 +219,11 @@ class SoundAlgebra(Algebra):
     enforces_disputed = True
     max_alternatives = MAX_ALTERNATIVES
 
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
-        upper = Algebra(report)
+    def __init__(self, log: BuildLog) -> None:
+        super().__init__(log)
+        upper = Algebra(log)
         upper._own = self._own
-        self.prover = Prover(upper.alternatives, report)
+        self.prover = Prover(upper.alternatives, log)
 
     def _one_of(self, rules: list[Rule], node: Node, kind: int) -> list[Rule]:
         branches = [b for b in node.keywords["oneOf"] if self.prover.alternatives(b, kind)]
@@ -243,7 +243,7 @@ class SoundAlgebra(Algebra):
         self, rules: list[Rule], nodes: Sequence[Node], kind: int, origin: Node, keyword: str
     ) -> list[Rule]:
         # What work is left is kept for the rest of the schema, if validation can do this part.
-        if self.report.relax and self.report.steps_left < MAX_STEPS // 3 and rules and nodes:
+        if self.log.relax and self.log.steps_left < MAX_STEPS // 3 and rules and nodes:
             raise TooManyAlternatives
         return super()._without(rules, nodes, kind, origin, keyword)
 
@@ -254,16 +254,16 @@ class SoundAlgebra(Algebra):
         return self.prover.are_disjoint(rule, node, kind)
 
     def _shortened(self, rules: list[Rule], limit: int, origin: Node, keyword: str) -> list[Rule]:
-        if self.report.relax:
+        if self.log.relax:
             raise TooManyAlternatives
         how = "of the many ways to differ from a branch, only the likeliest are kept"
-        self.report.narrowed(origin.place, keyword, how)
+        self.log.narrowed(origin.place, keyword, how)
         # The first ones only lack keys. Of the rest, one that asks little may be a different tag.
         half = (limit + 1) // 2
         return rules[:half] + sorted(rules[half:], key=_demands)[: limit - half]
 
     def _give_up(self, node: Node, keyword: str) -> None:
-        self.report.unenforceable(node.place, keyword, "it makes too many alternatives")
+        self.log.unenforceable(node.place, keyword, "it makes too many alternatives")
 
 
 def _demands(rule: Rule) -> int:

@@ -1,4 +1,4 @@
-"""Lowers a rule for arrays to drafts of shapes, which `pruning` then settles."""
+"""Lowers a rule for arrays to unpruned shapes, which `pruning` then settles."""
 
 from __future__ import annotations
 
@@ -35,34 +35,34 @@ _MAX_PINNED = 64  # Positions that are ever given a rule of their own.
 _SAMPLES: tuple[object, ...] = (None, True, False, "", [], {})
 
 
-def array_drafts(rule: ArrayRule, site: Site) -> Iterator[Arrays]:
+def unpruned_arrays(rule: ArrayRule, site: Site) -> Iterator[Arrays]:
     for repeating in _with_repeats(rule, site) if rule.repeats else (rule,):
         for counted in _with_one_count(repeating, site) if rule.counts else (repeating,):
             if counted.unique:
-                yield from _unique_drafts(counted, counted.unique, site)
+                yield from _unpruned_unique(counted, counted.unique, site)
             else:
-                yield _draft(counted, site)
+                yield _unpruned(counted, site)
 
 
-def _draft(rule: ArrayRule, site: Site) -> Arrays:
+def _unpruned(rule: ArrayRule, site: Site) -> Arrays:
     """The rule has at most one count, which starts where its prefix ends."""
     prefix = tuple(map(site.shape_of, rule.prefix[: rule.most]))
-    draft = Arrays(prefix, None, rule.least, unbound(rule.most))
+    unpruned = Arrays(prefix, None, rule.least, unbound(rule.most))
     rest = rule.rest
     for count in rule.counts:
-        draft.counted = site.shape_of(meet(rest, count.node))
-        draft.min_counted, draft.max_counted = count.least, unbound(count.most)
+        unpruned.counted = site.shape_of(meet(rest, count.node))
+        unpruned.min_counted, unpruned.max_counted = count.least, unbound(count.most)
         if count.most < MAX_COUNT:
             rest = meet(rest, negate(count.node))
     if rule.most > len(prefix):
-        draft.rest = site.shape_of(rest)
-    return draft
+        unpruned.rest = site.shape_of(rest)
+    return unpruned
 
 
 def _with_repeats(rule: ArrayRule, site: Site) -> Iterator[ArrayRule]:
     place = rule.repeats.place if rule.repeats else None
     why, how = "masks can't require a repeated item", "the first two items are one constant"
-    if not site.report.may_narrow(place, "uniqueItems", why, how):
+    if not site.log.may_narrow(place, "uniqueItems", why, how):
         yield rule
         return
     samples = [constant(value, place) for value in _SAMPLES]
@@ -93,9 +93,9 @@ def _pinned(rule: ArrayRule, count: Count, position: int, site: Site) -> tuple[A
     first = max(position, count.start)
     end = first + count.least
     if end > _MAX_PINNED:
-        site.report.unenforceable(place, count.keyword, why)
+        site.log.unenforceable(place, count.keyword, why)
         return rule, position
-    if not site.report.may_narrow(place, count.keyword, why, "the matching items come first"):
+    if not site.log.may_narrow(place, count.keyword, why, "the matching items come first"):
         return rule, position
     for index in range(first, end):
         rule = rule.with_item(index, count.node)
@@ -113,7 +113,7 @@ def _split_over_prefix(rule: ArrayRule, count: Count, site: Site) -> list[ArrayR
     done, pending = [], [(rule, count)]
     while pending:
         rule, count = pending.pop()
-        site.report.spend(rule.size)
+        site.log.spend(rule.size)
         index, bounded = count.start, count.most < MAX_COUNT
         if not (count.least or bounded):
             done.append(rule)
@@ -132,29 +132,29 @@ def _split_over_prefix(rule: ArrayRule, count: Count, site: Site) -> list[ArrayR
     return done
 
 
-def _unique_drafts(rule: ArrayRule, origin: Node, site: Site) -> Iterator[Arrays]:
+def _unpruned_unique(rule: ArrayRule, origin: Node, site: Site) -> Iterator[Arrays]:
     prover = site.algebra.prover
     if prover.is_empty(rule.rest):
         rule = rule._replace(most=min(rule.most, len(rule.prefix)))
     items = [rule.item(index) for index in range(min(rule.most, len(rule.prefix) + 2))]
     if len(items) <= _MAX_PINNED and all(prover.is_empty(meet(*p)) for p in combinations(items, 2)):
-        yield _draft(rule, site)  # No two items can be equal.
+        yield _unpruned(rule, site)  # No two items can be equal.
         return
     uniform = not (rule.prefix or rule.counts)
     if uniform and not (prover.has(rule.rest, ARRAY) or prover.has(rule.rest, OBJECT)):
         yield from _unique_scalars(rule, site)
     elif (arrangements := _arrangements(rule, site)) is not None:
-        yield from (_draft(each, site) for each in arrangements)
+        yield from (_unpruned(each, site) for each in arrangements)
     elif uniform and _means_scalars(rule.rest, site):
         why, how = "masks compare scalars only", "an array or object must be the only item"
-        if site.report.may_narrow(origin.place, "uniqueItems", why, how):
+        if site.log.may_narrow(origin.place, "uniqueItems", why, how):
             yield from _unique_scalars(rule, site)
             rule = rule._replace(most=1)
-        yield _draft(rule, site)
+        yield _unpruned(rule, site)
     else:
         why = "masks compare scalars only" if uniform else "it is combined with a tuple or a count"
-        site.report.unenforceable(origin.place, "uniqueItems", why)
-        yield _draft(rule, site)
+        site.log.unenforceable(origin.place, "uniqueItems", why)
+        yield _unpruned(rule, site)
 
 
 def _means_scalars(item: Node, site: Site) -> bool:
@@ -220,7 +220,7 @@ def _arrangements(rule: ArrayRule, site: Site) -> list[ArrayRule] | None:
             options = choices[min(len(taken), len(choices) - 1)]
             if options is None or len(done) + len(pending) > MAX_ALTERNATIVES:
                 return None
-            site.report.spend(len(options) * (1 + len(taken)))
+            site.log.spend(len(options) * (1 + len(taken)))
             is_empty = site.algebra.prover.is_empty
             pending += [(*taken, o) for o in options if all(is_empty(meet(o, t)) for t in taken)]
     return done

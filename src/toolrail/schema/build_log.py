@@ -8,7 +8,7 @@ from toolrail.schema.nodes import Place
 from toolrail.schema.notes import Note, NoteKind
 
 
-class Report:
+class BuildLog:
     def __init__(self, tool: str | None, relax: bool = False) -> None:
         self.tool = tool
         self.relax = relax

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from toolrail.errors import SchemaError
 from toolrail.schema.algebra import SoundAlgebra
 from toolrail.schema.ambiguity import too_ambiguous
-from toolrail.schema.arrays import array_drafts
-from toolrail.schema.build_log import Report
+from toolrail.schema.arrays import unpruned_arrays
+from toolrail.schema.build_log import BuildLog
 from toolrail.schema.evaluated import rewrite_unevaluated
 from toolrail.schema.limits import MAX_COST, MAX_STACKS
 from toolrail.schema.lowering import Site
@@ -31,7 +31,7 @@ from toolrail.schema.nodes import (
 )
 from toolrail.schema.notes import Note
 from toolrail.schema.numbers import ANY_INTEGER, ANY_NUMBER, number_shapes
-from toolrail.schema.objects import closed, closing_clause, object_drafts
+from toolrail.schema.objects import closed, closing_clause, unpruned_objects
 from toolrail.schema.patterns import Dfa, UnsupportedPattern
 from toolrail.schema.pruning import EMPTY, pruned_array, pruned_object
 from toolrail.schema.reading import read_schema
@@ -66,17 +66,17 @@ def build_shape(
     Raises `SchemaError` if the schema is malformed, unsatisfiable or past a limit. It also does for
     a keyword that masks can't enforce, unless `relax`: then that is noted as unenforced.
     """
-    report = Report(tool, relax)
+    log = BuildLog(tool, relax)
     try:
-        document = read_schema(schema, report)
+        document = read_schema(schema, log)
         rewrite_unevaluated(document)
-        shape = _Builder(report, spelling or _JSON).build(resolved(document.root))
+        shape = _Builder(log, spelling or _JSON).build(resolved(document.root))
     except RecursionError:
         reason = "combinators or listed values are nested past the limit of the Python stack"
-        raise report.error(None, None, reason) from None
+        raise log.error(None, None, reason) from None
     except UnsupportedPattern as fault:
-        raise report.error(None, "pattern", str(fault)) from None
-    return Built(shape, report.notes)
+        raise log.error(None, "pattern", str(fault)) from None
+    return Built(shape, log.notes)
 
 
 def _any_value() -> Shape:
@@ -112,9 +112,9 @@ class _Entry:
 
 
 class _Builder:
-    def __init__(self, report: Report, spelling: Spelling) -> None:
-        self._report = report
-        self._algebra = SoundAlgebra(report)
+    def __init__(self, log: BuildLog, spelling: Spelling) -> None:
+        self._log = log
+        self._algebra = SoundAlgebra(log)
         self._keys = (spelling.top_key, spelling.nested_key, spelling.nested_key)
         self._strings = (None, spelling.top_string, spelling.nested_string)
         self._top = _TOP if spelling.top_string != spelling.nested_string else _NESTED
@@ -125,15 +125,15 @@ class _Builder:
             self._shapes[ANYTHING, _NESTED] = _ANY_VALUE
 
     def build(self, root: Node) -> Shape:
-        if self._report.tool is not None and root.kinds != OBJECT:
+        if self._log.tool is not None and root.kinds != OBJECT:
             if any(
                 part.kinds and not part.kinds & OBJECT for part in conjuncts(root, disputed=True)
             ):
-                raise self._report.error(None, "type", "a tool's parameters must be an object")
+                raise self._log.error(None, "type", "a tool's parameters must be an object")
             root = meet(root, _OBJECTS)
         shape = self._shape(root, _ROOT)
         for entry in self._order:  # It grows meanwhile, so no depth of nesting recurses.
-            self._draft(entry)
+            self._lower(entry)
         self._settle()
         if shape.cost == EMPTY:
             raise self._unsatisfiable(shape)
@@ -150,7 +150,7 @@ class _Builder:
             return _ANY_STRING
         shape = self._shapes.get((node, level))
         if shape is None:
-            self._report.spend(4)
+            self._log.spend(4)
             shape = self._shapes[node, level] = self._scalars(node, level)
             if node.kinds & CONTAINERS:
                 self._entries[shape] = _Entry(len(self._order), node, level, shape)
@@ -158,7 +158,7 @@ class _Builder:
         return shape
 
     def _scalars(self, node: Node, level: int) -> Shape:
-        alternatives, report = self._algebra.alternatives, self._report
+        alternatives, log = self._algebra.alternatives, self._log
         shape, costs = Shape(), [EMPTY]
         if node.kinds & (NULL | TRUE | FALSE):
             flags = [bool(alternatives(node, kind)) for kind in (NULL, TRUE, FALSE)]
@@ -167,15 +167,15 @@ class _Builder:
         numbers: list[Numbers] = []
         for rule in alternatives(node, NUMBER):
             plain = _PLAIN_NUMBERS.get(rule)
-            numbers += [plain] if plain else number_shapes(rule, node.place, report)
+            numbers += [plain] if plain else number_shapes(rule, node.place, log)
         strings: list[Strings] = []
         for rule in alternatives(node, STRING):
-            strings += string_shapes(rule, self._strings[level], node.place, report)
+            strings += string_shapes(rule, self._strings[level], node.place, log)
         shape.numbers, shape.strings = tuple(numbers), tuple(strings)
         shape.cost = min(costs + [each.cost for each in numbers] + [each.cost for each in strings])
         return shape
 
-    def _draft(self, entry: _Entry) -> None:
+    def _lower(self, entry: _Entry) -> None:
         node, level = entry.node, self._top if entry.level == _ROOT else _NESTED
 
         def shape_of(part: Node) -> Shape:
@@ -184,15 +184,15 @@ class _Builder:
                 self._entries[shape].users.add(entry.index)
             return shape
 
-        site = Site(self._algebra, self._report, node.place, self._keys[entry.level], shape_of)
+        site = Site(self._algebra, self._log, node.place, self._keys[entry.level], shape_of)
         for rule in self._algebra.alternatives(node, ARRAY):
-            entry.arrays += array_drafts(rule, site)
+            entry.arrays += unpruned_arrays(rule, site)
         rules = self._algebra.alternatives(node, OBJECT)
         closing = None
-        if rules and self._report.tool is not None:
+        if rules and self._log.tool is not None:
             closing = closing_clause(node, is_root=entry.level == _ROOT)
         for rule in rules:
-            entry.objects += object_drafts(closed(rule, *closing) if closing else rule, site)
+            entry.objects += unpruned_objects(closed(rule, *closing) if closing else rule, site)
 
     def _settle(self) -> None:
         """Lower every cost from `EMPTY` to its least, last found first: once each, in a tree."""
@@ -205,7 +205,7 @@ class _Builder:
             shape.arrays = tuple(filter(None, map(pruned_array, entry.arrays)))
             shape.objects = tuple(filter(None, map(pruned_object, entry.objects)))
             costs = [each.cost for each in shape.arrays] + [each.cost for each in shape.objects]
-            self._report.spend(1 + sum(1 + len(each.properties) // 16 for each in entry.objects))
+            self._log.spend(1 + sum(1 + len(each.properties) // 16 for each in entry.objects))
             if costs and min(costs) < shape.cost:
                 shape.cost = min(costs)
                 for user in entry.users - queued:
@@ -219,12 +219,12 @@ class _Builder:
             if shape.cost == EMPTY:
                 if node.plain and node.keywords:
                     how = "no value satisfies this subschema, so it is never written"
-                    self._report.interpreted(node.place, _culprit(node) or "type", how)
+                    self._log.interpreted(node.place, _culprit(node) or "type", how)
                 continue
             containers: tuple[Arrays | Objects, ...] = (*shape.arrays, *shape.objects)
             if any(each.cost > MAX_COST for each in containers):
                 reason = f"its shortest value passes the limit of {MAX_COST:,} bytes"
-                raise self._report.error(node.place, _culprit(node), reason)
+                raise self._log.error(node.place, _culprit(node), reason)
             ambiguous |= (
                 max(map(len, (shape.arrays, shape.objects, shape.numbers, shape.strings))) > 1
             )
@@ -232,7 +232,7 @@ class _Builder:
         if ambiguous and (widest := too_ambiguous(list(reversed(self._shapes.values())))):
             node = self._node_of(widest)
             how = f"of the branches that match a text so far, only {MAX_STACKS:,} are followed"
-            self._report.narrowed(node.place, "oneOf" if "oneOf" in node.keywords else "anyOf", how)
+            self._log.narrowed(node.place, "oneOf" if "oneOf" in node.keywords else "anyOf", how)
 
     def _node_of(self, shape: Shape) -> Node:
         return next(node for (node, _), each in self._shapes.items() if each is shape)
@@ -247,11 +247,11 @@ class _Builder:
             parts += [a.rest for a in entry.arrays if a.min_items > len(a.prefix)]
             shape = next((part for part in parts if part and part.cost == EMPTY), shape)
         node = self._node_of(shape)
-        for note in self._report.notes:
+        for note in self._log.notes:
             if note.kind == "narrowed":
                 reason = f"no value is left that masks can enforce (at #{note.pointer}: {note.how})"
-                return self._report.error(node.place, _culprit(node), reason)
-        return self._report.error(node.place, _culprit(node), "no value satisfies this schema")
+                return self._log.error(node.place, _culprit(node), reason)
+        return self._log.error(node.place, _culprit(node), "no value satisfies this schema")
 
 
 def _culprit(node: Node) -> str | None:

@@ -1,4 +1,4 @@
-"""What differs between the drafts of JSON Schema."""
+"""What differs between the dialects of JSON Schema."""
 
 import re
 
@@ -19,11 +19,11 @@ FOREIGN: dict[int | None, frozenset[str]] = {
     2020: _LATEST,
     None: _LATEST,
 }
-"""The keywords that a validator of each draft ignores, though their author surely meant them."""
+"""The keywords that a validator of each dialect ignores, though their author surely meant them."""
 
 
-def declared_draft(schema: object) -> int | None:
-    """The number or year of the draft that `$schema` names, if it names a known one."""
+def declared_dialect(schema: object) -> int | None:
+    """The number or year of the dialect that `$schema` names, if it names a known one."""
     name = schema.get("$schema") if isinstance(schema, dict) else None
     if not isinstance(name, str):
         return None
@@ -31,5 +31,5 @@ def declared_draft(schema: object) -> int | None:
     return int(found[1] or found[2]) if found else None
 
 
-def ignores_ref_siblings(draft: int | None) -> bool:
-    return draft is not None and draft <= 7
+def ignores_ref_siblings(dialect: int | None) -> bool:
+    return dialect is not None and dialect <= 7

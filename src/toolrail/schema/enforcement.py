@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from toolrail.errors import SchemaError
 from toolrail.files import decode_text
-from toolrail.schema.build_log import Report
+from toolrail.schema.build_log import BuildLog
 from toolrail.schema.building import build_shape
 from toolrail.schema.keywords import READERS
 from toolrail.schema.notes import Note
@@ -23,7 +23,7 @@ _LISTS = ("tools", "functions", "functionDeclarations", "function_declarations")
 
 
 @dataclass(frozen=True, slots=True)
-class Review:
+class Enforcement:
     tool: str | None
     """None for a bare schema."""
     status: Status
@@ -32,17 +32,17 @@ class Review:
     notes: tuple[Note, ...] = ()
 
 
-def review_file(content: bytes) -> list[Review]:
-    """Review JSON or JSON Lines that holds tools in any API's form, or one bare schema."""
+def enforcement_in_file(content: bytes) -> list[Enforcement]:
+    """Reads JSON or JSON Lines that holds tools in any API's form, or one bare schema."""
     entries = [entry for document in _documents(content) for entry in _entries(document)]
     if len(entries) == 1 and _is_bare_schema(entries[0]):
-        return [review(entries[0], None)]
+        return [enforcement_of(entries[0], None)]
     if not entries:
         raise SchemaError("there are no tools in it")
-    return [review(tool.parameters, tool.name) for tool in read_tools(entries)]
+    return [enforcement_of(tool.parameters, tool.name) for tool in read_tools(entries)]
 
 
-def review(schema: object, tool: str | None) -> Review:
+def enforcement_of(schema: object, tool: str | None) -> Enforcement:
     status: Status
     try:
         notes = build_shape(schema, tool=tool).notes
@@ -52,15 +52,15 @@ def review(schema: object, tool: str | None) -> Review:
             notes, status = build_shape(schema, tool=tool, relax=True).notes, "unenforceable"
         except SchemaError as error:
             fault = Note(tool, error.pointer, error.keyword or "", error.reason, "uncallable")
-            return Review(tool, "broken", notes=(fault,))
-    return Review(tool, status, _enforced(schema, tool, notes), notes)
+            return Enforcement(tool, "broken", notes=(fault,))
+    return Enforcement(tool, status, _enforced(schema, tool, notes), notes)
 
 
 def _enforced(schema: object, tool: str | None, notes: tuple[Note, ...]) -> tuple[str, ...]:
     noted = {(note.pointer, note.keyword) for note in notes}
     doubtful = {keyword for _, keyword in noted}
     found: dict[str, None] = {}
-    for node in read_schema(schema, Report(tool)).nodes:
+    for node in read_schema(schema, BuildLog(tool)).nodes:
         if node.place is not None and isinstance(node.place.value, Mapping):
             for keyword in node.place.value.keys() & READERS.keys() - found.keys():
                 if keyword not in doubtful or (node.place.pointer, keyword) not in noted:

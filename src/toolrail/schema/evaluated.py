@@ -41,7 +41,7 @@ def rewrite_unevaluated(document: Document) -> None:
     for node, meaning, exact in rewritten:
         if exact:
             node.all_of += (meaning,)
-        else:  # Too strict, or unknown to its draft: either way, not to be negated.
+        else:  # Too strict, or unknown to its dialect: either way, not to be negated.
             node.disputed += (meaning,)
 
 
@@ -49,20 +49,20 @@ class _Rewriter:
     def __init__(self, node: Node, keyword: str, document: Document) -> None:
         self._node = node
         self._keyword = keyword
-        self._report = document.report
-        self._draft = document.draft
-        self._foreign = self._draft is not None and self._draft < 2019
+        self._log = document.log
+        self._dialect = document.dialect
+        self._foreign = self._dialect is not None and self._dialect < 2019
         self._exact = not self._foreign
 
     def rewrite(self) -> tuple[Node, bool]:
         place = self._node.place
         if self._foreign:
-            how = "is enforced, though it belongs to another draft"
-            self._report.interpreted(place, self._keyword, how)
+            how = "is enforced, though it belongs to another dialect"
+            self._log.interpreted(place, self._keyword, how)
         try:
             cases = self._cases(self._node)
         except _TooManyCases:
-            self._report.unenforceable(place, self._keyword, "it depends on too many branches")
+            self._log.unenforceable(place, self._keyword, "it depends on too many branches")
             return ANYTHING, False
         options = [Node({}, place, all_of=(*c.guards, self._remainder(c.sources))) for c in cases]
         return either(options, place), self._exact
@@ -79,7 +79,7 @@ class _Rewriter:
         if self._keyword == "unevaluatedItems":
             length = max(len(each.get(named, ())) for each in schemas)
             contained = [each[matched] for each in schemas if matched in each]
-            value = value if self._draft == 2019 else either([value, *contained], place)
+            value = value if self._dialect == 2019 else either([value, *contained], place)
             return Node({named: [ANYTHING] * length, rest: value}, place)
         names = {key: ANYTHING for each in schemas for key in each.get(named, ())}
         patterns = {key: ANYTHING for each in schemas for key in each.get(matched, ())}
@@ -118,7 +118,7 @@ class _Rewriter:
         useful = [[case for case in option if case.sources] for option in options]
         if sum(map(bool, useful)) > _MAX_COMBINED:
             how = "what one branch of anyOf evaluates counts, not what several do together"
-            self._report.narrowed(self._node.place, self._keyword, how)
+            self._log.narrowed(self._node.place, self._keyword, how)
             self._exact = False
             return self._one(options)
         cases = [_Case()]
@@ -129,5 +129,5 @@ class _Rewriter:
     def _both(self, firsts: list[_Case], seconds: list[_Case]) -> list[_Case]:
         if len(firsts) * len(seconds) > max(_MAX_CASES, len(firsts), len(seconds)):
             raise _TooManyCases
-        self._report.spend(len(firsts) * len(seconds))
+        self._log.spend(len(firsts) * len(seconds))
         return [_Case(a.guards + b.guards, a.sources + b.sources) for a in firsts for b in seconds]

@@ -33,7 +33,7 @@ def regions(clauses: Iterable[Clause], site: Site) -> list[Region]:
             try:
                 found = _divided(found, clause, site)
             except UnsupportedPattern as fault:
-                site.report.unenforceable(clause.place, clause.keyword, str(fault))
+                site.log.unenforceable(clause.place, clause.keyword, str(fault))
         found = [(texts, node) for texts, node in found if node is not NOTHING]
     return found
 
@@ -49,7 +49,7 @@ def restricted(
     try:
         return _divided(found, Clause(clause.names, keys, NOTHING, "", None), site)
     except UnsupportedPattern as fault:
-        site.report.unenforceable(clause.place, clause.keyword, str(fault))
+        site.log.unenforceable(clause.place, clause.keyword, str(fault))
         return found
 
 
@@ -58,7 +58,7 @@ def _divided(found: list[Region], clause: Clause, site: Site) -> list[Region]:
     for exempt, least, most in _by_length(clause.exempt, site):
         for dfa, value in ((exempt, ANYTHING), (~exempt, clause.value)):
             for texts, node in found if value is not NOTHING else ():
-                site.report.check_time()
+                site.log.check_time()
                 part, both = texts.meet(Texts(dfa, least, most)), meet(node, value)
                 if part is not None and part.dfa is not None and both is not NOTHING:
                     key = (part.least, part.most, both)
@@ -72,14 +72,14 @@ def _by_length(node: Node, site: Site) -> list[tuple[Dfa, int, int]]:
     """A node's strings, as one automaton for each span of lengths, so that none is unrolled."""
     pieces = []
     for rule in site.algebra.alternatives(node, STRING):
-        for strings in string_shapes(rule, None, node.place, site.report):
+        for strings in string_shapes(rule, None, node.place, site.log):
             dfa = patterns.from_words(strings.words) if strings.words else strings.dfa
             dfa = patterns.ANY if dfa is None else dfa
             pieces.append((dfa, strings.min_length, bound(strings.max_length)))
     cuts = {0, MAX_COUNT + 1}.union(*((least, most + 1) for _, least, most in pieces))
     spans = []
     for start, end in pairwise(sorted(cuts)):
-        site.report.spend(len(pieces))
+        site.log.spend(len(pieces))
         present = [dfa for dfa, least, most in pieces if least <= start <= most]
         spans.append((reduce(or_, present) if present else ~patterns.ANY, start, end - 1))
     return spans

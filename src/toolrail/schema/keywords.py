@@ -48,10 +48,10 @@ class NodeReader:
                 elif (result := reader(self, value)) is not None:
                     self.node.keywords[self.keyword] = result
         except values.Malformed as fault:
-            raise self.document.report.error(self.place, self.keyword, str(fault)) from None
+            raise self.document.log.error(self.place, self.keyword, str(fault)) from None
 
     def remark(self, how: str) -> None:
-        self.document.report.interpreted(self.place, self.keyword, how)
+        self.document.log.interpreted(self.place, self.keyword, how)
 
     def _unknown(self, value: object) -> None:
         meant = _BY_LETTERS.get(str(self.keyword).replace("_", "").replace("-", "").lower())
@@ -116,7 +116,7 @@ class NodeReader:
         is_low = self.keyword == "exclusiveMinimum"
         bound = "minimum" if is_low else "maximum"
         if isinstance(value, bool):
-            if self.document.draft not in (3, 4):
+            if self.document.dialect not in (3, 4):
                 self.remark(f"a boolean is read as in draft 4: whether {bound} is exclusive")
             if not value or (value := self.schema.get(bound)) is None:
                 return None
@@ -127,7 +127,7 @@ class NodeReader:
 
     def pattern(self, value: object) -> str:
         pattern = values.read_text(value, self.remark)
-        self.document.report.check_time()
+        self.document.log.check_time()
         _check_syntax(pattern)
         return pattern
 
@@ -142,7 +142,7 @@ class NodeReader:
     def items(self, value: object) -> Node | None:
         if not isinstance(value, list | tuple):
             return self.child(value)
-        if self.document.draft in (None, 2020):
+        if self.document.dialect in (None, 2020):
             self.remark("a list is read as in draft 7: one schema for each position")
         tuple_form: dict[str, Any] = {"prefixItems": self.children(value)}
         if self.schema.get("additionalItems") is not None:
@@ -169,7 +169,7 @@ class NodeReader:
     def required(self, value: object) -> None:
         if not isinstance(value, bool):
             self._require(values.read_names(value, self.remark))
-        elif self.document.draft != 3:
+        elif self.document.dialect != 3:
             self.remark("a boolean is read as in draft 3: whether this property is required")
 
     def _require(self, names: list[str]) -> None:

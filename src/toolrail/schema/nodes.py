@@ -40,7 +40,7 @@ class Place(NamedTuple):
 class Node:
     """The values of `kinds` that satisfy `keywords` and every node of `all_of`.
 
-    `disputed` nodes bind under some drafts only. A value must satisfy them to count as valid, and
+    `disputed` nodes bind under some dialects only. A value must satisfy them to count as valid, and
     breaking them doesn't make it count as invalid, so what is generated suits either reading.
     """
 

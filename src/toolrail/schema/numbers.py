@@ -9,7 +9,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-from toolrail.schema.build_log import Report
+from toolrail.schema.build_log import BuildLog
 from toolrail.schema.nodes import Node, Place
 from toolrail.schema.shapes import MAX_DIGITS, Numbers
 
@@ -34,7 +34,7 @@ class NumberRule(NamedTuple):
     step: Decimal | None = None
     not_steps: frozenset[Decimal] = frozenset()
     integer: bool | None = None
-    """Drafts disagree on 1.0, so that spelling is left out both when True and when False."""
+    """Dialects disagree on 1.0, so that spelling is left out both when True and when False."""
 
     def meet(self, other: NumberRule) -> NumberRule | None:
         if {self.integer, other.integer} == {True, False}:
@@ -115,21 +115,21 @@ def number_rule(node: Node) -> NumberRule | None:
     return rule if low <= high else None
 
 
-def number_shapes(rule: NumberRule, place: Place | None, report: Report) -> list[Numbers]:
+def number_shapes(rule: NumberRule, place: Place | None, log: BuildLog) -> list[Numbers]:
     if rule.integer is False:
         rule = rule._replace(integer=None, not_steps=rule.not_steps | {_ONE})
     if rule.listed is not None:
-        return _listed(sorted(filter(rule.admits, rule.listed)), rule, place, report)
+        return _listed(sorted(filter(rule.admits, rule.listed)), rule, place, log)
     spans = sorted(value for value in rule.excluded if rule.low <= (value, 0) <= rule.high)
     lows = [rule.low, *((hole, 1) for hole in spans)]
     highs = [*((hole, -1) for hole in spans), rule.high]
-    report.spend(4 * len(spans))
+    log.spend(4 * len(spans))
     shapes = []
     for low, high in zip(lows, highs, strict=True):
         if low == high:
-            shapes += _listed([low[0]] if rule.admits(low[0]) else [], rule, place, report)
+            shapes += _listed([low[0]] if rule.admits(low[0]) else [], rule, place, log)
         elif low < high:
-            shapes += _range(rule._replace(low=low, high=high), place, report)
+            shapes += _range(rule._replace(low=low, high=high), place, log)
     return shapes
 
 
@@ -151,36 +151,36 @@ def count_numbers(numbers: Numbers, limit: int) -> int:
 
 
 def _listed(
-    values: list[Decimal], rule: NumberRule, place: Place | None, report: Report
+    values: list[Decimal], rule: NumberRule, place: Place | None, log: BuildLog
 ) -> list[Numbers]:
     integer = bool(rule.integer)
     kept = tuple(v for v in map(_trimmed, values) if _is_writable(v, _ONE if integer else None))
     if len(kept) < len(values):
-        _note_unwritable(place, "enum", report)
+        _note_unwritable(place, "enum", log)
     if not kept:
         return []
     return [Numbers(values=kept, integer=integer, cost=min(len(str(v)) for v in kept))]
 
 
-def _range(rule: NumberRule, place: Place | None, report: Report) -> list[Numbers]:
+def _range(rule: NumberRule, place: Place | None, log: BuildLog) -> list[Numbers]:
     unit = rule.unit and _trimmed(rule.unit)
     low, high = _inside(rule.low, unit, 1), _inside(rule.high, unit, -1)
     if low > high:
         if unit is None:
-            _note_unwritable(place, "minimum", report)
+            _note_unwritable(place, "minimum", log)
         return []
     rule = rule._replace(low=(low, 0), high=(high, 0))
     member = _member(rule, unit)
     if member is None:
         return []
     if not _is_writable(member, unit) or (unit and not _is_writable(unit, None)):
-        _note_unwritable(place, "multipleOf" if rule.step else "minimum", report)
+        _note_unwritable(place, "multipleOf" if rule.step else "minimum", log)
         return []
     # Ends that no writable number reaches are left to the matcher's own limits.
     reach = min(_LARGEST, _reach(unit)) if unit else _LARGEST
     not_steps = tuple(sorted(map(_trimmed, rule.not_steps)))
     if not all(_is_writable(step, None) for step in not_steps):
-        report.unenforceable(place, "multipleOf", f"the step has more than {MAX_DIGITS} digits")
+        log.unenforceable(place, "multipleOf", f"the step has more than {MAX_DIGITS} digits")
         not_steps = ()
     return [
         Numbers(
@@ -240,9 +240,9 @@ def _is_writable(value: Decimal, unit: Decimal | None) -> bool:
     return not value or (_SMALLEST <= size <= _LARGEST and _UP.plus(value) == value)
 
 
-def _note_unwritable(place: Place | None, keyword: str, report: Report) -> None:
+def _note_unwritable(place: Place | None, keyword: str, log: BuildLog) -> None:
     how = f"numbers are limited to {MAX_DIGITS} digits and the range of a double"
-    report.narrowed(place, keyword, how)
+    log.narrowed(place, keyword, how)
 
 
 def _trimmed(value: Decimal) -> Decimal:

@@ -1,4 +1,4 @@
-"""Lowers a rule for objects to drafts of shapes, which `pruning` then settles."""
+"""Lowers a rule for objects to unpruned shapes, which `pruning` then settles."""
 
 from __future__ import annotations
 
@@ -73,19 +73,19 @@ def closed(rule: ObjectRule, clause: Clause, names: list[str]) -> ObjectRule:
     return rule._replace(properties=properties, clauses=(*rule.clauses, clause))
 
 
-def object_drafts(rule: ObjectRule, site: Site) -> Iterator[Objects]:
+def unpruned_objects(rule: ObjectRule, site: Site) -> Iterator[Objects]:
     plans = [_plan(rule, site)]
     for clause in rule.broken:
         plans = [each for plan in plans for each in _breaking(plan, clause, site)]
         if len(plans) > MAX_DIFFERENCE:
             how = f"only the first {MAX_DIFFERENCE} ways to break it are kept"
-            site.report.narrowed(clause.place, clause.keyword, how)
+            site.log.narrowed(clause.place, clause.keyword, how)
             del plans[MAX_DIFFERENCE:]
     for plan in plans:
         if rule.implies:
-            yield from _drafts_with_dependencies(plan, rule.implies, site)
+            yield from _unpruned_with_dependencies(plan, rule.implies, site)
         else:
-            yield _draft(plan, site)
+            yield _unpruned(plan, site)
 
 
 def _plan(rule: ObjectRule, site: Site) -> _Plan:
@@ -95,16 +95,14 @@ def _plan(rule: ObjectRule, site: Site) -> _Plan:
         for keys in site.algebra.alternatives(negate(clause.exempt), STRING):
             mentioned |= keys.listed or frozenset()
     values.update(dict.fromkeys(sorted(mentioned - values.keys()), ANYTHING))
-    site.report.spend(len(values) * (1 + len(rule.clauses)) // 8)
+    site.log.spend(len(values) * (1 + len(rule.clauses)) // 8)
     for clause in rule.clauses:
         for key in values:
             if key not in clause.names and not exempt_holds(clause.exempt, key, site):
                 values[key] = meet(values[key], clause.value)
     for key, node in values.items():
         doubtful = node is not NOTHING and (site.key_spelling is not None or not key.isascii())
-        if doubtful and not is_writable(
-            key, site.key_spelling, site.place, "properties", site.report
-        ):
+        if doubtful and not is_writable(key, site.key_spelling, site.place, "properties", site.log):
             values[key] = NOTHING
     others = regions(rule.clauses, site) if rule.most > len(rule.required) else []
     return _Plan(values, rule.required, others, rule.least, rule.most)
@@ -114,13 +112,13 @@ def _breaking(plan: _Plan, clause: Clause, site: Site) -> list[_Plan]:
     """The ways for an object to have a key that breaks the clause."""
     prover, wrong, bound = site.algebra.prover, negate(clause.value), negate(clause.exempt)
     plans = []
-    site.report.spend(len(plan.values))
+    site.log.spend(len(plan.values))
     for key, value in plan.values.items():
         spoken_of = key not in clause.names and exempt_holds(bound, key, site)
         if spoken_of and not prover.is_empty(meet(value, wrong)):
             if key in plan.required and prover.is_empty(meet(value, clause.value)):
                 return [plan]
-            site.report.spend(len(plan.values) // 16)
+            site.log.spend(len(plan.values) // 16)
             plans.append(plan.having(key, wrong))
     all_named = all(keys.listed for keys in site.algebra.alternatives(bound, STRING))
     unnamed = [] if all_named else restricted(plan.regions, bound, wrong, clause, site)
@@ -131,27 +129,27 @@ def _breaking(plan: _Plan, clause: Clause, site: Site) -> list[_Plan]:
     if unnamed != plan.regions or not plan.required.issuperset(named):
         why = "masks can't require that some unnamed key breaks it"
         how = "either a named key does, or the optional keys are absent and all others do"
-        if not site.report.may_narrow(clause.place, clause.keyword, why, how):
+        if not site.log.may_narrow(clause.place, clause.keyword, why, how):
             return [plan]
     values = {key: v if key in plan.required else NOTHING for key, v in plan.values.items()}
     least = max(plan.least, len(plan.required) + 1)
     return [*plans, _Plan(values, plan.required, unnamed, least, plan.most)]
 
 
-def _drafts_with_dependencies(
+def _unpruned_with_dependencies(
     plan: _Plan, pairs: frozenset[tuple[str, str]], site: Site
 ) -> Iterator[Objects]:
     implies = _transitive(pairs, site)
     plan = _with_implied(plan, implies)
     if plan.least <= len(plan.required) and plan.most == MAX_COUNT:
-        draft = _draft(plan._replace(least=0), site)
-        draft.implies = implies
-        yield draft
+        unpruned = _unpruned(plan._replace(least=0), site)
+        unpruned.implies = implies
+        yield unpruned
         return
     # The matcher doesn't count and follow dependencies at once, so take cases on each key.
     plans = [plan]
     for key in implies:
-        site.report.spend(len(plans) * (1 + len(plan.values) // 8))
+        site.log.spend(len(plans) * (1 + len(plan.values) // 8))
         cases = [_with_implied(each.having(key), implies) for each in plans]
         cases += [each.lacking(key) for each in plans]
         plans = [
@@ -159,10 +157,10 @@ def _drafts_with_dependencies(
         ]
         if len(plans) > MAX_ALTERNATIVES:
             why = "too many dependencies are combined with a bound on the number of properties"
-            site.report.unenforceable(site.place, "dependentRequired", why)
+            site.log.unenforceable(site.place, "dependentRequired", why)
             plans = [plan]
             break
-    yield from (_draft(each, site) for each in plans)
+    yield from (_unpruned(each, site) for each in plans)
 
 
 def _with_implied(plan: _Plan, implies: dict[str, frozenset[str]]) -> _Plan:
@@ -179,14 +177,14 @@ def _transitive(pairs: frozenset[tuple[str, str]], site: Site) -> dict[str, froz
         reached, pending = {key}, [key]
         while pending:
             following = direct.get(pending.pop(), set())
-            site.report.spend(1 + len(following) // 32)
+            site.log.spend(1 + len(following) // 32)
             pending += following - reached
             reached |= following
         closure[key] = frozenset(reached - {key})
     return closure
 
 
-def _draft(plan: _Plan, site: Site) -> Objects:
+def _unpruned(plan: _Plan, site: Site) -> Objects:
     shape_of = site.shape_of
     properties: dict[str, Shape | None] = {
         key: None if node is NOTHING else shape_of(node) for key, node in plan.values.items()

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from toolrail.schema.build_log import Report
+from toolrail.schema.build_log import BuildLog
 from toolrail.schema.containers import ArrayRule, Clause, ObjectRule
 from toolrail.schema.nodes import (
     ANYTHING,
@@ -29,10 +29,10 @@ Tags = set[tuple[int, object]]
 
 
 class Prover:
-    def __init__(self, alternatives: Callable[[Node, int], list[Any]], report: Report) -> None:
+    def __init__(self, alternatives: Callable[[Node, int], list[Any]], log: BuildLog) -> None:
         self.alternatives = alternatives
         """Must give at least every value that any validator accepts."""
-        self._report = report
+        self._log = log
         self._empty: dict[tuple[Node, int], bool] = {}
         self._known_tags: dict[Node, Tags | None] = {}
 
@@ -52,7 +52,7 @@ class Prover:
         for other in self.alternatives(node, kind):
             if isinstance(rule, ObjectRule) and self._differ_in_tag(rule, other):
                 continue
-            self._report.spend(rule.size + other.size)
+            self._log.spend(rule.size + other.size)
             both = rule.meet(other)
             if both is not None and not self.is_dead(both):
                 return False
@@ -69,7 +69,7 @@ class Prover:
 
     def is_dead(self, rule: Rule, depth: int = _DEPTH) -> bool:
         if isinstance(rule, ObjectRule):
-            self._report.spend(len(rule.required) // 2)
+            self._log.spend(len(rule.required) // 2)
             values = (self._value(rule, key) for key in sorted(rule.required))
             return any(self.is_empty(value, depth - 1) for value in values) or any(
                 self._cannot_break(rule, clause) for clause in rule.broken
@@ -112,7 +112,7 @@ class Prover:
                 others = set(range(len(branches)))
             else:
                 others = untagged.union(*(holders[tag] for tag in each))
-            self._report.spend(len(others) // 4)
+            self._log.spend(len(others) // 4)
             yield [branches[other] for other in sorted(others - {index})]
 
     def _branch_tags(self, branches: Sequence[Node], kind: int) -> Sequence[Tags | None]:

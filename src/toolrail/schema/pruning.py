@@ -1,4 +1,4 @@
-"""Settles drafts: drops what has no finite member, and works out what the rest costs."""
+"""Prunes shapes: drops what has no finite member, and works out what the rest costs."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ EMPTY = 2**62
 """The cost of a shape that has no member, as far as is known yet."""
 
 
-def pruned_array(draft: Arrays) -> Arrays | None:
-    most = bound(draft.max_items)
-    prefix = draft.prefix[:most]
+def pruned_array(unpruned: Arrays) -> Arrays | None:
+    most = bound(unpruned.max_items)
+    prefix = unpruned.prefix[:most]
     for index, item in enumerate(prefix):
         if item.cost == EMPTY:
             prefix, most = prefix[:index], index
             break
-    rest, counted = _alive(draft.rest), _alive(draft.counted)
-    needed, allowed = draft.min_counted, bound(draft.max_counted)
-    least = max(draft.min_items, len(draft.prefix) + needed if needed else 0)
+    rest, counted = _alive(unpruned.rest), _alive(unpruned.counted)
+    needed, allowed = unpruned.min_counted, bound(unpruned.max_counted)
+    least = max(unpruned.min_items, len(unpruned.prefix) + needed if needed else 0)
     if counted is None and needed:
         return None
     if rest is None:  # Every further item counts, so the count is only a length.
@@ -29,11 +29,11 @@ def pruned_array(draft: Arrays) -> Arrays | None:
         return None
     if most <= len(prefix):
         rest = counted = None
-    array = Arrays(prefix, rest, least, unbound(most), draft.unique and most > 1)
+    array = Arrays(prefix, rest, least, unbound(most), unpruned.unique and most > 1)
     cost = 2 + sum(item.cost + 1 for item in prefix[:least])
     further = least - len(prefix)
     if counted is not None:
-        array.counted, array.min_counted, array.max_counted = counted, needed, draft.max_counted
+        array.counted, array.min_counted, array.max_counted = counted, needed, unpruned.max_counted
         cost, further = cost + needed * (counted.cost + 1), further - needed
     if rest is not None and further > 0:
         cost += further * (rest.cost + 1)
@@ -41,22 +41,26 @@ def pruned_array(draft: Arrays) -> Arrays | None:
     return array
 
 
-def pruned_object(draft: Objects) -> Objects | None:
+def pruned_object(unpruned: Objects) -> Objects | None:
     alive = {
         key: shape
-        for key, shape in draft.properties.items()
+        for key, shape in unpruned.properties.items()
         if shape is not None and shape.cost != EMPTY
     }
-    for key, needed in draft.implies.items():
+    for key, needed in unpruned.implies.items():
         if not alive.keys() >= needed:
             alive.pop(key, None)
-    required, least, most = draft.required, draft.min_properties, bound(draft.max_properties)
+    required, least, most = (
+        unpruned.required,
+        unpruned.min_properties,
+        bound(unpruned.max_properties),
+    )
     if not alive.keys() >= required or max(least, len(required)) > most:
         return None
-    extras = [(keys, shape) for keys, shape in draft.extras if shape.cost != EMPTY]
+    extras = [(keys, shape) for keys, shape in unpruned.extras if shape.cost != EMPTY]
     if most == len(required):
         alive, extras = {key: shape for key, shape in alive.items() if key in required}, []
-    room = [_room(keys, draft, max(least, 1)) for keys, _ in extras]
+    room = [_room(keys, unpruned, max(least, 1)) for keys, _ in extras]
     if len(alive) + sum(room) < least:
         return None
 
@@ -68,11 +72,11 @@ def pruned_object(draft: Objects) -> Objects | None:
     extras = [extra for extra, count in zip(extras, room, strict=True) if count]
     return Objects(
         # Without extras, a key is forbidden just by not being named.
-        {key: alive.get(key) for key in draft.properties} if extras else dict(alive),
+        {key: alive.get(key) for key in unpruned.properties} if extras else dict(alive),
         required,
         tuple(extras),
         sum(room) if sum(room) < least else None,
-        {k: needed for k, needed in draft.implies.items() if k in alive and needed - required},
+        {k: needed for k, needed in unpruned.implies.items() if k in alive and needed - required},
         least,
         unbound(most),
         min(cost, MAX_COST + 1),
@@ -83,14 +87,14 @@ def _alive(shape: Shape | None) -> Shape | None:
     return None if shape is None or shape.cost == EMPTY else shape
 
 
-def _room(keys: Strings, draft: Objects, limit: int) -> int:
+def _room(keys: Strings, unpruned: Objects, limit: int) -> int:
     """How many keys of a set the object doesn't name, up to `limit`."""
     if keys.dfa is None and keys.max_length is None:
         return limit
-    count = count_strings(keys, limit + len(draft.properties))
-    if count == limit + len(draft.properties):
+    count = count_strings(keys, limit + len(unpruned.properties))
+    if count == limit + len(unpruned.properties):
         return limit
-    return min(count - sum(holds(keys, key) for key in draft.properties), limit)
+    return min(count - sum(holds(keys, key) for key in unpruned.properties), limit)
 
 
 def _cheapest(offers: list[tuple[int, int]], wanted: int) -> int:

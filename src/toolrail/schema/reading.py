@@ -1,4 +1,4 @@
-"""Reads a schema of any draft, however sloppy, as a graph of nodes."""
+"""Reads a schema of any dialect, however sloppy, as a graph of nodes."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from toolrail.schema import values
-from toolrail.schema.build_log import Report
-from toolrail.schema.dialects import FOREIGN, declared_draft, ignores_ref_siblings
+from toolrail.schema.build_log import BuildLog
+from toolrail.schema.dialects import FOREIGN, declared_dialect, ignores_ref_siblings
 from toolrail.schema.keywords import READERS, NodeReader
 from toolrail.schema.limits import MAX_DEPTH, MAX_SUBSCHEMAS, STEPS_PER_SUBSCHEMA
 from toolrail.schema.nodes import ANYTHING, NOTHING, NULL, Node, Place, resolved
@@ -26,31 +26,31 @@ class _NeedsDynamicScopes(Exception):
     """Few schemas have dynamic references, so the first reading doesn't prepare for them."""
 
 
-def read_schema(schema: object, report: Report) -> Document:
+def read_schema(schema: object, log: BuildLog) -> Document:
     try:
-        return Document(schema, report, dynamic=False)
+        return Document(schema, log, dynamic=False)
     except _NeedsDynamicScopes:
-        return Document(schema, report, dynamic=True)
+        return Document(schema, log, dynamic=True)
 
 
 class Document:
     """Every subschema that the root can reach. Definitions that nothing uses are never read."""
 
-    def __init__(self, schema: object, report: Report, *, dynamic: bool) -> None:
+    def __init__(self, schema: object, log: BuildLog, *, dynamic: bool) -> None:
         if not isinstance(schema, bool | Mapping):
-            raise report.error(None, None, str(values.expected("an object as schema", schema)))
-        self.report = report
-        self.draft = declared_draft(schema)
+            raise log.error(None, None, str(values.expected("an object as schema", schema)))
+        self.log = log
+        self.dialect = declared_dialect(schema)
         self.nodes: list[Node] = []
         self._dynamic = dynamic
         self._known: dict[tuple[int, Scope], Node] = {}
         self._unread: deque[tuple[Node, Place, Mapping[str, Any], Scope]] = deque()
         place = Place(schema)
-        self._references = References(place, self.draft, report)
+        self._references = References(place, self.dialect, log)
         self.root = self._node(place, self._references.outermost(dynamic=dynamic))
         while self._unread:
             self._read(*self._unread.popleft())
-        report.steps_left += STEPS_PER_SUBSCHEMA * len(self.nodes)
+        log.steps_left += STEPS_PER_SUBSCHEMA * len(self.nodes)
         self._refuse_loops()
 
     def subschema(self, place: Place, scope: Scope) -> Node:
@@ -73,10 +73,10 @@ class Document:
         node = self._known.get((id(place.value), scope))
         if node is None:
             if place.depth > MAX_DEPTH:
-                raise self.report.error(None, None, f"nesting passes the limit of {MAX_DEPTH:,}")
+                raise self.log.error(None, None, f"nesting passes the limit of {MAX_DEPTH:,}")
             if len(self.nodes) >= MAX_SUBSCHEMAS:
                 reason = f"there are more subschemas than the limit of {MAX_SUBSCHEMAS:,}"
-                raise self.report.error(None, None, reason)
+                raise self.log.error(None, None, reason)
             node = self._known[id(place.value), scope] = self._new(place)
             self._unread.append((node, place, schema, scope))
         return node
@@ -99,7 +99,7 @@ class Document:
             meaning, words = {"type": name}, f"the type {name!r}"
         else:
             raise values.expected(f"a schema at #{place.pointer}", value)
-        self.report.interpreted(place, "type", f"{value!r} is no schema, and is read as {words}")
+        self.log.interpreted(place, "type", f"{value!r} is no schema, and is read as {words}")
         return meaning
 
     def _read(self, node: Node, place: Place, schema: Mapping[str, Any], scope: Scope) -> None:
@@ -107,7 +107,7 @@ class Document:
             inner = self._new(place)
             node.keywords["anyOf"] = [Node({}, place, NULL), inner]
             node = inner
-        if "$ref" in schema and ignores_ref_siblings(self.draft) and self.report.tool is None:
+        if "$ref" in schema and ignores_ref_siblings(self.dialect) and self.log.tool is None:
             schema = self._reference_alone(place, schema)
         if disputed := self._disputed(place, schema):
             node.disputed = (self._new(place),)
@@ -120,32 +120,32 @@ class Document:
     def _is_nullable(self, flag: object, place: Place) -> bool:
         if flag not in (True, "true"):
             return False
-        in_tool = self.report.tool is not None
+        in_tool = self.log.tool is not None
         how = "null is allowed too" if in_tool else "is honoured in tool parameters only"
-        self.report.interpreted(place, "nullable", how)
+        self.log.interpreted(place, "nullable", how)
         return in_tool
 
     def _reference_alone(self, place: Place, schema: Mapping[str, Any]) -> Mapping[str, Any]:
         """Published schemas rely on this. Tools don't, and their clients often assume 2020-12."""
         for keyword in schema:
             if keyword in READERS and keyword != "$ref":
-                how = f"has no effect beside $ref in draft {self.draft}"
-                self.report.interpreted(place, keyword, how)
+                how = f"has no effect beside $ref in draft {self.dialect}"
+                self.log.interpreted(place, keyword, how)
         return {"$ref": schema["$ref"]}
 
     def _disputed(self, place: Place, schema: Mapping[str, Any]) -> list[str]:
-        """The keywords that the declared draft ignores. They are enforced all the same."""
-        foreign = FOREIGN[self.draft]
-        if "$ref" in schema and ignores_ref_siblings(self.draft):
+        """The keywords that the declared dialect ignores. They are enforced all the same."""
+        foreign = FOREIGN[self.dialect]
+        if "$ref" in schema and ignores_ref_siblings(self.dialect):
             found = [keyword for keyword in schema if keyword in READERS and keyword != "$ref"]
-            how = f"is enforced, though draft {self.draft} ignores keywords beside $ref"
+            how = f"is enforced, though draft {self.dialect} ignores keywords beside $ref"
         elif foreign.isdisjoint(schema):
             return []
         else:
             found = [keyword for keyword in schema if keyword in foreign]
-            how = "is enforced, though it belongs to another draft"
+            how = "is enforced, though it belongs to another dialect"
         for keyword in found:
-            self.report.interpreted(place, keyword, how)
+            self.log.interpreted(place, keyword, how)
         return found
 
     def _refuse_loops(self) -> None:
@@ -167,4 +167,4 @@ class Document:
                     path.append((child, child.in_place()))
                 elif not finished[child]:
                     reason = "the reference leads back to itself without entering a value"
-                    raise self.report.error(node.place, "$ref", reason)
+                    raise self.log.error(node.place, "$ref", reason)

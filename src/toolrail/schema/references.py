@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin
 
-from toolrail.schema.build_log import Report
+from toolrail.schema.build_log import BuildLog
 from toolrail.schema.dialects import ignores_ref_siblings
 from toolrail.schema.limits import MAX_DEPTH
 from toolrail.schema.nodes import Place
@@ -27,12 +27,12 @@ class Scope(NamedTuple):
 
 
 class References:
-    def __init__(self, root: Place, draft: int | None, report: Report) -> None:
+    def __init__(self, root: Place, dialect: int | None, log: BuildLog) -> None:
         self._root = root
-        self._draft = draft
-        self._report = report
+        self._dialect = dialect
+        self._log = log
         self._resources = {"": root, self._base_in(root.value, ""): root}
-        for keyword in ("id", "$id"):  # The root answers to its name in any draft's spelling.
+        for keyword in ("id", "$id"):  # The root answers to its name in any dialect's spelling.
             name = root.value.get(keyword) if isinstance(root.value, dict) else None
             if isinstance(name, str):
                 self._resources[name.partition("#")[0]] = root
@@ -62,11 +62,11 @@ class References:
         if target is None:
             known = base in self._resources
             why = "names nothing in this schema" if known else "is remote, and is never fetched"
-            raise self._report.error(place, keyword, f"{ref!r} {why}")
+            raise self._log.error(place, keyword, f"{ref!r} {why}")
         base = ""
         for outer in reversed(list(target.outwards())):
             base = self._base_in(outer.value, base)
-        self._report.spend(target.depth // 16)
+        self._log.spend(target.depth // 16)
         return target, self._moved(scope, base)
 
     def _moved(self, scope: Scope, base: str) -> Scope:
@@ -92,7 +92,7 @@ class References:
             for outer in place.outwards():
                 if target := _follow(outer, spelling):
                     how = f"{ref!r} names nothing, and is read as '#{target.pointer}'"
-                    self._report.interpreted(place, keyword, how)
+                    self._log.interpreted(place, keyword, how)
                     return target
         return None
 
@@ -101,11 +101,11 @@ class References:
             return ""
         if (
             "$ref" in schema
-            and ignores_ref_siblings(self._draft)
+            and ignores_ref_siblings(self._dialect)
             and schema is not self._root.value
         ):
             return ""
-        name = schema.get("id" if self._draft in (3, 4) else "$id")
+        name = schema.get("id" if self._dialect in (3, 4) else "$id")
         return name if isinstance(name, str) else ""
 
     def _base_in(self, schema: object, base: str) -> str:

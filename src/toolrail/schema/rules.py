@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from toolrail.schema.build_log import Report
+from toolrail.schema.build_log import BuildLog
 from toolrail.schema.containers import (
     ANY_ARRAY,
     ANY_OBJECT,
@@ -96,14 +96,14 @@ def own_rules(node: Node, kind: int) -> list[Rule]:
     return [FREE[kind] if rule == FREE[kind] else rule]
 
 
-def simplified(rules: list[Rule], report: Report) -> list[Rule]:
+def simplified(rules: list[Rule], log: BuildLog) -> list[Rule]:
     """The same union in fewer rules: each one left is a stack that the matcher has to follow."""
     if len(rules) < 2:
         return rules
     rules = _merged_lists(list({id(rule): rule for rule in rules}.values()))
     if len(rules) > _MAX_COMPARED:
         return rules
-    report.spend(len(rules) * sum(rule.size for rule in rules) // 8)
+    log.spend(len(rules) * sum(rule.size for rule in rules) // 8)
     kept: list[Rule] = []
     for rule in rules:
         if not any(other.covers(rule) for other in kept):

@@ -9,7 +9,7 @@ from operator import and_
 from typing import NamedTuple
 
 from toolrail.schema import patterns
-from toolrail.schema.build_log import Report
+from toolrail.schema.build_log import BuildLog
 from toolrail.schema.limits import MAX_COST, MAX_COUNT
 from toolrail.schema.nodes import Node, Place
 from toolrail.schema.patterns import Dfa, Language, UnsupportedPattern
@@ -165,33 +165,33 @@ class Texts(NamedTuple):
 
 
 def string_shapes(
-    rule: StringRule, spelling: Dfa | None, place: Place | None, report: Report
+    rule: StringRule, spelling: Dfa | None, place: Place | None, log: BuildLog
 ) -> list[Strings]:
     if rule.listed is not None:
-        return _words(rule, rule.listed, spelling, place, report)
+        return _words(rule, rule.listed, spelling, place, log)
     if rule.least > MAX_COST:
-        raise report.error(place, "minLength", f"values are limited to {MAX_COST:,} bytes")
+        raise log.error(place, "minLength", f"values are limited to {MAX_COST:,} bytes")
     texts: Texts | None = Texts(spelling, rule.least, rule.most)
     for pattern in rule.matches + rule.avoids:
-        report.check_time()
+        log.check_time()
         try:
-            texts = texts and texts.meet(_texts(pattern, pattern in rule.matches, report))
+            texts = texts and texts.meet(_texts(pattern, pattern in rule.matches, log))
         except UnsupportedPattern as fault:
-            report.unenforceable(pattern.place, pattern.keyword, str(fault))
+            log.unenforceable(pattern.place, pattern.keyword, str(fault))
     if rule.excluded:
         try:
             others = Texts(~patterns.from_words(sorted(filter(is_unicode, rule.excluded))))
             texts = texts and texts.meet(others)
         except UnsupportedPattern as fault:
-            report.unenforceable(place, "not", str(fault))
+            log.unenforceable(place, "not", str(fault))
     shape = texts.shape() if texts else None
     return [shape] if shape else []
 
 
-def _texts(pattern: Pattern, matching: bool, report: Report) -> Texts:
+def _texts(pattern: Pattern, matching: bool, log: BuildLog) -> Texts:
     language = pattern.language()
     if not language.exact:
-        report.narrowed(pattern.place, pattern.keyword, language.how)
+        log.narrowed(pattern.place, pattern.keyword, language.how)
     if matching:
         return Texts(language.dfa, language.min_length, bound(language.max_length))
     return Texts(~language.upper)
@@ -202,25 +202,25 @@ def _words(
     listed: frozenset[str],
     spelling: Dfa | None,
     place: Place | None,
-    report: Report,
+    log: BuildLog,
 ) -> list[Strings]:
     words = sorted(listed)
     if rule.matches or rule.avoids:
         words = list(filter(rule.surely, words))
         if len(words) < len(listed):
-            report.narrowed(place, "enum", "words on which validators disagree are left out")
-    words = [word for word in words if is_writable(word, spelling, place, "enum", report)]
+            log.narrowed(place, "enum", "words on which validators disagree are left out")
+    words = [word for word in words if is_writable(word, spelling, place, "enum", log)]
     return [Strings(words=tuple(words), cost=min(map(len, words)) + 2)] if words else []
 
 
 def is_writable(
-    text: str, spelling: Dfa | None, place: Place | None, keyword: str, report: Report
+    text: str, spelling: Dfa | None, place: Place | None, keyword: str, log: BuildLog
 ) -> bool:
     """Whether a listed word or named key can be written. If not, that is noted."""
     if not is_unicode(text):
-        report.narrowed(place, keyword, f"{text!a:.80} has a lone surrogate, and is left out")
+        log.narrowed(place, keyword, f"{text!a:.80} has a lone surrogate, and is left out")
     elif spelling is not None and not spelling.matches(text):
-        report.narrowed(place, keyword, f"{text!r:.80} can't be written in this format")
+        log.narrowed(place, keyword, f"{text!r:.80} can't be written in this format")
     else:
         return True
     return False

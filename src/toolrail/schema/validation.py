@@ -12,7 +12,7 @@ from jsonschema import Draft202012Validator, ValidationError, validators
 from jsonschema.exceptions import best_match
 from referencing import Registry
 
-from toolrail.schema.build_log import Report
+from toolrail.schema.build_log import BuildLog
 from toolrail.schema.limits import MAX_EXPONENT
 from toolrail.schema.nodes import ALL_KINDS, FALSE, NUMBER, TRUE, Node
 from toolrail.schema.numbers import divides
@@ -29,7 +29,7 @@ class Validator:
     """Reads a schema just as `build_shape` does, and holds values to its standard meaning."""
 
     def __init__(self, schema: object, *, tool: str | None = None) -> None:
-        report = Report(tool)
+        report = BuildLog(tool)
         try:
             root = read_schema(schema, report).root
         except RecursionError:

@@ -19,7 +19,7 @@ from toolrail.evals.blocks import (
     percent,
     signed,
 )
-from toolrail.evals.report import Report
+from toolrail.evals.report import RunReport
 from toolrail.evals.statistics import bootstrap, estimate_in, fields, mean, paired, rate
 from toolrail.files import Json
 from toolrail.tune.config import Config
@@ -50,7 +50,7 @@ _MEASURES = {
 }
 
 
-def compare(config: Config) -> Report:
+def compare(config: Config) -> RunReport:
     if not config.benchmark_path.exists():
         raise RunError(f"there is no {config.benchmark_path}; run `toolrail tune analyze`")
     benchmark = read_items(config.benchmark_path)
@@ -68,7 +68,7 @@ def compare(config: Config) -> Report:
     return report(config.model, scorer, results, calibration.summary if calibration else None)
 
 
-def report(model: str, scorer: str, results: Results, calibration: Json | None = None) -> Report:
+def report(model: str, scorer: str, results: Results, calibration: Json | None = None) -> RunReport:
     by_axis = {
         axis: {name: [a for a in each if a.item.axis == axis] for name, each in results.items()}
         for axis in AXES
@@ -102,7 +102,7 @@ def report(model: str, scorer: str, results: Results, calibration: Json | None =
         "failures": failures,
     }
     rows = [_row(name, each) for name, assessed in results.items() for each in assessed]
-    return Report("Tuned models on held-out items", model, summary, rows, headline, sections)
+    return RunReport("Tuned models on held-out items", model, summary, rows, headline, sections)
 
 
 def _axis_summary(axis: Axis, results: Results) -> Json:

@@ -17,7 +17,7 @@ from toolrail.evals.studies.subject import Model, Subject
 from toolrail.files import Json
 from toolrail.tune.adapters import expand, is_adapter
 from toolrail.tune.config import Config
-from toolrail.tune.items import AXES, UNREADABLE, Answer, Axis, Call, Item
+from toolrail.tune.items import AXES, UNREADABLE, Answer, AnswerCall, Axis, Item
 from toolrail.tune.quality import Quality
 from toolrail.tune.scoring import Assessment, assess, quality_for
 
@@ -89,6 +89,8 @@ async def _answer(subject: Subject, body: Json) -> Json:
 
 def _as_answer(reply: Reply) -> Answer:
     parsed = [(call.name, call.parsed()) for call in reply.calls]
-    calls = [UNREADABLE if found is None else Call(name=n, arguments=found) for n, found in parsed]
+    calls = [
+        UNREADABLE if found is None else AnswerCall(name=n, arguments=found) for n, found in parsed
+    ]
     botched = [UNREADABLE] if reply.cut_call or reply.has_markup else []
     return Answer(content=reply.content, calls=(*calls, *botched))

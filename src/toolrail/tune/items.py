@@ -26,12 +26,12 @@ class _Stored(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-class Call(_Stored):
+class AnswerCall(_Stored):
     name: str
     arguments: Json
 
 
-UNREADABLE = Call(name="", arguments={})
+UNREADABLE = AnswerCall(name="", arguments={})
 """Stands for a call that was begun and botched, so that botching one is no way to abstain."""
 
 
@@ -39,7 +39,7 @@ class Answer(_Stored):
     """One assistant turn."""
 
     content: str = ""
-    calls: tuple[Call, ...] = ()
+    calls: tuple[AnswerCall, ...] = ()
 
 
 class Item(_Stored):

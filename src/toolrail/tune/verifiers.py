@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from toolrail.tune.instructions import Check
-from toolrail.tune.items import Answer, Call
+from toolrail.tune.items import Answer, AnswerCall
 
 
 def instruction_score(checks: Sequence[Check], answer: Answer) -> float:
@@ -22,7 +22,7 @@ def call_score(reference: Answer, answer: Answer) -> float:
     return float(Counter(map(_identity, answer.calls)) == Counter(map(_identity, reference.calls)))
 
 
-def _identity(call: Call) -> Hashable:
+def _identity(call: AnswerCall) -> Hashable:
     return call.name, _frozen(call.arguments)
 
 

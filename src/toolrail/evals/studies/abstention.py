@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from toolrail.evals.report import Report
+from toolrail.evals.report import RunReport
 from toolrail.evals.runner import Runner
 from toolrail.evals.statistics import adjust, fields, item_means, item_rate, mean, paired
 from toolrail.evals.studies.abstention_decoding import run_trial
@@ -36,7 +36,9 @@ EFFECTS = {
 """Each is the second condition less the first."""
 
 
-def study_abstention(model: Model, items: Sequence[Item], design: Design, runner: Runner) -> Report:
+def study_abstention(
+    model: Model, items: Sequence[Item], design: Design, runner: Runner
+) -> RunReport:
     trials = [
         (item, language, sampling)
         for item in items
@@ -68,7 +70,7 @@ def study_abstention(model: Model, items: Sequence[Item], design: Design, runner
             for name in SCORERS
         },
     }
-    return Report(
+    return RunReport(
         title="Abstention study",
         subject=f"{model.name} on {len(items)} items, each in English and Korean; {design}",
         summary=summary,

@@ -12,7 +12,7 @@ from toolrail.evals.accuracy import expectation, mistake_in
 from toolrail.evals.bfcl import Item
 from toolrail.evals.blocks import last_question
 from toolrail.evals.replies import Reply
-from toolrail.evals.report import Report
+from toolrail.evals.report import RunReport
 from toolrail.evals.runner import Runner
 from toolrail.evals.statistics import (
     adjust,
@@ -49,7 +49,7 @@ def study_quality(
     *,
     conditions: Mapping[str, Condition] = QUALITY,
     name: str = "quality",
-) -> Report:
+) -> RunReport:
     """Compare each condition with the first."""
     trials = [
         (item, {**item.request(), **sampling})
@@ -73,7 +73,7 @@ def study_quality(
     }
     for measure in RATES:
         adjust([comparison[measure] for comparison in summary["comparisons"].values()])
-    return Report(
+    return RunReport(
         title=f"{name.capitalize()} study",
         subject=f"{model.name} on {summary['items']} BFCL items; {design}",
         summary=summary,

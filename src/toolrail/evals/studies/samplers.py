@@ -15,7 +15,7 @@ import numpy as np
 from toolrail.chat.errors import RequestError
 from toolrail.errors import BudgetError, RunError, SchemaError
 from toolrail.evals.distilling import Distillation, distil
-from toolrail.evals.report import Report
+from toolrail.evals.report import RunReport
 from toolrail.evals.runner import Runner
 from toolrail.evals.studies.sampler_problems import Problem, Setting
 from toolrail.evals.studies.sampler_sections import PROPOSALS, headline, sections, summarise
@@ -41,7 +41,7 @@ def study_samplers(
     particles: Sequence[int],
     distillation: Distillation,
     runner: Runner,
-) -> Report:
+) -> RunReport:
     """Asks the first `limit` problems. The HMM learns from the model's answers to the last."""
     asked, others = problems[:limit], problems[limit:]
     if not others:
@@ -68,7 +68,9 @@ def study_samplers(
         **summarise(run, counts),
     }
     subject = f"{model.name} on {len(run)} {task} problems, at temperature 1"
-    return Report("Samplers study", subject, summary, results, headline(summary), sections(summary))
+    return RunReport(
+        "Samplers study", subject, summary, results, headline(summary), sections(summary)
+    )
 
 
 async def _trial(problems: Mapping[str, Problem], hmm: HMM, subject: Subject, task: Json) -> Json:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from toolrail.evals.endpoint import Endpoint
 from toolrail.evals.replies import Reply
-from toolrail.evals.report import Report
+from toolrail.evals.report import RunReport
 from toolrail.evals.runner import Runner
 from toolrail.evals.statistics import fields
 from toolrail.evals.verify.inventions import list_inventions
@@ -28,7 +28,7 @@ def verify(
     reference: Path | None = None,
     baseline: Path | None = None,
     fail_under: float | None = None,
-) -> Report:
+) -> RunReport:
     # Every file is read first, so that a bad one costs no request.
     requests, other_apis = read_requests(path) if path else (suite(), 0)
     bodies = [request.body for request in requests[:limit]]
@@ -57,7 +57,7 @@ def verify(
         "recordings_of_other_apis": other_apis,
     }
     summary["failures"] = gate_failures(summary, fail_under)
-    return Report(
+    return RunReport(
         title="Tool-call verification",
         subject=f"{endpoint.model} at {endpoint.public_url}, on {path or 'the built-in suite'}",
         summary=summary,

@@ -13,7 +13,7 @@ from toolrail.chat.conversation import Assistant, ToolCall
 from toolrail.errors import RunError
 from toolrail.evals.judging import Fault
 from toolrail.evals.replies import Reply
-from toolrail.evals.report import RESULTS, Report
+from toolrail.evals.report import RESULTS, RunReport
 from toolrail.files import Json, write_atomically
 from toolrail.tune.analysis.cases import gather
 from toolrail.tune.analysis.families import families
@@ -41,7 +41,7 @@ def analyze(
     seed: int = 0,
     judge: JudgeSettings | None = None,
     trained: Sequence[Path] = (),
-) -> Report:
+) -> RunReport:
     """Writes the data sets to `out`, and returns the report.
 
     `trained` are the models that were made from the sets that `out` holds now.
@@ -66,7 +66,7 @@ def analyze(
         raise RunError(f"can't write to {out}: {fault.strerror or fault}") from None
 
     summary = {**summarise(cases, chosen, size), "skipped": traffic.skipped, "judge": judged}
-    return Report(
+    return RunReport(
         title="Error analysis",
         subject=", ".join(map(str, settings.traffic)),
         summary=summary,

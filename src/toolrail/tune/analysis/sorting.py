@@ -13,7 +13,7 @@ from toolrail.evals.verify import verdicts
 from toolrail.tune.analysis.cases import Case, call_key
 from toolrail.tune.analysis.traffic import Exchange
 from toolrail.tune.instructions import Check
-from toolrail.tune.items import Answer, Axis, Call, Item
+from toolrail.tune.items import Answer, AnswerCall, Axis, Item
 from toolrail.tune.verifiers import call_score
 
 MEANINGS = verdicts.MEANINGS | {
@@ -147,7 +147,7 @@ def _commonest(replies: list[Reply]) -> Reply | None:
 
 
 def _answer(reply: Reply) -> Answer:
-    calls = tuple(Call(name=call.name, arguments=call.parsed() or {}) for call in reply.calls)
+    calls = tuple(AnswerCall(name=call.name, arguments=call.parsed() or {}) for call in reply.calls)
     return Answer(content=reply.content, calls=calls)
 
 

@@ -12,7 +12,7 @@ from toolrail.constraint.syntax.turns import Start, start_after
 from toolrail.errors import RunError
 from toolrail.generation.plan import Planner
 from toolrail.runtimes import load_text_tools
-from toolrail.tune.items import UNREADABLE, Answer, Call, Item
+from toolrail.tune.items import UNREADABLE, Answer, AnswerCall, Item
 
 
 class Turns:
@@ -54,7 +54,7 @@ class Turns:
         text = b"".join(spellings[token] for token in kept).decode(errors="replace")
         turn = parse(text, item.request.get("tools"), self._format, prompt.tail)
         content = turn.content or ""
-        calls = [Call(name=call.name, arguments=call.arguments) for call in turn.calls]
+        calls = [AnswerCall(name=call.name, arguments=call.arguments) for call in turn.calls]
         if any(opening.split()[0] in content for opening in self._format.openings):
             calls.append(UNREADABLE)
         return Answer(content=content, calls=tuple(calls))
