@@ -22,7 +22,7 @@ from toolrail.constraint.syntax.turns import Start, TurnKind, turn_syntax
 from toolrail.constraint.syntax.values import spelling_of
 from toolrail.constraint.untyped import ValueTypes
 from toolrail.formats import Format
-from toolrail.formats.format import PLACEHOLDER
+from toolrail.formats.arguments import PLACEHOLDER
 from toolrail.schema import Tool, build_shape
 from toolrail.schema.shapes import Shape, Strings
 

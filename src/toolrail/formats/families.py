@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
+from toolrail.formats.arguments import Quoted, Tagged
 from toolrail.formats.files import read_format
-from toolrail.formats.format import Format, Quoted, Tagged
+from toolrail.formats.format import Format
 
 _THINK = ("<think>", "</think>")
 _DEEPSEEK_STOP = "<｜end▁of▁sentence｜>"

@@ -5,43 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
-PLACEHOLDER = re.compile(r"\$(?:name|args|index|id|key|type|value)")
+from toolrail.formats.arguments import PLACEHOLDER, ArgumentEncoding, Quoted, Tagged
+from toolrail.formats.rendering import render_call
+
 MARKER = re.compile(r"<[^<>$\"]+>|<\|\"\|>|\[/?[A-Z_]+\]")
 
 Texts = str | Sequence[str]
-
-
-@dataclass(frozen=True)
-class Tagged:
-    """Each argument between tags. Strings are raw; other values are JSON."""
-
-    arg: str
-    sep: str = ""
-    types: Literal["schema", "string_flag", "type_name"] = "schema"
-    python_literals: bool = False
-
-    def __post_init__(self) -> None:
-        if self.types not in ("schema", "string_flag", "type_name"):
-            raise ValueError(f"types must be schema, string_flag or type_name, not {self.types!r}")
-        expected = ["$key", "$value"] if self.types == "schema" else ["$key", "$type", "$value"]
-        if PLACEHOLDER.findall(self.arg) != expected:
-            raise ValueError(f"arg must hold {', '.join(expected)}, in that order: {self.arg!r}")
-        *before, after = PLACEHOLDER.split(self.arg)
-        if not all(before) or not after.strip():
-            raise ValueError(f"arg needs markup around each placeholder: {self.arg!r}")
-
-
-@dataclass(frozen=True)
-class Quoted:
-    """Like JSON, but keys are bare and strings are raw between two `quote` markers."""
-
-    quote: str
-
-    def __post_init__(self) -> None:
-        if not self.quote:
-            raise ValueError("quote must not be empty")
 
 
 @dataclass(frozen=True, init=False)
@@ -54,7 +25,7 @@ class Format:
 
     name: str
     call: tuple[str, ...]
-    args: Literal["json", "python"] | Tagged | Quoted
+    args: ArgumentEncoding
     section: tuple[tuple[str, ...], tuple[str, ...] | None, tuple[str, ...]]
     stop: tuple[str, ...]
     reasoning: tuple[str, str] | None
@@ -133,9 +104,11 @@ class Format:
 
     def render_calls(self, calls: Iterable[tuple[str, Mapping[str, Any], str | int]]) -> str:
         """The canonical text of calls, each a name, its arguments, and its id or index."""
-        from toolrail.formats.rendering import render_calls
-
-        return render_calls(self, calls)
+        openers, separators, closers = self.section
+        texts = [render_call(self.call[0], self.args, *call) for call in calls]
+        if separators is None and len(texts) > 1:
+            raise ValueError(f"the {self.name} format holds one call in a turn, not {len(texts)}")
+        return openers[0] + (separators or ("",))[0].join(texts) + closers[0]
 
 
 def _texts(field: str, texts: Texts) -> tuple[str, ...]:

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from toolrail.formats.format import PLACEHOLDER, Format, Quoted, Tagged
+from toolrail.formats.arguments import PLACEHOLDER, ArgumentEncoding, Quoted, Tagged
 
 _TYPE_NAMES = {str: "string", bool: "boolean", dict: "object", list: "array", type(None): "null"}
 
 
-def render_calls(format: Format, calls: Iterable[tuple[str, Mapping[str, Any], str | int]]) -> str:
-    openers, separators, closers = format.section
-    texts = [
-        _fill(format.call[0], name=name, args=_arguments(format, arguments), index=label, id=label)
-        for name, arguments, label in calls
-    ]
-    if separators is None and len(texts) > 1:
-        raise ValueError(f"the {format.name} format holds one call in a turn, not {len(texts)}")
-    return openers[0] + (separators or ("",))[0].join(texts) + closers[0]
+def render_call(
+    pattern: str,
+    encoding: ArgumentEncoding,
+    name: str,
+    arguments: Mapping[str, Any],
+    label: str | int,
+) -> str:
+    return _fill(pattern, name=name, args=_arguments(encoding, arguments), index=label, id=label)
 
 
 def _fill(pattern: str, **values: object) -> str:
@@ -31,8 +30,7 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _arguments(format: Format, arguments: Mapping[str, Any]) -> str:
-    encoding = format.args
+def _arguments(encoding: ArgumentEncoding, arguments: Mapping[str, Any]) -> str:
     if isinstance(encoding, Tagged):
         return encoding.sep.join(_tagged(encoding, *member) for member in arguments.items())
     if isinstance(encoding, Quoted):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from toolrail.schema import values
+from toolrail.schema.build_log import BuildLog
 from toolrail.schema.nodes import ALL_KINDS, NUMBER, OBJECT, STRING, Node, Place, kind_of
 from toolrail.schema.patterns import (
     PatternError,
@@ -16,8 +17,15 @@ from toolrail.schema.patterns import (
 from toolrail.schema.patterns.parser import parse
 from toolrail.schema.references import Scope
 
-if TYPE_CHECKING:
-    from toolrail.schema.reading import Document
+
+class Subschemas(Protocol):
+    """What reading one subschema needs from the document around it."""
+
+    log: BuildLog
+    dialect: int | None
+
+    def subschema(self, place: Place, scope: Scope) -> Node: ...
+    def referent(self, keyword: str, ref: str, place: Place, scope: Scope) -> Node: ...
 
 
 class NodeReader:
@@ -26,7 +34,12 @@ class NodeReader:
     __slots__ = ("document", "keyword", "node", "place", "schema", "scope")
 
     def __init__(
-        self, document: Document, node: Node, place: Place, schema: Mapping[str, Any], scope: Scope
+        self,
+        document: Subschemas,
+        node: Node,
+        place: Place,
+        schema: Mapping[str, Any],
+        scope: Scope,
     ) -> None:
         self.document = document
         self.node = node

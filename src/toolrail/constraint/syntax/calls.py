@@ -10,7 +10,8 @@ from toolrail.constraint.marks import Mark, Mode
 from toolrail.constraint.syntax.assembly import MORE, Do, Rule, Several, Text, factored, optional
 from toolrail.constraint.syntax.markup import escaped, read_pattern, regex, spacing
 from toolrail.formats import Format
-from toolrail.formats.format import MARKER, PLACEHOLDER
+from toolrail.formats.arguments import PLACEHOLDER
+from toolrail.formats.format import MARKER
 
 ANY_NAME = r"""[^"'<>(){}\[\],:=\\\x00-\x20]+"""
 

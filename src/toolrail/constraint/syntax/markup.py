@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from itertools import pairwise
 
 from toolrail.constraint.syntax.assembly import Rule, Text
-from toolrail.formats.format import MARKER, PLACEHOLDER
+from toolrail.formats.arguments import PLACEHOLDER
+from toolrail.formats.format import MARKER
 from toolrail.schema.patterns import Dfa, full_language
 
 # A few spaces, or a line break or three and an indentation. Models can't run away in that.

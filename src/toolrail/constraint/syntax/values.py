@@ -24,7 +24,8 @@ from toolrail.constraint.syntax.assembly import (
 )
 from toolrail.constraint.syntax.markup import read_pattern, regex, spacing
 from toolrail.formats import Format, Quoted, Tagged
-from toolrail.formats.format import MARKER, PLACEHOLDER
+from toolrail.formats.arguments import PLACEHOLDER
+from toolrail.formats.format import MARKER
 from toolrail.schema import Spelling
 from toolrail.schema.patterns import without
 
