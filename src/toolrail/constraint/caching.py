@@ -5,9 +5,10 @@ from __future__ import annotations
 import hashlib
 import marshal
 import threading
-from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Literal
+
+from cachetools import LRUCache
 
 from toolrail import _native
 from toolrail.constraint.syntax.assembly import native_dfa
@@ -18,8 +19,8 @@ from toolrail.schema.shapes import Shape
 
 KeyOrder = Literal["any", "declared"]
 
-_MAX_ENTRIES = 2048
 _MAX_SOURCE_BYTES = 8 << 20
+_LEAST_ENTRY_BYTES = 4 << 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,34 +30,11 @@ class Compiled:
     source_bytes: int = 0
 
 
-class _Cache:
-    """The least recently used go first. A schema's size stands in for that of its shapes."""
-
-    def __init__(self) -> None:
-        self._entries: OrderedDict[object, Compiled] = OrderedDict()
-        self._source_bytes = 0
-        self._lock = threading.Lock()
-
-    def get(self, key: object) -> Compiled | None:
-        with self._lock:
-            if key in self._entries:
-                self._entries.move_to_end(key)
-            return self._entries.get(key)
-
-    def put(self, key: object, compiled: Compiled) -> None:
-        with self._lock:
-            if self._entries.setdefault(key, compiled) is compiled:
-                self._source_bytes += compiled.source_bytes
-            while len(self._entries) > _MAX_ENTRIES or self._source_bytes > _MAX_SOURCE_BYTES:
-                self._source_bytes -= self._entries.popitem(last=False)[1].source_bytes
-
-    def clear(self) -> None:
-        with self._lock:
-            self._entries.clear()
-            self._source_bytes = 0
-
-
-cache = _Cache()
+# A schema's size stands in for that of its shapes.
+cache: LRUCache[object, Compiled] = LRUCache(
+    _MAX_SOURCE_BYTES, getsizeof=lambda entry: max(entry.source_bytes, _LEAST_ENTRY_BYTES)
+)
+_lock = threading.Lock()
 
 
 def load(shape: Shape, key_order: KeyOrder = "any", tool: str | None = None) -> _native.ShapeGraph:
@@ -76,12 +54,14 @@ def compiled(
 ) -> Compiled:
     source = _content_of(schema)
     key = hashlib.blake2b(source).digest(), key_order, tool, relax, spelling
-    if source and (hit := cache.get(key)):
-        return hit
+    with _lock:
+        if hit := cache.get(key):
+            return hit
     shape, notes = build_shape(schema, tool=tool, relax=relax, spelling=spelling)
     result = Compiled(load(shape, key_order, tool), notes, len(source))
-    if source:
-        cache.put(key, result)
+    if 0 < len(source) <= cache.maxsize:
+        with _lock:
+            cache[key] = result
     return result
 
 

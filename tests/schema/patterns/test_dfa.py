@@ -5,6 +5,7 @@ import random
 import weakref
 
 import pytest
+from cachetools import LRUCache
 
 from toolrail.schema.patterns import (
     ANY,
@@ -98,7 +99,7 @@ def test_limits():
 
 
 def test_the_cache_drops_its_oldest_entries(monkeypatch):
-    monkeypatch.setattr(caching, "CAPACITY", 20_000)
+    monkeypatch.setattr(caching, "_entries", LRUCache(20_000, caching._entries.getsizeof))
     first = without("first")
     assert without("first") is first
     for number in range(100):

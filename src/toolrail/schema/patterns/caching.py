@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from operator import itemgetter
 from typing import ParamSpec, TypeVar
+
+from cachetools import LRUCache
 
 from toolrail.schema.patterns.limits import UnsupportedPattern
 
@@ -18,8 +20,7 @@ _ENTRY_OVERHEAD = 500
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_entries: OrderedDict[Hashable, tuple[object, int]] = OrderedDict()
-_held = 0
+_entries: LRUCache[Hashable, tuple[object, int]] = LRUCache(CAPACITY, getsizeof=itemgetter(1))
 _lock = threading.Lock()
 
 
@@ -29,13 +30,17 @@ def cached(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
         key = (function, args, *kwargs.items())
-        result = _recall(key)
+        with _lock:
+            result, _ = _entries.get(key, (None, 0))
         if result is None:
             try:
                 result = function(*args, **kwargs)
             except UnsupportedPattern as refusal:
                 result = UnsupportedPattern(*refusal.args)  # Without the frames and their data.
-            _remember(key, result, _ENTRY_OVERHEAD + sum(map(_weight, (result, *args))))
+            weight = _ENTRY_OVERHEAD + sum(map(_weight, (result, *args)))
+            if weight <= _entries.maxsize:
+                with _lock:
+                    _entries[key] = result, weight
         if isinstance(result, UnsupportedPattern):
             raise UnsupportedPattern(*result.args)
         return result  # type: ignore[return-value]
@@ -45,22 +50,3 @@ def cached(function: Callable[P, T]) -> Callable[P, T]:
 
 def _weight(value: object) -> int:
     return len(value) if isinstance(value, str) else getattr(value, "weight", 0)
-
-
-def _recall(key: Hashable) -> object:
-    with _lock:
-        if key not in _entries:
-            return None
-        _entries.move_to_end(key)
-        return _entries[key][0]
-
-
-def _remember(key: Hashable, result: object, weight: int) -> None:
-    global _held
-    with _lock:
-        if key not in _entries:
-            _entries[key] = (result, weight)
-            _held += weight
-        while _held > CAPACITY:
-            _, (_, freed) = _entries.popitem(last=False)
-            _held -= freed
