@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import sentencepiece
 
 from toolrail.vocabulary import Vocabulary
 
@@ -143,7 +144,6 @@ def test_tekken(tmp_path, listed):
 
 @pytest.mark.parametrize("leading_space", [True, False])
 def test_sentencepiece(tmp_path, leading_space):
-    sentencepiece = pytest.importorskip("sentencepiece")
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(CORPUS),
@@ -166,6 +166,7 @@ def test_sentencepiece(tmp_path, leading_space):
         assert spelled(vocabulary, processor.encode(TEXT)) == TEXT
         assert controls(vocabulary) == {"<unk>", "<s>", "<stop>", "[TOOL_CALLS]", "<think>"}
         assert ends(vocabulary) == ["<stop>"]
+        assert vocabulary._leading_space == leading_space
 
 
 @pytest.mark.parametrize(
@@ -211,7 +212,6 @@ def test_kimi(shared_data):
 
 
 def test_published_tokenizers_agree_with_their_own_libraries():
-    sentencepiece = pytest.importorskip("sentencepiece")
     if "TOOLRAIL_TOKENIZERS" not in os.environ:
         pytest.skip("point TOOLRAIL_TOKENIZERS at a folder of published tokenizers")
     folder = Path(os.environ["TOOLRAIL_TOKENIZERS"])

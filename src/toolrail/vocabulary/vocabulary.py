@@ -33,7 +33,7 @@ class Vocabulary:
         """Read a tokenizer object, a Hugging Face hub id, a folder or a file.
 
         Objects may come from transformers, tokenizers, tiktoken or sentencepiece. Files may be
-        tokenizer.json, tiktoken ranks, Tekken or SentencePiece, and need none of those packages.
+        tokenizer.json, tiktoken ranks, Tekken or SentencePiece, and need no other package.
         `end_tokens` replaces those that the tokenizer and its model's configuration name.
         """
         from toolrail.vocabulary.sources import read_source
