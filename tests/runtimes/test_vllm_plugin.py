@@ -16,7 +16,6 @@ import tests.runtimes.engines  # noqa: F401  (It keeps vLLM on loopback.)
 
 pytest.importorskip("vllm", reason="run scripts/conformance.sh vllm")
 
-import vllm
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from transformers import LlamaConfig
@@ -273,13 +272,20 @@ def test_the_servers_sampling_defaults_and_token_cap_still_hold(core, monkeypatc
     assert (params.temperature, params.max_tokens) == (0.2, 9)
 
 
-@pytest.mark.parametrize("level", [None, "auto", "function", "parameter"])
+@pytest.mark.parametrize("level", [None, "function", "parameter"])
 def test_vllms_strict_level_counts_where_it_is_known_to_be_chosen(core, monkeypatch, level):
     planner = stock_app(
         core, monkeypatch, level
     ).app.state.toolrail.state.service.generator._planner
-    default = None if vllm.__version_tuple__[:2] >= (0, 35) else "auto"
-    assert planner.strict_level == ("parameter" if level in (None, default) else level)
+    assert planner.strict_level == (level or "parameter")
+
+
+def test_the_strict_level_auto_must_be_asked_of_toolrail_itself(core, monkeypatch):
+    with pytest.raises(ValueError, match="--tool-strict-level is auto"):
+        stock_app(core, monkeypatch, "auto")
+    core.vllm_config.additional_config = {"toolrail": {"tool_strict_level": "auto"}}
+    service = stock_app(core, monkeypatch, "auto").app.state.toolrail.state.service
+    assert service.generator._planner.strict_level == "auto"
 
 
 def test_more_logit_biases_than_a_worker_survives_are_refused(core):

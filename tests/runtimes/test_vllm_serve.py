@@ -35,9 +35,11 @@ def client(log):
         *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", log.parent, *VLLM),
         *("--host", "127.0.0.1", "--port", str(port), "--api-key", KEY, *VLLM_DRAFTS),
         *("--served-model-name", "tiny", "--reasoning-parser", "deepseek_r1"),
+        *("--tool-strict-level", "parameter"),  # The CPU build's default is `auto`.
         *("--additional-config", json.dumps({"toolrail": {"on_budget": "close"}})),
     ]
-    environment = os.environ | {"VLLM_PLUGINS": "toolrail", "VLLM_LOGGING_LEVEL": "DEBUG"}
+    plugins = "toolrail,cpu_repairs"  # Only the CPU build has the second.
+    environment = os.environ | {"VLLM_PLUGINS": plugins, "VLLM_LOGGING_LEVEL": "DEBUG"}
     headers = {"authorization": f"Bearer {KEY}"}
     with (
         log.open("w") as output,

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-import vllm
 from fastapi import FastAPI, Response
 from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
@@ -27,7 +26,7 @@ from toolrail.vocabulary import Vocabulary
 METRICS_PATH = "/toolrail/metrics"  # vLLM keeps /metrics.
 
 
-class Options(BaseModel):
+class PluginOptions(BaseModel):
     """What `--additional-config '{"toolrail": {...}}'` can set."""
 
     model_config = ConfigDict(extra="forbid", title="--additional-config: toolrail")
@@ -54,7 +53,7 @@ async def create_inner_app(engine: Any, args: Any) -> FastAPI:
     config = engine.vllm_config
     if config.lora_config is not None:
         raise ValueError("Toolrail serves only the base model, so it can't go with --enable-lora")
-    options = Options(**config.additional_config.get("toolrail", {}))
+    options = PluginOptions(**config.additional_config.get("toolrail", {}))
     tokenizer = _tokenizer(config.model_config, args.chat_template)
     vocabulary = Vocabulary.from_tokenizer(tokenizer)
     runtime = VllmRuntime(engine, vocabulary)
@@ -75,10 +74,13 @@ async def create_inner_app(engine: Any, args: Any) -> FastAPI:
 
 
 def _strict_level(flag: StrictLevel | None) -> StrictLevel:
-    """Before 0.35 the flag's default was `auto`, so there that isn't taken for a choice."""
-    if flag is None or (flag == "auto" and vllm.__version_tuple__[:2] < (0, 35)):
-        return "parameter"
-    return flag
+    """`auto` leaves most calls unmasked, and may be vLLM's default rather than a choice."""
+    if flag == "auto":
+        raise ValueError(
+            "vLLM's --tool-strict-level is auto, under which calls can be invalid. Set it to "
+            "parameter, or set toolrail.tool_strict_level in --additional-config"
+        )
+    return flag or "parameter"
 
 
 def _token_cap(model_config: Any, defaults: Mapping[str, Any]) -> int | None:

@@ -16,7 +16,6 @@ from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
 from toolrail.constraint.tokens import index_of
-from toolrail.runtimes.vllm.cpu_repairs import repair
 from toolrail.runtimes.vllm.envelope import Rebuild, open_envelope, take_envelope
 from toolrail.runtimes.vllm.grammar import Grammar, log
 from toolrail.runtimes.vllm.tokenizer import tokenizer_of
@@ -42,7 +41,6 @@ def install(rebuild: Rebuild) -> None:
     grammar_init.__dict__["is_toolrail"] = True
     StructuredOutputGrammar.register(Grammar)
     StructuredOutputManager.grammar_init = grammar_init
-    repair()
 
 
 def _compile(manager: Any, envelope: bytes, rebuild: Rebuild) -> Grammar:
