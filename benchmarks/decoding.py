@@ -23,8 +23,8 @@ from transformers import AutoTokenizer
 import toolrail
 from toolrail.errors import RunError
 from toolrail.evals.bfcl import read_items
-from toolrail.runtimes import load_runtime
-from toolrail.runtimes.interface import Job, Runtime, Sampling
+from toolrail.runtimes.interface import Job, Runtime, Sampling, TextTools
+from toolrail.runtimes.registry import load_runtime
 
 CATEGORIES = ("simple_python", "multiple", "parallel", "live_simple")
 CLIENTS = 8
@@ -179,9 +179,8 @@ def main() -> None:
         load_runtime(
             "transformers",
             arguments.model,
-            tokenizer=tokenizer,
-            vocabulary=vocabulary,
-            engine_args=[*flags, *extra],
+            TextTools(tokenizer, vocabulary),
+            [*flags, *extra],
         )
         for extra in (["--draft-tokens", "0"], [])
     )

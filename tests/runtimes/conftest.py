@@ -1,7 +1,8 @@
 import pytest
 
 from tests.runtimes import tiny
-from toolrail.runtimes import load_runtime
+from toolrail.runtimes.interface import TextTools
+from toolrail.runtimes.registry import load_runtime
 from toolrail.vocabulary import Vocabulary
 
 
@@ -38,9 +39,7 @@ def open_runtime(folder, oracle, tokenizer, vocabulary):
     def open_one(*flags, name="transformers", model=folder):
         if name == "transformers":
             flags = ("--device", "cpu", "--threads", "1", *flags)
-        runtime = load_runtime(
-            name, str(model), tokenizer=tokenizer, vocabulary=vocabulary, engine_args=flags
-        )
+        runtime = load_runtime(name, str(model), TextTools(tokenizer, vocabulary), flags)
         opened.append(runtime)
         return runtime
 

@@ -21,8 +21,8 @@ from toolrail.chat.prompt import Prompter
 from toolrail.constraint import ChoiceAnswer, RegexAnswer
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Planner
-from toolrail.runtimes import load_runtime, load_text_tools
-from toolrail.runtimes.interface import Recipe, Sampling
+from toolrail.runtimes.interface import Recipe, Sampling, TextTools
+from toolrail.runtimes.registry import load_runtime, load_text_tools
 from toolrail.runtimes.script import Script
 
 CALL = r'\{"name": "get_weather", "arguments": \{"city": "[A-Za-z]{1,8}", "days": [0-9]\}\}'
@@ -68,7 +68,7 @@ def opened(engine, model, tokenizer, vocabulary):
     def open_once(flags):
         if flags not in runtimes:
             runtimes[flags] = load_runtime(
-                engine.name, model, tokenizer=tokenizer, vocabulary=vocabulary, engine_args=flags
+                engine.name, model, TextTools(tokenizer, vocabulary), flags
             )
         return runtimes[flags]
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from toolrail.runtimes import choose_runtime
 from toolrail.runtimes.gguf import choose, locate
+from toolrail.runtimes.registry import choose_runtime
 
 PARTS = [f"BF16/m-BF16-0000{part}-of-00002.gguf" for part in (1, 2)]
 FILES = ["README.md", "m-Q4_K.gguf", "m-Q4_K_M.gguf", "m-F16.gguf", "mmproj-F16.gguf", *PARTS]

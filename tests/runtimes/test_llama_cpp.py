@@ -15,10 +15,10 @@ from toolrail.apis.chat_request import ChatRequest
 from toolrail.apis.wire import read
 from toolrail.chat.prompt import Prompter
 from toolrail.generation.loading import load_generator
-from toolrail.runtimes import load_text_tools
 from toolrail.runtimes.backend import Feed
 from toolrail.runtimes.llama_cpp.backend import LlamaBackend
 from toolrail.runtimes.llama_cpp.model import MAX_RUN, Model
+from toolrail.runtimes.registry import load_text_tools
 from toolrail.vocabulary import Vocabulary
 
 

@@ -9,7 +9,8 @@ import torch
 
 import toolrail
 from tests.runtimes.tiny import logprobs_after, make_model, make_tokenizer
-from toolrail.runtimes import load_runtime
+from toolrail.runtimes.interface import TextTools
+from toolrail.runtimes.registry import load_runtime
 from toolrail.sampling import sample, transformers
 from toolrail.sampling.transformers import TokenTree, as_model
 
@@ -64,9 +65,7 @@ def test_a_loaded_model_samples_as_its_callable_does(tmp_path, overrides, method
 def test_a_runtimes_branches_give_each_sequence_its_own_logits(tmp_path, overrides):
     model = make_model(tmp_path, TOKENIZER, **overrides)
     flags = ["--device", "cpu", "--threads", "1", "--prefill-chunk", "1"]
-    runtime = load_runtime(
-        "transformers", str(tmp_path), tokenizer=TOKENIZER, vocabulary=VOCABULARY, engine_args=flags
-    )
+    runtime = load_runtime("transformers", str(tmp_path), TextTools(TOKENIZER, VOCABULARY), flags)
     with closing(runtime), closing(runtime.branches([5, 6, 7])) as branches:
         check_as_sequences_fork_and_back_up(branches, model)
 
@@ -76,9 +75,7 @@ def test_drafts_save_passes_and_change_no_sample(tmp_path, monkeypatch, method):
     model = make_model(tmp_path, TOKENIZER)
     constraint = toolrail.compile_regex("[ab]{2}~!~![cd]{2}~!~!~!~!", VOCABULARY)
     flags = ["--device", "cpu", "--threads", "1"]
-    runtime = load_runtime(
-        "transformers", str(tmp_path), tokenizer=TOKENIZER, vocabulary=VOCABULARY, engine_args=flags
-    )
+    runtime = load_runtime("transformers", str(tmp_path), TextTools(TOKENIZER, VOCABULARY), flags)
     forward, passes = runtime._backend.forward, []
     monkeypatch.setattr(
         runtime._backend, "forward", lambda feeds: passes.append(1) or forward(feeds)

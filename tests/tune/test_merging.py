@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 from tests.evals.scripted import toolrail
 from tests.runtimes.tiny import make_model, make_tokenizer
 from toolrail.runtimes.transformers.loading import load_model
-from toolrail.runtimes.transformers.options import Options
+from toolrail.runtimes.transformers.options import TransformersOptions
 from toolrail.tune.merging import searching, shards, weights
 from toolrail.tune.merging.errors import MergeError
 from toolrail.tune.merging.run import merge
@@ -200,7 +200,7 @@ def test_tied_and_differently_sharded_models_merge_into_one_that_loads(
     monkeypatch.setattr(shards, "SHARD_BYTES", 50_000)
     result = toolrail("tune", "merge", a, b, "--t", 0.4, "--out", out)
     assert "20 tensors spherical, 0 by" in result.output
-    loaded = load_model(str(out), Options(device="cpu"))
+    loaded = load_model(str(out), TransformersOptions(device="cpu"))
     assert loaded.lm_head.weight is loaded.model.embed_tokens.weight
     for name, tensor in tensors_in(b).items():
         expected = formula(first[name].double(), tensor, 0.4)
@@ -245,7 +245,7 @@ def test_an_adapter_is_expanded_as_peft_does(tmp_path, tokenizer, monkeypatch, m
     make_model(base, tokenizer, **model)
     expected = make_adapter(base, adapter, **settings).merge_and_unload()
     merge([base, adapter], tmp_path / "out", [1], dtype="float32")
-    loaded = load_model(str(tmp_path / "out"), Options(device="cpu"))
+    loaded = load_model(str(tmp_path / "out"), TransformersOptions(device="cpu"))
     torch.testing.assert_close(loaded.state_dict(), expected.state_dict())
     assert (tmp_path / "out" / "tokenizer.json").exists()
 
@@ -261,7 +261,7 @@ def test_lora_on_a_tied_embedding_computes_what_was_trained(tmp_path, tokenizer,
     with pytest.raises(MergeError, match="name it with --base"):
         merge([adapter, base], tmp_path / "out")
     merge([adapter, base], tmp_path / "out", [0], dtype="float32", base=str(base))
-    loaded = load_model(str(tmp_path / "out"), Options(device="cpu"))
+    loaded = load_model(str(tmp_path / "out"), TransformersOptions(device="cpu"))
     torch.testing.assert_close(loaded(TOKENS).logits, trained(TOKENS).logits, atol=1e-4, rtol=0)
 
 

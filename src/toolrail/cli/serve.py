@@ -9,17 +9,11 @@ import typer
 from typer.core import TyperCommand
 
 from toolrail.cli.failures import fail, require_extra
-from toolrail.runtimes import choose_runtime
+from toolrail.runtimes.registry import RUNTIMES, USUAL_RUNTIME, choose_runtime
 
 DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
 SERVER_MODULES = ("fastapi", "uvicorn", "jsonschema", "prometheus_client")
 LOCAL_OPTIONS = ("runtime", "format", "chat_template", "on_budget", "tool_strict_level", "hmm")
-RUNTIME_EXTRAS = {
-    "transformers": ("serve", "torch"),
-    "llama-cpp": ("llama-cpp", "llama_cpp"),
-    "vllm": ("vllm", "vllm"),
-    "diffusion": ("serve", "torch"),
-}
 OPERATIONS = "Operations"
 GATEWAY = "Gateway"
 
@@ -59,8 +53,7 @@ def serve(
     runtime: Annotated[
         str | None,
         typer.Option(
-            help="What runs the model: transformers, llama-cpp, vllm or diffusion.",
-            show_default="llama-cpp for GGUF, else transformers",
+            help=f"What runs the model: {', '.join(RUNTIMES)}.", show_default=USUAL_RUNTIME
         ),
     ] = None,
     format: Annotated[
@@ -189,10 +182,10 @@ def serve(
 
 def _require_runtime(runtime: str | None, model: str) -> None:
     try:
-        extra, module = RUNTIME_EXTRAS[choose_runtime(runtime, model)]
+        spec = RUNTIMES[choose_runtime(runtime, model)]
     except (ValueError, OSError) as error:
         fail(f"can't serve {model}: {error}")
-    require_extra(extra, *SERVER_MODULES, "transformers", module)
+    require_extra(spec.extra, *SERVER_MODULES, "transformers", spec.needs)
 
 
 def _is_given(context: typer.Context, option: str) -> bool:

@@ -10,15 +10,13 @@ import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from toolrail.constraint import Matcher
 from toolrail.generation.pending import PendingTurn
 from toolrail.generation.plan import Plan
-from toolrail.runtimes.interface import Job, Runtime, Sampling, Step
+from toolrail.runtimes.interface import Job, Runtime, Sampling, Step, TokenMatcher
 from toolrail.runtimes.script import Script
 from toolrail.vocabulary import Vocabulary
 
@@ -49,7 +47,7 @@ async def settle_choice(
     async def score(tokens: Sequence[int]) -> Scored:
         sampling = Sampling(temperature=0, top_logprobs=plan.sampling.top_logprobs or 0)
         script = [*tokens, *ending]
-        job = Job(prompt, len(script), plan.end_tokens, sampling, cast("Matcher", Script(script)))
+        job = Job(prompt, len(script), plan.end_tokens, sampling, Script(script))
         async with slots, aclosing(runtime.generate(job)) as generated:
             steps = [step async for step in generated]
         return Scored(steps, sum(step.logprob or 0.0 for step in steps))
@@ -73,12 +71,15 @@ def _answer_start(
     """The last place from which every option can still be written."""
     reader, found = plan.new_reader(), None
     for position, token in enumerate(pending.tokens[: (pending.held_from or 0) + 1]):
-        if position >= pending.released and not reader.in_reasoning:
-            matcher = reader.job_matcher()
-            if all(all(map(matcher.fork().accept, tokens)) for tokens in options.values()):
-                found = position
+        is_open = position >= pending.released and not reader.in_reasoning
+        if is_open and all(_can_write(reader.job_matcher(), each) for each in options.values()):
+            found = position
         reader.feed(token)
     return found
+
+
+def _can_write(matcher: TokenMatcher | None, tokens: Sequence[int]) -> bool:
+    return matcher is None or all(map(matcher.accept, tokens))
 
 
 def _ending(pending: PendingTurn, vocabulary: Vocabulary) -> list[int]:

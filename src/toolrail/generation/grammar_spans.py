@@ -13,7 +13,6 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 from toolrail.chat.conversation import INPUT_KEY, CustomTool, Grammar
 from toolrail.chat.errors import RequestError
@@ -90,7 +89,7 @@ class GrammarSpanReader:
     def reasoning_closer(self) -> list[int] | None:
         return self._turn.reasoning_closer()
 
-    def job_matcher(self) -> Any:
+    def job_matcher(self) -> GrammarSpanReader:
         return self.fork()
 
     def fork(self) -> GrammarSpanReader:

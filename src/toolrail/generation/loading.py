@@ -12,8 +12,8 @@ from toolrail.constraint import compile_turn
 from toolrail.generation.canvas import Canvas
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Planner, StrictLevel
-from toolrail.runtimes import choose_runtime, load_runtime, load_text_tools
 from toolrail.runtimes.interface import FillsCanvas
+from toolrail.runtimes.registry import RUNTIMES, choose_runtime, load_runtime, load_text_tools
 from toolrail.sampling import HMM
 
 log = logging.getLogger("toolrail")
@@ -33,22 +33,22 @@ def load_generator(
     """Load a hub id, folder or GGUF file. If it can't be served, ValueError says why."""
     runtime = choose_runtime(runtime, model)
     log.info("Loading %s", model)
-    tokenizer, vocabulary, encoder = load_text_tools(runtime, model, chat_template, engine_args)
-    if hmm and runtime == "diffusion":
-        raise ValueError("--hmm is for the pgcd sampler, which the diffusion runtime lacks")
+    text = load_text_tools(runtime, model, chat_template, engine_args)
+    tokenizer, vocabulary, encoder = text
+    fills_canvas = RUNTIMES[runtime].fills_canvas
+    if hmm and fills_canvas:
+        raise ValueError(f"--hmm is for the pgcd sampler, which the {runtime} runtime lacks")
     guide = HMM.load(hmm) if hmm else None
     if guide and len(guide.bucket_of) != len(vocabulary):
         raise ValueError(f"{hmm} was distilled from a model with another vocabulary")
     # Few masked models have learnt any format, so there is none to fight.
-    fallback = "hermes" if runtime == "diffusion" else None
+    fallback = "hermes" if fills_canvas else None
     prompter = Prompter(
         tokenizer, vocabulary, format=format, encoder=encoder, fallback_format=fallback
     )
     log.info("Tool-call format: %s", prompter.format.name)
     compile_turn([], vocabulary, prompter.format, choice="none")  # Builds the token trie ahead.
-    loaded = load_runtime(
-        runtime, model, tokenizer=tokenizer, vocabulary=vocabulary, engine_args=engine_args
-    )
+    loaded = load_runtime(runtime, model, text, engine_args)
     canvas = None
     if isinstance(loaded, FillsCanvas):
         canvas = Canvas(loaded.canvas, prefers_closing=not (loaded.ends_turns or on_budget))

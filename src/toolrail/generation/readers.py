@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from toolrail.constraint import TurnReader, parse
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
 from toolrail.formats import Format
+from toolrail.runtimes.interface import TokenMatcher
 from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
 
@@ -27,7 +28,7 @@ class Reader(Protocol):
 
     def reasoning_closer(self) -> list[int] | None: ...
 
-    def job_matcher(self) -> Any:
+    def job_matcher(self) -> TokenMatcher | None:
         """A matcher for a runtime to go on from here, or None to go on freely."""
         ...
 
@@ -36,7 +37,7 @@ class MaskedReader(TurnReader):
     def finish(self) -> list[Event]:
         return []  # What a matcher holds back is half a character, or half a marker.
 
-    def job_matcher(self) -> Any:
+    def job_matcher(self) -> TokenMatcher:
         return self.matcher.fork()
 
 

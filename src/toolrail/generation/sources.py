@@ -23,6 +23,7 @@ from toolrail.constraint.syntax.turns import Choice
 from toolrail.formats import Format
 from toolrail.generation.grammar import Mask
 from toolrail.generation.grammar_spans import PLACEHOLDER, GrammarSpanReader, GrammarSpans
+from toolrail.runtimes.interface import RollbackMatcher
 from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
 
@@ -83,7 +84,9 @@ class TurnSource:
         return cls(**{**data, **typed})
 
 
-def rebuild_matcher(data: Mapping[str, Any], vocabulary: Vocabulary, budget: int | None) -> Any:
+def rebuild_matcher(
+    data: Mapping[str, Any], vocabulary: Vocabulary, budget: int | None
+) -> RollbackMatcher:
     """A matcher at the start of the turn that `TurnSource.as_json` described."""
     source = TurnSource.from_json(data)
     constraint = source.compile(vocabulary)

@@ -16,7 +16,7 @@ from toolrail.runtimes.drafts import Draft, Drafter
 from toolrail.runtimes.prefixes import PrefixCache, shared_length
 
 if TYPE_CHECKING:
-    from toolrail.constraint import Matcher
+    from toolrail.runtimes.interface import DraftingMatcher
 
 OnWorker = Callable[[Callable[[], Any]], Any]
 """Runs a function between two of the scheduler's passes, and waits for its result."""
@@ -43,7 +43,7 @@ class Guesses:
     """Drafts for the continuations of one prompt. `matcher` stands at the prompt's end."""
 
     def __init__(
-        self, drafter: Drafter, prompt: Sequence[int], matcher: Matcher, context_length: int
+        self, drafter: Drafter, prompt: Sequence[int], matcher: DraftingMatcher, context_length: int
     ) -> None:
         self._drafter = drafter
         self._prompt_length = len(prompt)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from toolrail.runtimes.backend import Cache, Logits
-from toolrail.runtimes.interface import Job, Step
+from toolrail.runtimes.interface import DraftingMatcher, Job, Step
 from toolrail.runtimes.sampler import Mask, Sampler, log_probabilities, removed_by
 
 
@@ -18,6 +18,8 @@ class Decoding:
         self.cache = cache
         self.tokens = list(job.prompt)
         self.cached_tokens = 0
+        self.drafting_matcher = job.matcher if isinstance(job.matcher, DraftingMatcher) else None
+        self.takes_drafts = job.matcher is None or self.drafting_matcher is not None
         self._limit = min(len(job.prompt) + job.max_tokens, context_length)
         self._ended = False
         self._sampler = Sampler(job.sampling, job.prompt)
@@ -25,10 +27,6 @@ class Decoding:
         self._mask = np.zeros((vocabulary_size + 31) // 32, dtype=np.int32)
         self._mask_seconds = 0.0
         self._removed: float | None = None
-
-    @property
-    def takes_drafts(self) -> bool:
-        return self.job.matcher is None or hasattr(self.job.matcher, "_forced")
 
     @property
     def room(self) -> int:
@@ -77,7 +75,8 @@ class Decoding:
         matcher = self.job.matcher
         if matcher is None:
             return self._sampler.draw(logits), False
-        token = self._draw(logits, getattr(matcher, "_fill_unbudgeted", matcher.fill_mask))
+        drafting = self.drafting_matcher
+        token = self._draw(logits, drafting._fill_unbudgeted if drafting else matcher.fill_mask)
         self._removed = removed_by(self._mask, logits)
         if matcher.accept(token):
             return token, False

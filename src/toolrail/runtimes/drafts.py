@@ -15,7 +15,7 @@ import numpy as np
 from toolrail.runtimes.history import History
 
 if TYPE_CHECKING:
-    from toolrail.constraint import Matcher
+    from toolrail.runtimes.interface import DraftingMatcher
     from toolrail.vocabulary import Vocabulary
 
 MAX_COPIES = 2  # Candidates that look-up offers for one position.
@@ -70,7 +70,9 @@ class Drafter:
     def new_history(self) -> History:
         return History(self._spellings)
 
-    def draft(self, history: History, matcher: Matcher | None, room: int, batch_size: int) -> Draft:
+    def draft(
+        self, history: History, matcher: DraftingMatcher | None, room: int, batch_size: int
+    ) -> Draft:
         """Guess for as long as one more token is likely enough to repay its arithmetic."""
         matcher = None if matcher is None else matcher.fork()
         length = len(history)
@@ -114,7 +116,9 @@ class Drafter:
         hits, tries = self._records.get(kind, (0, 0))
         return (hits + prior * PRIOR_WEIGHT) / (tries + PRIOR_WEIGHT)
 
-    def _candidates(self, history: History, matcher: Matcher | None) -> list[tuple[int, Kind]]:
+    def _candidates(
+        self, history: History, matcher: DraftingMatcher | None
+    ) -> list[tuple[int, Kind]]:
         if matcher is None:
             self._mask.fill(-1)
         else:
@@ -126,7 +130,9 @@ class Drafter:
             for token, source, strength in self._sources(history, matcher)
         ]
 
-    def _sources(self, history: History, matcher: Matcher | None) -> Iterator[tuple[int, str, int]]:
+    def _sources(
+        self, history: History, matcher: DraftingMatcher | None
+    ) -> Iterator[tuple[int, str, int]]:
         forced = b"" if matcher is None else matcher._forced()
         token = self._first_token(history, forced) if forced else None
         if token is not None:
@@ -145,7 +151,7 @@ class Drafter:
         if matcher is not None and (token := self._value_ending(history, matcher)) is not None:
             yield token, "ending", 0
 
-    def _value_ending(self, history: History, matcher: Matcher) -> int | None:
+    def _value_ending(self, history: History, matcher: DraftingMatcher) -> int | None:
         """The token that would end the present value, and begin what the grammar then forces."""
         for ending in VALUE_ENDINGS:
             token = self._first_token(history, ending)

@@ -4,18 +4,53 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, runtime_checkable
 
 if TYPE_CHECKING:
     from threading import Event
 
-    from toolrail.constraint import Matcher
+    from toolrail.chat.controls import Encoder
     from toolrail.runtimes.branches import Branches
+    from toolrail.runtimes.sampler import Mask
     from toolrail.sampling.automaton_position import AutomatonPosition
+    from toolrail.vocabulary import Vocabulary
 
 
 class OverloadedError(RuntimeError):
     """The runtime's queue is full."""
+
+
+class TextTools(NamedTuple):
+    """What turns a model's text into tokens and back. It is loaded before the weights."""
+
+    tokenizer: Any
+    vocabulary: Vocabulary
+    encoder: Encoder | None = None
+    """For a tokenizer that only renders the template."""
+
+
+class TokenMatcher(Protocol):
+    """All that a runtime needs to mask a job."""
+
+    @property
+    def finished(self) -> bool: ...
+    def fill_mask(self, mask: Mask) -> None: ...
+    def accept(self, token: int) -> bool: ...
+
+
+class RollbackMatcher(TokenMatcher, Protocol):
+    """Can follow an engine's own drafts."""
+
+    def rollback(self, n: int = 1) -> None: ...
+
+
+@runtime_checkable
+class DraftingMatcher(RollbackMatcher, Protocol):
+    """Gets our drafts, and may have a budget. `isinstance` is slow on it, so ask once a job."""
+
+    def fork(self) -> DraftingMatcher: ...
+    def _forced(self) -> bytes: ...
+    def _fill_unbudgeted(self, mask: Mask, /) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,11 +89,8 @@ class Job:
     max_tokens: int
     end_tokens: frozenset[int]
     sampling: Sampling = field(default_factory=Sampling)
-    matcher: Matcher | None = None
-    """The runtime advances it, so pass a fork. None decodes freely.
-
-    Any object with `fill_mask`, `accept` and `finished` will do, but gets no drafts.
-    """
+    matcher: TokenMatcher | None = None
+    """The runtime advances it, so pass a fork. None decodes freely."""
     recipe: Recipe | None = None
     automaton_position: AutomatonPosition | None = None
     """The matcher's constraint as an automaton, for a runtime that `FillsCanvas`."""
@@ -120,7 +152,10 @@ class ShowsLogits(Protocol):
         ...
 
     def branches(
-        self, prompt: Sequence[int], stop: Event | None = None, matcher: Matcher | None = None
+        self,
+        prompt: Sequence[int],
+        stop: Event | None = None,
+        matcher: DraftingMatcher | None = None,
     ) -> Branches:
         """A sampler's model. It blocks, raises once `stop` is set, and must be closed.
 

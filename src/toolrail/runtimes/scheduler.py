@@ -11,14 +11,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from toolrail.constraint import Matcher
 from toolrail.runtimes.backend import Backend, Feed, Logits
 from toolrail.runtimes.branches import Branches, Guesses
 from toolrail.runtimes.checks import check_job
 from toolrail.runtimes.decoding import Decoding
 from toolrail.runtimes.drafts import Draft, Drafter
 from toolrail.runtimes.history import History
-from toolrail.runtimes.interface import Job, OverloadedError, Step
+from toolrail.runtimes.interface import DraftingMatcher, Job, OverloadedError, Step
 from toolrail.runtimes.prefixes import PrefixCache
 
 
@@ -111,7 +110,7 @@ class Scheduler:
         self,
         prompt: Sequence[int],
         stop: threading.Event | None = None,
-        matcher: Matcher | None = None,
+        matcher: DraftingMatcher | None = None,
     ) -> Branches:
         limits, stop = self._limits, stop or threading.Event()
         size = min(limits.vocabulary_size, limits.embedding_size)
@@ -226,7 +225,7 @@ class Scheduler:
         if self._drafter is not None and decoding.takes_drafts:
             history = task.history = task.history or self._drafter.new_history()
             history.extend(decoding.tokens[len(history) :])
-            matcher = decoding.job.matcher
+            matcher = decoding.drafting_matcher
             task.draft = self._drafter.draft(history, matcher, decoding.room - 1, batch_size)
         tokens = [decoding.tokens[-1], *task.draft.tokens]
         return Feed(decoding.cache, tokens, wanted=len(tokens))

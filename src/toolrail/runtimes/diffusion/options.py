@@ -11,7 +11,7 @@ from toolrail.sampling.schedules import SCHEDULES
 
 
 @dataclass(frozen=True, slots=True)
-class Options:
+class DiffusionOptions:
     """None takes the model's own, or its family's."""
 
     canvas: int | None = None
@@ -28,8 +28,8 @@ class Options:
     trust_remote_code: bool = False
 
 
-def read_options(arguments: Sequence[str]) -> Options:
-    parser = OptionParser("diffusion", Options)
+def read_options(arguments: Sequence[str]) -> DiffusionOptions:
+    parser = OptionParser("diffusion", DiffusionOptions)
     for flag in ("--canvas", "--steps", "--block"):
         parser.add_argument(flag, type=at_least(1))
     parser.add_argument("--schedule", choices=SCHEDULES)
@@ -38,7 +38,7 @@ def read_options(arguments: Sequence[str]) -> Options:
     parser.add_argument("--device")
     parser.add_argument("--dtype", choices=["auto", "float32", "bfloat16", "float16"])
     parser.add_argument("--trust-remote-code", action="store_true")
-    options = Options(**vars(parser.parse_args(arguments)))
+    options = DiffusionOptions(**vars(parser.parse_args(arguments)))
     if options.threshold is not None:
         if options.schedule != "threshold":
             raise ValueError("--threshold needs --schedule threshold")

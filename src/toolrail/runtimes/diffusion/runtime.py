@@ -6,23 +6,28 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from pathlib import Path
 
 import torch
 
 from toolrail.chat.errors import RequestError
 from toolrail.runtimes.checks import check_job
+from toolrail.runtimes.diffusion.decoding import CanvasDecoding
 from toolrail.runtimes.diffusion.model import MaskedModel
 from toolrail.runtimes.diffusion.options import read_options
-from toolrail.runtimes.diffusion.turn import Turn
-from toolrail.runtimes.interface import Job, OverloadedError, Step
+from toolrail.runtimes.diffusion.tokenizer import read_tokenizer
+from toolrail.runtimes.interface import Job, OverloadedError, Step, TextTools
 from toolrail.sampling.denoising import DenoisingModel
 from toolrail.sampling.posterior import TooLargeError
 from toolrail.sampling.schedules import Remasking
-from toolrail.vocabulary import Vocabulary
 
 
-def load(source: str, tokenizer: Any, vocabulary: Vocabulary, flags: Sequence[str]) -> Diffusion:
+def read_text_tools(source: str, chat_template: Path | None, flags: Sequence[str]) -> TextTools:
+    read_options(flags)  # A bad flag shouldn't wait for a download.
+    return TextTools(*read_tokenizer(source, chat_template))
+
+
+def load(source: str, text: TextTools, flags: Sequence[str]) -> Diffusion:
     options = read_options(flags)
     if options.threads:
         torch.set_num_threads(options.threads)
@@ -31,7 +36,7 @@ def load(source: str, tokenizer: Any, vocabulary: Vocabulary, flags: Sequence[st
         device=options.device,
         dtype=options.dtype,
         trust_remote_code=options.trust_remote_code,
-        _text_tools=(tokenizer, vocabulary),
+        _text_tools=(text.tokenizer, text.vocabulary),
     )
     family, stated = model._family, model._context_length
     if (context_length := options.context_length or stated) > stated:
@@ -42,7 +47,7 @@ def load(source: str, tokenizer: Any, vocabulary: Vocabulary, flags: Sequence[st
     schedule = options.schedule or family.schedule
     return Diffusion(
         model,
-        len(vocabulary),
+        len(text.vocabulary),
         context_length,
         options.canvas or family.canvas,
         Remasking(
@@ -83,9 +88,9 @@ class Diffusion:
         if not self._places.acquire(blocking=False):
             raise OverloadedError("the runtime's queue is full")
         try:
-            turn, loop = self._turn(job), asyncio.get_running_loop()
-            while not turn.finished:
-                for step in await loop.run_in_executor(self._worker, turn.advance):
+            decoding, loop = self._decoding(job), asyncio.get_running_loop()
+            while not decoding.finished:
+                for step in await loop.run_in_executor(self._worker, decoding.advance):
                     yield step
         except TooLargeError as error:
             raise RequestError(f"The constraint is too large: {error}.") from None
@@ -95,9 +100,9 @@ class Diffusion:
     def close(self) -> None:
         self._worker.shutdown(cancel_futures=True)
 
-    def _turn(self, job: Job) -> Turn:
+    def _decoding(self, job: Job) -> CanvasDecoding:
         """Unless the turn is to be closed, `max_tokens` only cuts it, and so can't shape a call."""
         length = min(self.canvas, self.context_length - len(job.prompt))
         if job.automaton_position and job.automaton_position.closes:
             length = min(length, job.max_tokens)
-        return Turn(self._model, job, length, self._remasking, self._method)
+        return CanvasDecoding(self._model, job, length, self._remasking, self._method)

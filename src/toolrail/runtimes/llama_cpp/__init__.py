@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from toolrail.runtimes.backend import Feed
 from toolrail.runtimes.drafts import Drafter
 from toolrail.runtimes.gguf import locate
+from toolrail.runtimes.interface import TextTools
 from toolrail.runtimes.llama_cpp.backend import LlamaBackend
 from toolrail.runtimes.llama_cpp.model import Model
+from toolrail.runtimes.llama_cpp.tokenizer import read_text_tools as read_text_tools
 from toolrail.runtimes.options import OptionParser, SchedulerOptions, at_least
 from toolrail.runtimes.scheduler import Limits, Scheduler
-from toolrail.vocabulary import Vocabulary
 
 # llama.cpp claims the memory for its whole context at the start, so a model's own limit, often
 # 128k tokens or more, is too much for a laptop.
@@ -26,11 +27,11 @@ MAX_PASS_COST = 64
 
 
 @dataclass(frozen=True, slots=True)
-class Options(SchedulerOptions):
+class LlamaCppOptions(SchedulerOptions):
     gpu_layers: int = ALL_LAYERS
 
 
-def load(source: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Scheduler:
+def load(source: str, text: TextTools, flags: Sequence[str]) -> Scheduler:
     options = _read_options(flags)
     model = Model(locate(source), gpu_layers=min(options.gpu_layers, ALL_LAYERS))
     if options.context_length and options.context_length > model.context_length:
@@ -51,7 +52,7 @@ def load(source: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Scheduler
     )
     limits = Limits(
         context_length=context_length,
-        vocabulary_size=len(vocabulary),
+        vocabulary_size=len(text.vocabulary),
         embedding_size=model.vocabulary_size,
         max_batch=options.max_batch if backend.batches else 1,
         max_queue=options.max_queue,
@@ -60,14 +61,14 @@ def load(source: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Scheduler
     )
     drafter = None
     if backend.batches and options.draft_tokens:
-        drafter = Drafter(vocabulary, model.encode, options.draft_tokens, *_costs(backend))
+        drafter = Drafter(text.vocabulary, model.encode, options.draft_tokens, *_costs(backend))
     return _Runtime(backend, limits, drafter)
 
 
-def _read_options(flags: Sequence[str]) -> Options:
-    parser = OptionParser("llama-cpp", Options)
+def _read_options(flags: Sequence[str]) -> LlamaCppOptions:
+    parser = OptionParser("llama-cpp", LlamaCppOptions)
     parser.add_argument("--gpu-layers", type=at_least(0))
-    options = Options(**vars(parser.parse_args(flags)))
+    options = LlamaCppOptions(**vars(parser.parse_args(flags)))
     if options.max_batch > MAX_BATCH:
         parser.error(f"--max-batch can be at most {MAX_BATCH}")
     return options

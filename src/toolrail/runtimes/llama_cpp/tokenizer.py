@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from transformers import PreTrainedTokenizerFast
 from toolrail.chat.controls import MARK, SURROGATE, Encoder
 from toolrail.files import read_text
 from toolrail.runtimes.gguf import locate
+from toolrail.runtimes.interface import TextTools
 from toolrail.runtimes.llama_cpp.model import Model
 from toolrail.vocabulary import Vocabulary
 from toolrail.vocabulary.table import is_markup
@@ -24,13 +26,14 @@ from toolrail.vocabulary.table import is_markup
 SPECIAL = llama_cpp.LLAMA_TOKEN_ATTR_CONTROL | llama_cpp.LLAMA_TOKEN_ATTR_UNKNOWN
 
 
-def read_gguf(source: str, chat_template: Path | None) -> tuple[Any, Vocabulary, Encoder]:
+def read_text_tools(source: str, chat_template: Path | None, flags: Sequence[str]) -> TextTools:
     model = Model(locate(source), vocabulary_only=True)
     vocabulary = _vocabulary(model)
     template = read_text(chat_template) if chat_template else model.chat_template()
     renderer = _renderer(model, vocabulary, template)
     renderer.name_or_path = f"{model.name()} {Path(source).name}"  # Evidence of the format.
-    return renderer, vocabulary, GgufEncoder(model, renderer.backend_tokenizer, vocabulary)
+    encoder = GgufEncoder(model, renderer.backend_tokenizer, vocabulary)
+    return TextTools(renderer, vocabulary, encoder)
 
 
 def _vocabulary(model: Model) -> Vocabulary:

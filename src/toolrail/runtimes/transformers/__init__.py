@@ -6,7 +6,7 @@ import copy
 import logging
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,15 +14,13 @@ from transformers import DynamicCache, DynamicLayer, PreTrainedModel
 
 from toolrail.runtimes.backend import Backend, Feed, Logits
 from toolrail.runtimes.drafts import Drafter
+from toolrail.runtimes.interface import TextTools
 from toolrail.runtimes.scheduler import Limits, Scheduler
 from toolrail.runtimes.transformers.linear import pack_linear_layers, release_unpacked_weights
 from toolrail.runtimes.transformers.loading import load_model
 from toolrail.runtimes.transformers.options import read_options
 from toolrail.runtimes.transformers.packed import PackedBackend
 from toolrail.runtimes.transformers.plain import PlainBackend, rope_switch
-
-if TYPE_CHECKING:
-    from toolrail.vocabulary import Vocabulary
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +32,7 @@ CPU_PASS_COST = 10
 GPU_PASS_COST = 64
 
 
-def load(source: str, tokenizer: Any, vocabulary: Vocabulary, flags: Sequence[str]) -> Scheduler:
+def load(source: str, text: TextTools, flags: Sequence[str]) -> Scheduler:
     options = read_options(flags)
     if options.threads:
         torch.set_num_threads(options.threads)
@@ -42,7 +40,7 @@ def load(source: str, tokenizer: Any, vocabulary: Vocabulary, flags: Sequence[st
     on_cpu = model.device.type == "cpu"
     limits = Limits(
         context_length=_context_length(model, options.context_length),
-        vocabulary_size=len(vocabulary),
+        vocabulary_size=len(text.vocabulary),
         embedding_size=model.config.get_text_config().vocab_size,
         max_batch=options.max_batch,
         max_queue=options.max_queue,
@@ -56,11 +54,10 @@ def load(source: str, tokenizer: Any, vocabulary: Vocabulary, flags: Sequence[st
     drafter = None
     if backend.batches and options.draft_tokens:
         # A copy, because a tokenizer's settings are not safe to share between threads.
-        encode = partial(
-            copy.deepcopy(tokenizer).encode, add_special_tokens=False, split_special_tokens=False
-        )
+        tokenizer = copy.deepcopy(text.tokenizer)
+        encode = partial(tokenizer.encode, add_special_tokens=False, split_special_tokens=False)
         pass_cost = CPU_PASS_COST if on_cpu else GPU_PASS_COST
-        drafter = Drafter(vocabulary, encode, options.draft_tokens, pass_cost)
+        drafter = Drafter(text.vocabulary, encode, options.draft_tokens, pass_cost)
     return Scheduler(backend, limits, drafter)
 
 

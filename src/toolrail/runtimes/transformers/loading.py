@@ -8,13 +8,13 @@ import torch
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
-from toolrail.runtimes.transformers.options import Options
+from toolrail.runtimes.transformers.options import TransformersOptions
 
 # On a CPU, smaller models run in float32, where rounding hardly ever changes a token.
 LARGE_MODEL = 2_000_000_000
 
 
-def load_model(source: str, options: Options) -> PreTrainedModel:
+def load_model(source: str, options: TransformersOptions) -> PreTrainedModel:
     """Download with a progress bar if need be. Never runs the repository's code or a pickle."""
     device = _device(options.device)
     try:

@@ -9,13 +9,13 @@ from toolrail.runtimes.options import OptionParser, SchedulerOptions
 
 
 @dataclass(frozen=True, slots=True)
-class Options(SchedulerOptions):
+class TransformersOptions(SchedulerOptions):
     device: str = "auto"
     dtype: str = "auto"
 
 
-def read_options(arguments: Sequence[str]) -> Options:
-    parser = OptionParser("transformers", Options)
+def read_options(arguments: Sequence[str]) -> TransformersOptions:
+    parser = OptionParser("transformers", TransformersOptions)
     parser.add_argument("--device")
     parser.add_argument("--dtype", choices=["auto", "float32", "bfloat16", "float16"])
-    return Options(**vars(parser.parse_args(arguments)))
+    return TransformersOptions(**vars(parser.parse_args(arguments)))

@@ -11,10 +11,12 @@ import threading
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any, NoReturn
 
-from toolrail.runtimes.interface import Runtime
+from toolrail.runtimes.interface import Runtime, TextTools
 from toolrail.runtimes.vllm import PLUGIN
+from toolrail.runtimes.vllm.tokenizer import tokenizer_of
 from toolrail.vocabulary import Vocabulary
 
 log = logging.getLogger("toolrail")
@@ -68,7 +70,12 @@ def _prepare_environment() -> None:
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # We have threads by now.
 
 
-def load(model: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Runtime:
+def read_text_tools(model: str, chat_template: Path | None, flags: Sequence[str]) -> TextTools:
+    tokenizer = tokenizer_of(read_flags(model, flags), chat_template)
+    return TextTools(tokenizer, Vocabulary.from_tokenizer(tokenizer))
+
+
+def load(model: str, text: TextTools, flags: Sequence[str]) -> Runtime:
     arguments = read_flags(model, flags)
     for flag in idle_flags(arguments):
         log.warning("%s has no effect on the requests of `toolrail serve`.", flag)
@@ -80,7 +87,7 @@ def load(model: str, vocabulary: Vocabulary, flags: Sequence[str]) -> Runtime:
         engine = EngineThread(AsyncLLM.from_engine_args(arguments))
     except (RuntimeError, OSError) as error:
         raise ValueError(f"vLLM failed to start: {error}") from error
-    runtime = VllmRuntime(engine, vocabulary, engine.close)
+    runtime = VllmRuntime(engine, text.vocabulary, engine.close)
     try:
         asyncio.run(runtime.check_masks())
     except BaseException:

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from toolrail.runtimes.interface import Recipe
+from toolrail.runtimes.interface import Recipe, RollbackMatcher
 from toolrail.runtimes.script import Script
 from toolrail.vocabulary import Vocabulary
 
 KEY = "toolrail"
 VERSION = 1
 
-Rebuild = Callable[[Mapping[str, Any], Vocabulary, int | None], Any]
-"""From a source's JSON, the vocabulary and a budget to a matcher that can roll back."""
+Rebuild = Callable[[Mapping[str, Any], Vocabulary, int | None], RollbackMatcher]
+"""From a source's JSON, the vocabulary and a budget to a matcher."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +52,7 @@ def take_envelope(extra_args: dict[str, Any] | None) -> bytes | None:
     return None
 
 
-def open_envelope(envelope: bytes, vocabulary: Vocabulary, rebuild: Rebuild) -> Any:
+def open_envelope(envelope: bytes, vocabulary: Vocabulary, rebuild: Rebuild) -> RollbackMatcher:
     """The matcher that the recipe describes."""
     content = json.loads(envelope)
     if content["version"] != VERSION:

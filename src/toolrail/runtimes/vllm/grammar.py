@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from toolrail.runtimes.interface import RollbackMatcher
 from toolrail.vocabulary import Vocabulary
 
 log = logging.getLogger("vllm.toolrail")  # vLLM sets up logging for its own names only.
@@ -20,7 +21,7 @@ class Grammar:
     from then on it refuses every token, upon which vLLM fails that one request.
     """
 
-    def __init__(self, matcher: Any, vocabulary: Vocabulary) -> None:
+    def __init__(self, matcher: RollbackMatcher, vocabulary: Vocabulary) -> None:
         self._matcher = matcher
         self._words = (len(vocabulary) + 31) // 32
         self._accepted = 0
@@ -52,7 +53,7 @@ class Grammar:
             row[:] = -1  # The sampler needs some token, though none will be accepted.
 
     def is_terminated(self) -> bool:
-        return bool(self._matcher.finished)
+        return self._matcher.finished
 
     def reset(self) -> None:
         self._undo(self._accepted)

@@ -19,7 +19,14 @@ from vllm.sampling_params import RequestOutputKind, SamplingParams, StructuredOu
 from toolrail.chat.errors import RequestError
 from toolrail.constraint import Matcher
 from toolrail.runtimes.checks import check_job
-from toolrail.runtimes.interface import Job, OverloadedError, Recipe, Step
+from toolrail.runtimes.interface import (
+    DraftingMatcher,
+    Job,
+    OverloadedError,
+    Recipe,
+    Step,
+    TokenMatcher,
+)
 from toolrail.runtimes.script import Script
 from toolrail.runtimes.vllm import PLUGIN, SUPPORTED_VERSIONS
 from toolrail.runtimes.vllm.envelope import Scripted, seal
@@ -89,7 +96,9 @@ class VllmRuntime:
             async for step in steps:
                 yield step
 
-    async def _masked(self, job: Job, matcher: Any, recipe: Recipe) -> AsyncGenerator[Step, None]:
+    async def _masked(
+        self, job: Job, matcher: TokenMatcher, recipe: Recipe
+    ) -> AsyncGenerator[Step, None]:
         """The budget joins the masks only once it refuses a token.
 
         That draws from the same distribution, and tells a forced close from the model's own.
@@ -104,7 +113,7 @@ class VllmRuntime:
                 yield step
             else:
                 return
-        if recipe.budget is None:
+        if recipe.budget is None or not isinstance(matcher, DraftingMatcher):
             raise _mask_failure(step.token)
         rest = replace(
             job,
@@ -119,15 +128,15 @@ class VllmRuntime:
                     raise _mask_failure(step.token)
                 yield replace(step, budget_forced=forced)
 
-    def _follow(self, matcher: Any, token: int) -> bool:
+    def _follow(self, matcher: TokenMatcher, token: int) -> bool:
         # Under a grammar, only the mask refuses all that it should.
         if not isinstance(matcher, Matcher):
             matcher.fill_mask(mask := np.zeros(self._mask_words, np.int32))
             if token >> 5 >= len(mask) or not mask[token >> 5] >> (token & 31) & 1:
                 return False
-        return bool(matcher.accept(token))
+        return matcher.accept(token)
 
-    def _budget_narrows(self, matcher: Any) -> bool:
+    def _budget_narrows(self, matcher: DraftingMatcher) -> bool:
         within, without = np.zeros((2, self._mask_words), np.int32)
         matcher.fill_mask(within)
         matcher._fill_unbudgeted(without)

@@ -15,7 +15,7 @@ from transformers import PrinterCallback, Trainer, set_seed
 
 from toolrail.errors import RunError
 from toolrail.runtimes.transformers.loading import load_model
-from toolrail.runtimes.transformers.options import Options
+from toolrail.runtimes.transformers.options import TransformersOptions
 from toolrail.tune.adapters import expand
 from toolrail.tune.config import Config
 from toolrail.tune.quality import Quality
@@ -79,7 +79,7 @@ def _train_stage(stage: Stage, config: Config, turns: Turns, quality: Quality) -
 def _load(stage: Stage, config: Config, turns: Turns) -> Any:
     rank = config.train.lora_rank
     # Weights that are trained stay in float32, as an update can be smaller than a bfloat16 step.
-    options = Options(device="cpu", dtype=config.train.dtype if rank else "float32")
+    options = TransformersOptions(device="cpu", dtype=config.train.dtype if rank else "float32")
     try:
         model: Any = load_model(stage.start, options)
         if config.train.share_prefixes:

@@ -11,7 +11,7 @@ from toolrail.constraint.parsing import parse
 from toolrail.constraint.syntax.turns import Start, start_after
 from toolrail.errors import RunError
 from toolrail.generation.plan import Planner
-from toolrail.runtimes import load_text_tools
+from toolrail.runtimes.registry import load_text_tools
 from toolrail.tune.items import UNREADABLE, Answer, AnswerCall, Item
 
 

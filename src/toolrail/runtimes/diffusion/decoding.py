@@ -19,7 +19,7 @@ from toolrail.sampling.posterior import NoValidOutputError
 from toolrail.sampling.schedules import Remasking
 
 
-class Turn:
+class CanvasDecoding:
     """The job's matcher has the last word on each token, since an automaton may allow too much.
 
     Where the two part, the rest is written from left to right under the matcher's masks.
