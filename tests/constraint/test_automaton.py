@@ -193,9 +193,12 @@ def test_every_format_keeps_its_templates_calls(format):
     constraint = toolrail.compile_tools(TOOLS, BYTES, format, "required")
     for text in valid_walks(constraint, 10):
         assert toolrail.parse(text, TOOLS, format).calls
-    text = FORMATS[format].render_calls([("find", {"n": 3, "q": "a b"}, "abcdefghi")])
-    if all(map(constraint.matcher().accept, [*text.encode(), END])):
-        assert spells(token_automaton(constraint), text)
+    # Kimi numbers its calls, and K3 writes its block of text even when that is empty.
+    label = 1 if "kimi" in format else "abcdefghi"
+    before = "".join(FORMATS[format].content) if format == "kimi_k3" else ""
+    text = before + FORMATS[format].render_calls([("find", {"n": 3, "q": "a b"}, label)])
+    assert all(map(constraint.matcher().accept, [*text.encode(), END]))
+    assert spells(token_automaton(constraint), text)
 
 
 def test_awkward_schemas_give_only_outputs_that_the_matcher_takes():

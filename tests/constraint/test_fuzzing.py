@@ -1,6 +1,5 @@
 """Random schemas through the whole engine. TOOLRAIL_FUZZ_SEEDS runs more of them."""
 
-import contextlib
 import json
 import os
 import random
@@ -13,6 +12,12 @@ from tests.constraint.walking import awkward_tokens, errors, text_of, walk, with
 from tests.schema.fuzzing import THEMES, random_schema
 
 VOCABULARY = with_markers(awkward_tokens(600))
+
+
+def without_boolean_items(schema):
+    """The same schema, spelled so that jsonschema's older validators can read it."""
+    text = json.dumps(schema).replace('"items": true', '"items": {}')
+    return json.loads(text.replace('"items": false', '"items": {"not": {}}'))
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TOOLRAIL_FUZZ_SEEDS", 6))))
@@ -31,6 +36,5 @@ def test_budgeted_walks_over_random_schemas_are_valid(seed):
             check = brute_force_check(constraint) if slack == 15 else None
             tokens = walk(constraint, rng, constraint.min_tokens + slack, check=check)
             assert tokens, json.dumps(schema)
-            with contextlib.suppress(TypeError):  # jsonschema fails on 2019-09's `items: true`.
-                assert not errors(schema, text_of(constraint, tokens)), json.dumps(schema)
+            assert not errors(without_boolean_items(schema), text_of(constraint, tokens)), schema
     assert walked > 20
