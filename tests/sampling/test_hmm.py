@@ -101,7 +101,8 @@ def test_the_kernels_agree_with_enumeration(reduce, combine):
     chances = np.random.default_rng(0).dirichlet(np.ones(4), length)
     message = torch.full([tensors.automaton.states], -torch.inf, dtype=torch.float64)
     message[-1] = 0
-    for weights in tensors.edge_weights(torch.tensor(chances).log(), reduce).flip(0):
+    by_class = reduce(torch.tensor(chances).log(), tensors.class_of, tensors.automaton.classes)
+    for weights in tensors.label_weights(by_class, reduce)[:, tensors.labels].flip(0):
         message = tensors.backward(weights, message, reduce)
     outputs = valid_outputs(from_hmm(random_hmm(0)), pattern, length)
     padded = ([*output, *[END] * (length - len(output))] for output in outputs)

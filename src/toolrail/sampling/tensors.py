@@ -55,11 +55,6 @@ class AutomatonTensors:
         self.label_starts = starts
         self.edge_starts = automaton.sources.searchsorted(range(automaton.states + 1)).tolist()
 
-    def edge_weights(self, logprobs: Tensor, reduce: Reduce = log_sum_by) -> Tensor:
-        """From [..., tokens] to [..., edges]."""
-        by_class = reduce(logprobs, self.class_of, self.automaton.classes)
-        return _taken(self.label_weights(by_class, reduce), self.labels)
-
     def label_weights(self, by_class: Tensor, reduce: Reduce = log_sum_by) -> Tensor:
         """From [..., classes] to [..., labels]."""
         rows, members = by_class.reshape(-1, by_class.shape[-1]), self.label_classes
