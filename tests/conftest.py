@@ -12,5 +12,6 @@ def shared_data():
     default = Path(__file__).parents[2] / "shared" / "data"
     folder = Path(os.environ.get("TOOLRAIL_DATA", default))
     if not folder.is_dir():
+        assert "TOOLRAIL_DATA" not in os.environ, f"TOOLRAIL_DATA names no folder: {folder}"
         pytest.skip("third-party test data is absent; point TOOLRAIL_DATA at it")
     return folder
