@@ -8,9 +8,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from tests.evals.scripted import endpoint
+from tests.evals.scripted import endpoint, toolrail
 from tests.server.harness import END, make_tokenizer, scripted_generator
-from tests.tune.runs import LAMP_ON, SETS, calling, instruction, prepared, task
+from tests.tune.runs import LAMP_ON, SETS, calling, instruction, prepared, save_model, task
 from tests.tune.test_judge import labels, preferring
 from toolrail.chat.prompt import Prompter
 from toolrail.errors import RunError
@@ -122,6 +122,22 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path, base_model, monkey
     shutil.rmtree(whole.model_folder("sft"))
     with pytest.raises(RunError, match="delete what was trained on it: instructions"):
         train(whole)
+
+
+def test_a_moved_run_resumes_on_the_same_weights_only(tmp_path, base_model):
+    first, moved = tmp_path / "first", tmp_path / "moved"
+    shutil.copytree(base_model, first / "model")
+    axes = ["instructions", "general"]
+    train(prepared(first, "model", NO_SFT, axes), ["instructions"])
+    first.rename(moved)
+    config = prepared(moved, "model", NO_SFT, axes)
+    train(config, axes)
+    toolrail("tune", "merge", "--config", moved / "tune.toml")
+    assert (config.model_folder("merged") / "model.safetensors").exists()
+
+    save_model(moved / "other", attention_bias=True)
+    with pytest.raises(RunError, match="instructions is from other settings or data"):
+        train(prepared(moved, "other", NO_SFT, axes))
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from toolrail.evals.runner import content_keys
 from toolrail.files import Json, read_text
 from toolrail.tune.config import Config
 from toolrail.tune.items import Item
+from toolrail.tune.training.moving import original_model
 from toolrail.tune.training.settings import Grpo, Supervised
 
 # These change where and how the work is done, so a run may resume with others.
@@ -19,7 +20,7 @@ _HARDWARE = (
 
 
 def stage_key(config: Config, items: Sequence[Item], settings: object) -> str:
-    shared = config.model, config.format, config.seed, config.train.lora_rank
+    shared = original_model(config), config.format, config.seed, config.train.lora_rank
     return digest(shared, settings, [item.model_dump(exclude_defaults=True) for item in items])
 
 

@@ -23,6 +23,7 @@ from toolrail.tune.scoring import quality_for
 from toolrail.tune.training import tree
 from toolrail.tune.training.arguments import arguments_for
 from toolrail.tune.training.grpo import ServedPrompts, SharedPrefixes
+from toolrail.tune.training.moving import record_model, update_adapter_base
 from toolrail.tune.training.planning import plan
 from toolrail.tune.training.progress import Progress
 from toolrail.tune.training.settings import STAGES
@@ -51,10 +52,12 @@ def train(config: Config, only: Collection[str] = ()) -> None:
     for stage in stages:  # The last stage's mistakes are found before the first one runs.
         refuse_leftovers(config, stage)
         arguments_for(stage, config)
+    record_model(config)
     quality = quality_for(config)
     for stage in stages:
         if config.model_folder(stage.name).exists():
             log.info("%s is already trained.", stage.name)
+            update_adapter_base(config.model_folder(stage.name), stage.start)
         else:
             _train_stage(stage, config, turns, quality)
             gc.collect()  # A trainer's reference cycles would keep its model in memory.
