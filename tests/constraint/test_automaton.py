@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import toolrail
+from tests.constraint.test_formats import turn_with
 from toolrail import SchemaError, Vocabulary
 from toolrail.constraint.automaton import token_automaton
 from toolrail.formats import FORMATS
@@ -193,10 +194,7 @@ def test_every_format_keeps_its_templates_calls(format):
     constraint = toolrail.compile_tools(TOOLS, BYTES, format, "required")
     for text in valid_walks(constraint, 10):
         assert toolrail.parse(text, TOOLS, format).calls
-    # Kimi numbers its calls, and K3 writes its block of text even when that is empty.
-    label = 1 if "kimi" in format else "abcdefghi"
-    before = "".join(FORMATS[format].content) if format == "kimi_k3" else ""
-    text = before + FORMATS[format].render_calls([("find", {"n": 3, "q": "a b"}, label)])
+    text = turn_with(format, "find", {"n": 3, "q": "a b"})
     assert all(map(constraint.matcher().accept, [*text.encode(), END]))
     assert spells(token_automaton(constraint), text)
 
