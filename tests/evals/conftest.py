@@ -1,10 +1,10 @@
 import pytest
 
-from toolrail.evals import endpoint
+from toolrail.client import transport
 
 
 @pytest.fixture(autouse=True)
 def no_waiting_and_no_keys(monkeypatch):
-    monkeypatch.setattr(endpoint, "FIRST_PAUSE", 0.0)
+    monkeypatch.setattr(transport, "FIRST_BACKOFF_SECONDS", 0.0)
     monkeypatch.delenv("TOOLRAIL_API_KEY", raising=False)
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)

@@ -28,8 +28,8 @@ from tests.evals.scripted import (
     write_lines,
 )
 from toolrail.apis.recordings import Recorder
+from toolrail.client.endpoint import Endpoint
 from toolrail.errors import RunError
-from toolrail.evals.endpoint import Endpoint
 from toolrail.evals.verify.requests import read_requests
 
 SAMPLE = Path(__file__).parent / "sample_run"

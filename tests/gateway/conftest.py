@@ -8,7 +8,8 @@ import pytest
 from tests.gateway.faulty import FaultyUpstream
 from tests.server.chatting import LAMP, WEATHER, body, read_stream, reassemble
 from tests.server.harness import serving
-from toolrail.gateway import Endpoint, Gateway, generator
+from toolrail.client import transport
+from toolrail.gateway import Endpoint, Gateway
 from toolrail.server.app import create_app
 
 
@@ -64,7 +65,7 @@ def gateway_before():
 
 @pytest.fixture(autouse=True)
 def no_backoff(monkeypatch):
-    monkeypatch.setattr(generator, "FIRST_BACKOFF_SECONDS", 0)
+    monkeypatch.setattr(transport, "FIRST_BACKOFF_SECONDS", 0)
 
 
 @pytest.fixture(scope="module")

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 if TYPE_CHECKING:
+    from toolrail.client.endpoint import Endpoint
     from toolrail.evals.blocks import Table
-    from toolrail.evals.endpoint import Endpoint
     from toolrail.evals.report import RunReport
 
 CONNECTION = "Connection"
@@ -56,7 +56,7 @@ Timeout = Annotated[
 def endpoint_at(
     url: str, model: str | None, api_key: str | None, extra_body: str, retries: int, timeout: float
 ) -> Endpoint:
-    from toolrail.evals.endpoint import Endpoint
+    from toolrail.client.endpoint import Endpoint
 
     try:
         fields = json.loads(extra_body)
@@ -66,7 +66,7 @@ def endpoint_at(
         _stop("--extra-body must be a JSON object, without messages or model")
     if not isinstance(fields.get("tools"), list | None):
         _stop("tools in --extra-body must be a list")
-    return Endpoint(url, model, api_key and api_key.strip(), fields, retries, timeout)
+    return Endpoint(url, api_key and api_key.strip(), timeout, retries, model, fields)
 
 
 def conclude(measure: Callable[[], RunReport], out: Path) -> None:

@@ -6,13 +6,14 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from toolrail.client.endpoint import Endpoint
 from toolrail.evals.bfcl import CATEGORIES, Item
 from toolrail.evals.bfcl_scoring import MISTAKES, mistake
 from toolrail.evals.blocks import Block, Examples, Intervals, Section, Table, last_question, percent
-from toolrail.evals.endpoint import Endpoint
 from toolrail.evals.replies import Reply
 from toolrail.evals.report import RunReport
 from toolrail.evals.runner import Runner
+from toolrail.evals.sending import sender, with_model
 from toolrail.evals.statistics import estimate_in, fields, rate
 from toolrail.files import Json
 
@@ -21,9 +22,9 @@ _MEANINGS = {**MISTAKES, "request_failed": "No answer, even after retries"}
 
 
 def evaluate(endpoint: Endpoint, items: Sequence[Item], runner: Runner) -> RunReport:
-    endpoint = endpoint.with_model()
+    endpoint = with_model(endpoint)
     bodies = [{**item.request(), "temperature": 0} for item in items]
-    outcomes = runner.run(bodies, endpoint.source, endpoint.worker())
+    outcomes = runner.run(bodies, endpoint.source, sender(endpoint))
     results = list(map(_result, items, outcomes))
     present = [name for name in CATEGORIES if any(item.category == name for item in items)]
     summary = {

@@ -9,6 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from toolrail.client.calls import CallPiece, FunctionPiece
+from toolrail.client.transport import read_events
 from toolrail.evals.replies import Call, Reply
 from toolrail.files import describe
 
@@ -17,29 +19,11 @@ class BadCompletion(Exception):
     """The body is an error, is cut short, or is no completion."""
 
 
-class _Function(BaseModel):
-    name: str | None = None
-    arguments: Any = None
-
-    @property
-    def text(self) -> str:
-        """Some servers send the arguments as an object, which Moonshot's verifier accepts too."""
-        if self.arguments is None or isinstance(self.arguments, str):
-            return self.arguments or ""
-        return json.dumps(self.arguments)
-
-
-class _ToolCall(BaseModel):
-    index: int | None = None
-    id: Any = None
-    function: _Function | None = None
-
-
 class _Message(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     content: Any = None
-    tool_calls: list[_ToolCall] | None = None
+    tool_calls: list[CallPiece] | None = None
 
     @property
     def text(self) -> str:
@@ -68,7 +52,7 @@ def read_completion(value: Any) -> Reply:
     completion = _checked(value)
     if not completion.choices or (message := completion.choices[0].message) is None:
         raise BadCompletion(f"the answer holds no message: {json.dumps(value)}")
-    functions = [call.function or _Function() for call in message.tool_calls or ()]
+    functions = [call.function or FunctionPiece() for call in message.tool_calls or ()]
     return Reply(
         finish_reason=completion.choices[0].finish_reason,
         content=message.text,
@@ -77,20 +61,20 @@ def read_completion(value: Any) -> Reply:
     )
 
 
-async def read_whole(body: bytes) -> Reply:
-    async def as_one_chunk() -> AsyncIterator[bytes]:
+async def read_whole(body: str) -> Reply:
+    async def as_one_chunk() -> AsyncIterator[str]:
         yield body
 
-    if body.lstrip().startswith(b"data:"):  # A stream under another content type.
+    if body.lstrip().startswith("data:"):  # A stream under another content type.
         return await read_stream(as_one_chunk(), None)
     return read_completion(_parsed(body))
 
 
-async def read_stream(chunks: AsyncIterator[bytes], started: float | None) -> Reply:
+async def read_stream(chunks: AsyncIterator[str], started: float | None) -> Reply:
     """`started` is when the request was sent, on the performance counter."""
     stream = _Stream(started)
-    async for data in _events(chunks):
-        if data.strip() == b"[DONE]":
+    async for data in read_events(chunks):
+        if data == "[DONE]":
             stream.finish_reason = stream.finish_reason or "stop"
             break
         stream.add(_checked(_parsed(data)))
@@ -125,13 +109,13 @@ class _Stream:
             self._first_token_seconds = time.perf_counter() - self._started
         self._content.append(delta.text)
         for call in delta.tool_calls or ():
-            index, function = self._index_of(call), call.function or _Function()
+            index, function = self._index_of(call), call.function or FunctionPiece()
             self._names[index] = function.name or self._names.get(index, "")
             self._arguments.setdefault(index, []).append(function.text)
 
-    def _index_of(self, call: _ToolCall) -> int:
+    def _index_of(self, call: CallPiece) -> int:
         """Some servers send no index. Then an id tells calls apart, or else a name opens one."""
-        id, fresh = str(call.id or ""), max(self._names, default=-1) + 1
+        id, fresh = call.id or "", max(self._names, default=-1) + 1
         if call.index is not None:
             self._latest = call.index
         elif id in self._ids:
@@ -153,20 +137,7 @@ class _Stream:
         )
 
 
-async def _events(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    """Each event's data. Lines are split as bytes, since as text U+2028 would end one too."""
-    unfinished = b""
-    async for chunk in chunks:
-        *lines, unfinished = (unfinished + chunk).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:") and line[5:].strip():
-                yield line[5:]
-    if unfinished.startswith(b"data:"):
-        yield unfinished[5:]
-
-
-def _parsed(data: bytes) -> Any:
-    text = data.decode(errors="replace")
+def _parsed(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import json
 import logging
-import random
 import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -16,6 +15,8 @@ from toolrail.chat.conversation import Assistant
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished, FinishReason, Report, Started, TurnEvent, Usage
+from toolrail.client.endpoint import Endpoint
+from toolrail.client.transport import backoff
 from toolrail.formats import FORMATS
 from toolrail.gateway.body import (
     chat_body,
@@ -26,14 +27,13 @@ from toolrail.gateway.body import (
 )
 from toolrail.gateway.checks import Checks, InvalidTurn
 from toolrail.gateway.relay import Relay
-from toolrail.gateway.reply import Reply
-from toolrail.gateway.upstream import Endpoint, Fault, Upstream
+from toolrail.gateway.reply import UpstreamReply
+from toolrail.gateway.upstream import TransientFailure, Upstream
 from toolrail.generation.delivery import StopStrings
 from toolrail.schema.notes import Note
 
 log = logging.getLogger("toolrail")
 
-FIRST_BACKOFF_SECONDS = 0.5
 MAX_WAIT_SECONDS = 30
 CALL_TAG = re.compile(r"<[^<>/]*call[^<>]*>|\[\w*CALLS\]")
 # An opening that starts with a bare bracket or brace is too like ordinary text to be a sign.
@@ -46,9 +46,9 @@ CALL_MARKERS = sorted(
 class Gateway:
     def __init__(self, endpoint: Endpoint, model: str | None = None) -> None:
         """Without `model`, asks the upstream for its first, and raises ValueError if that fails."""
-        self.model = model or endpoint.first_model()
         self._retries = endpoint.retries
         self._upstream = Upstream(endpoint)
+        self.model = model or self._upstream.first_model()
 
     async def generate(self, request: TurnRequest) -> AsyncGenerator[TurnEvent, None]:
         attempts = await asyncio.to_thread(self._attempts, request)
@@ -108,7 +108,7 @@ class Attempts:
 
     async def run(self, *, checked: bool = True) -> AsyncGenerator[TurnEvent, None]:
         while True:
-            reply = Reply()
+            reply = UpstreamReply()
             try:
                 async with aclosing(self._receive(reply)) as events:
                     async for event in events:
@@ -132,7 +132,7 @@ class Attempts:
             accepted, message=message, usage=_sum(self._spent, reply.usage), report=report
         )
 
-    async def _receive(self, reply: Reply) -> AsyncGenerator[TurnEvent, None]:
+    async def _receive(self, reply: UpstreamReply) -> AsyncGenerator[TurnEvent, None]:
         body = resampled(self._body, self._invalid_turns)
         try:
             async with aclosing(self._upstream.chunks(body)) as chunks:
@@ -142,7 +142,7 @@ class Attempts:
                         yield Started()
                     for event in self._relay.feed(*reply.add(chunk)):
                         yield event
-        except Fault:
+        except TransientFailure:
             if reply.finish_reason is None:  # Otherwise all that was lost is the usage.
                 raise
         if reply.finish_reason == "content_filter":
@@ -151,9 +151,9 @@ class Attempts:
             )
         if reply.finish_reason in (None, "error", "abort", "insufficient_system_resource"):
             reply.finish_reason = None
-            raise Fault("The upstream's reply ended before it was finished.")
+            raise TransientFailure("The upstream's reply ended before it was finished.")
 
-    def _accept(self, reply: Reply) -> Finished:
+    def _accept(self, reply: UpstreamReply) -> Finished:
         text = "" if self._checks.needs_call else reply.text
         if reply.calls and any(stop in text for stop in self._stops):
             text = text.strip()  # The spacing around calls is markup, which no stop string cuts.
@@ -185,12 +185,11 @@ class Attempts:
                 f"The upstream gave no valid turn in {self._retries + 1} attempts. "
                 f"In the last, {failure}"
             )
-            failure = Fault(message, "regeneration_exhausted", 422, wait=0)
-        if not isinstance(failure, Fault):
+            failure = TransientFailure(message, "regeneration_exhausted", 422, wait=0)
+        if not isinstance(failure, TransientFailure):
             self._drop_disputed_field(failure)
             return
-        backoff = min(FIRST_BACKOFF_SECONDS * 2 ** min(self._retries, 16), MAX_WAIT_SECONDS)
-        wait = backoff * random.uniform(0.5, 1) if failure.wait is None else failure.wait
+        wait = backoff(self._retries, MAX_WAIT_SECONDS) if failure.wait is None else failure.wait
         if self._retries == self._limit or wait > MAX_WAIT_SECONDS:
             raise failure
         self._retries += 1

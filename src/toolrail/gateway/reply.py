@@ -2,28 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from toolrail.chat.turn import Logprob, Usage
+from toolrail.client.calls import CallPiece, FunctionPiece
 
 
 class Lenient(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
-
-
-class FunctionPiece(Lenient):
-    name: str | None = None
-    arguments: Any = None
-
-
-class CallPiece(Lenient):
-    index: int | None = None
-    id: str | None = None
-    function: FunctionPiece | None = None
 
 
 class Part(Lenient):
@@ -88,9 +77,11 @@ class RawCall:
     arguments: str = ""
 
 
-class Reply:
+class UpstreamReply:
     def __init__(self) -> None:
         self.text = ""
+        self.refusal = ""
+        """The upstream's refusal alone. `text` has it too, for a client that reads only that."""
         self.reasoning = ""
         self.calls: list[RawCall] = []
         self.logprobs: list[Logprob] = []
@@ -114,6 +105,7 @@ class Reply:
         reasoning, text = delta.reasoning or delta.reasoning_content or "", delta.text
         self.reasoning += reasoning
         self.text += text
+        self.refusal += delta.refusal or ""
         return reasoning, text
 
     def _add_to_call(self, piece: CallPiece, is_whole: bool) -> None:
@@ -125,10 +117,7 @@ class Reply:
             self.calls.append(call := RawCall(piece.index, piece.id))
         if function.name and function.name != call.name:  # Others repeat it in every chunk.
             call.name += function.name
-        if isinstance(function.arguments, str):
-            call.arguments += function.arguments
-        elif function.arguments is not None:
-            call.arguments += json.dumps(function.arguments, ensure_ascii=False)
+        call.arguments += function.text
 
 
 def _usage(counts: Counts) -> Usage:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import asdict
 from pathlib import Path
 
-from toolrail.evals.endpoint import Endpoint
+from toolrail.client.endpoint import Endpoint
 from toolrail.evals.replies import Reply
 from toolrail.evals.report import RunReport
 from toolrail.evals.runner import Runner
+from toolrail.evals.sending import sender, with_model
 from toolrail.evals.statistics import fields
 from toolrail.evals.verify.inventions import list_inventions
 from toolrail.evals.verify.metrics import changes, gate_failures, measure, trigger_agreement
@@ -36,8 +37,8 @@ def verify(
     earlier = read_run(baseline, requests) if baseline else None
     truths = read_run(reference, requests) if reference else earlier
 
-    endpoint = endpoint.with_model()
-    outcomes = runner.run(bodies, endpoint.source, endpoint.worker())
+    endpoint = with_model(endpoint)
+    outcomes = runner.run(bodies, endpoint.source, sender(endpoint))
 
     def judged(request: Request, reply: Reply) -> Verdict:
         return judge(request.id, {**request.body, **endpoint.extra_body}, reply)

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+from toolrail.client.endpoint import Endpoint
 from toolrail.errors import RunError
-from toolrail.evals.endpoint import Endpoint
 from toolrail.evals.replies import Reply
 from toolrail.evals.runner import Runner
+from toolrail.evals.sending import sender, with_model
 from toolrail.files import Json
 from toolrail.tune.items import Item
 from toolrail.tune.judge.calibration import Calibration, Verdicts, calibrate, read_labels
@@ -33,14 +34,15 @@ class Judge:
             raise RunError("judge.min_agreement needs judge.labels")
         self._labels = read_labels(settings.labels) if settings.labels else None
         self._settings, self._journal = settings, journal
-        self.endpoint = Endpoint(
+        endpoint = Endpoint(
             settings.url,
-            settings.model,
             key or None,
-            settings.extra_body,
-            settings.retries,
             settings.timeout,
-        ).with_model()
+            settings.retries,
+            settings.model,
+            settings.extra_body,
+        )
+        self.endpoint = with_model(endpoint)
         self.unreadable = 0
 
     @cached_property
@@ -98,7 +100,7 @@ class Judge:
             return []
         if self._journal:
             runner = Runner(self._journal, self._settings.concurrency)
-            return runner.run(requests, self.endpoint.source, self.endpoint.worker())
+            return runner.run(requests, self.endpoint.source, sender(self.endpoint))
         return asyncio.run(self._send_quietly(requests))
 
     async def _send_quietly(self, requests: list[Json]) -> list[Json]:
@@ -108,5 +110,5 @@ class Judge:
             async with slots:
                 return await work(request)
 
-        async with self.endpoint.worker() as work:
+        async with sender(self.endpoint) as work:
             return await asyncio.gather(*map(send, requests))
