@@ -1,6 +1,6 @@
 """Plots the cold mask times that masks.py saved.
 
-python benchmarks/plot_masks.py results docs/masks.svg
+python benchmarks/plot_masks.py results docs/results/masks.svg
 """
 
 import argparse
