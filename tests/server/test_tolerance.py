@@ -9,7 +9,7 @@ from tests.server.harness import call_text, make_tokenizer
 from tests.server.test_structured import custom
 from toolrail.chat.prompt import Prompter
 from toolrail.formats import Format
-from toolrail.generation import screening
+from toolrail.generation import tool_admission
 from toolrail.vocabulary import Vocabulary
 
 LAMP_ON = call_text("lamp", {"on": True})
@@ -51,7 +51,7 @@ def test_a_schema_a_hundred_objects_deep_is_served():
 
 
 def test_compile_time_is_limited_for_the_whole_request(monkeypatch):
-    monkeypatch.setattr(screening, "MAX_COMPILE_SECONDS", -1)
+    monkeypatch.setattr(tool_admission, "MAX_COMPILE_SECONDS", -1)
     assert "to compile" in Chat("").post(body(tools=[LAMP])).json()["error"]["message"]
 
 
