@@ -25,8 +25,8 @@ from tests.server.chatting import (
 )
 from tests.server.harness import TURN_START, call_text, default_model, make_tokenizer, serving
 from toolrail.cli import app
-from toolrail.generation import canvas
 from toolrail.generation.local import LocalGenerator
+from toolrail.generation.modes import canvas
 from toolrail.generation.plan import Planner
 from toolrail.runtimes.diffusion.runtime import Diffusion
 from toolrail.runtimes.interface import Job, OverloadedError

@@ -68,7 +68,7 @@ def test_retries_are_bounded(front, upstream, stream):
     upstream.follow(Say(calls=[("lamp", {"on": 1})]))
     outcome = front.ask(stream, temperature=0, seed=1)
     assert (outcome.calls, outcome.error["code"]) == ([], "regeneration_exhausted")
-    assert "$.on" in outcome.error["message"]
+    assert "on must be of type boolean" in outcome.error["message"]
     assert len({body["seed"] for body in upstream.bodies}) == len(upstream.bodies) == 5
     assert upstream.bodies[0]["temperature"] == 0 < upstream.bodies[1]["temperature"]
 

@@ -28,7 +28,7 @@ def test_case(case, tool):
         if case["id"] == "openapi-nullable" and tool is None:
             valid = valid and value["owner"] is not None
         assert member(shape, value) == valid, value
-        assert (validator.error(json.dumps(value)) is None) == valid, value
+        assert (not validator.violations(json.dumps(value))) == valid, value
 
 
 def verdicts(schema, tests):

@@ -56,7 +56,7 @@ def test_shapes_differ_from_jsonschema_only_as_their_notes_say(first, relax):
             if not narrower and validators_agree_on(value):
                 assert member(shape, value) or not valid, (seed, value)
                 if wider:
-                    assert (validator.error(json.dumps(value)) is None) == valid, (seed, value)
+                    assert (not validator.violations(json.dumps(value))) == valid, (seed, value)
     assert compared > 3000
 
 
@@ -105,6 +105,6 @@ def test_a_malformed_schema_raises_nothing_but_schema_error():
         schema, tool = damaged(seed), "tool" if seed % 2 else None
         with contextlib.suppress(SchemaError):
             assert_invariants(build_shape(schema, tool=tool, relax=seed % 3 == 0).shape)
-            Validator(schema, tool=tool).error('{"a": [1, "b", 0.5]}')
+            Validator(schema, tool=tool).violations('{"a": [1, "b", 0.5]}')
             built += 1
     assert 100 < built < 1900

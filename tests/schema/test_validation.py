@@ -15,12 +15,17 @@ LETTERS = {"patternProperties": {"^\\p{L}+$": {"type": "integer"}}}
         ({"multipleOf": 0.01}, "1e300", "1e-300", "multiple"),
         ({"type": "integer"}, "1.0", "1.5", "integer"),
         ({"format": "date"}, '"2024-02-29"', '"2023-02-29"', "date"),
-        ({"pattern": "^(a+)-\\1$"}, '"aa-aa"', '"aa-a"', "does not match"),
+        ({"pattern": "^(a+)-\\1$"}, '"aa-aa"', '"aa-a"', "must match"),
         ({"uniqueItems": True}, "[[1], [true]]", "[[1], [true], [1.0]]", "unique"),
         ({"uniqueItems": True}, "[{}, []]", '[{"a":1,"b":2}, {"b":2,"a":1}]', "unique"),
         (LETTERS, '{"é": 1, "1": "a"}', '{"é": "a"}', "integer"),
         ({**LETTERS, "unevaluatedProperties": False}, '{"é": 1}', '{"1": 1}', "Unevaluated"),
-        ({**LETTERS, "additionalProperties": False}, '{"é": 1}', '{"1": 1}', "'1'"),
+        (
+            {**LETTERS, "additionalProperties": False},
+            '{"é": 1}',
+            '{"1": 1}',
+            "/1 is not an argument",
+        ),
         ({}, '{"a": 1}', '{"a": 1, "\\u0061": 2}', "same key twice"),
         ({}, "1", "NaN", "not valid JSON"),
         ({}, "1", "1e99999999999", "not valid JSON"),
@@ -29,13 +34,15 @@ LETTERS = {"patternProperties": {"^\\p{L}+$": {"type": "integer"}}}
 )
 def test_verdicts(schema, valid, invalid, cause):
     validator = Validator(schema)
-    assert validator.error(valid) is None
-    assert cause in validator.error(invalid)
+    assert not validator.violations(valid)
+    (found,) = validator.violations(invalid)
+    assert cause in f"{found.pointer} {found.rule}"
 
 
 def test_an_error_says_where():
     validator = Validator({"properties": {"rows": {"items": {"type": "null"}}}}, tool="t")
-    assert validator.error('{"rows": [null, 1]}').startswith("$.rows[1]: ")
+    (found,) = validator.violations('{"rows": [null, 1]}')
+    assert (found.pointer, found.keyword, found.value) == ("/rows/1", "type", 1)
 
 
 def test_remote_references_are_refused():
@@ -57,6 +64,6 @@ def test_agrees_with_the_official_suite(shared_data):
             continue
         for test in group["tests"]:
             checked += 1
-            valid = validator.error(json.dumps(test["data"])) is None
+            valid = not validator.violations(json.dumps(test["data"]))
             assert valid == test["valid"], (group["description"], test["description"])
     assert checked > 1000

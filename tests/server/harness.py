@@ -188,9 +188,7 @@ def scripted_generator(
     vocabulary, prompter = model or default_model()
     scripted = ScriptedRuntime(script, vocabulary, **runtime)
     planner = Planner(prompter, vocabulary, scripted.context_length, on_budget, strict_level)
-    generator = LocalGenerator("scripted", planner, scripted)
-    generator.runtime = scripted
-    return generator
+    return LocalGenerator("scripted", planner, scripted)
 
 
 @contextmanager

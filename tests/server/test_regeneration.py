@@ -30,7 +30,7 @@ def test_only_the_failed_call_is_written_again():
     assert message_of(response)["content"] == "Here."
     assert response["toolrail"]["retries"] == 2
     assert [note["kind"] for note in response["toolrail"]["notes"]] == ["unenforced"]
-    first, second, third, rest = chat.runtime.jobs
+    first, second, _, third, rest = chat.runtime.jobs
     assert LAMP_ON in chat.runtime.text(second.prompt) and "zz" not in chat.runtime.prompt
     assert first.sampling.temperature == rest.sampling.temperature == 0
     assert 0 < second.sampling.temperature < third.sampling.temperature

@@ -9,9 +9,10 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from toolrail.apis.chat_messages import ChatMessage, ToolEntry, read_messages, read_tool
-from toolrail.apis.wire import Json, Options, Wire, read
+from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import Conversation, Grammar
 from toolrail.chat.errors import RequestError
+from toolrail.chat.options import Options
 from toolrail.chat.request import AnyAnswer, Thinking, ToolChoice, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
 
@@ -147,11 +148,7 @@ class ChatRequest(Wire):
             sampling=self._sampling(),
             thinking=self._thinking(options),
             template_options=self.chat_template_kwargs or {},
-            on_budget=options.on_budget,
-            key_order=options.key_order,
-            clean_history=options.clean_history,
-            sampler=options.sampler_choice(),
-            pressure_limit=options.pressure_limit(),
+            options=options,
         )
 
     def _answer(self) -> AnyAnswer | None:

@@ -9,9 +9,10 @@ from pydantic import Field
 
 from toolrail.apis.messages_content import Content, ContentReader, InputMessage
 from toolrail.apis.messages_tools import Toolbox, ToolEntry
-from toolrail.apis.wire import Json, Options, Wire, unused_fields
+from toolrail.apis.wire import Json, Wire, unused_fields
 from toolrail.chat.conversation import Assistant, Conversation
 from toolrail.chat.errors import RequestError
+from toolrail.chat.options import Options
 from toolrail.chat.request import Thinking, ToolChoice, TurnRequest
 from toolrail.constraint import JsonAnswer
 from toolrail.schema.notes import Note
@@ -88,11 +89,7 @@ class CountRequest(Wire):
             stop=tuple(filter(None, self.stop_sequences or ())),
             sampling=self._sampling(),
             thinking=self._thinking(options, output.effort),
-            on_budget=options.on_budget,
-            key_order=options.key_order,
-            clean_history=options.clean_history,
-            sampler=options.sampler_choice(),
-            pressure_limit=options.pressure_limit(),
+            options=options,
         )
         return Reading(turn, tuple(toolbox.notes), (*self._ignored(), *reader.ignored, *unused))
 

@@ -13,9 +13,10 @@ from toolrail.apis.offer import Offer
 from toolrail.apis.responses_input import STATELESS, InputReader
 from toolrail.apis.responses_tools import Address, Catalog, read_choice
 from toolrail.apis.typed import Typed, Unread
-from toolrail.apis.wire import Json, Options, Wire, unused_fields
+from toolrail.apis.wire import Json, Wire, unused_fields
 from toolrail.chat.conversation import Conversation, Message, System, User
 from toolrail.chat.errors import RequestError
+from toolrail.chat.options import Options
 from toolrail.chat.request import Thinking, TurnRequest
 from toolrail.constraint import JsonAnswer
 from toolrail.schema.notes import Note
@@ -98,11 +99,7 @@ class ResponsesRequest(Wire):
             max_tokens=self.max_output_tokens,
             sampling=self.model_dump(include={"temperature", "top_p"}, exclude_none=True),
             thinking=self._thinking(options),
-            on_budget=options.on_budget,
-            key_order=options.key_order,
-            clean_history=options.clean_history,
-            sampler=options.sampler_choice(),
-            pressure_limit=options.pressure_limit(),
+            options=options,
         )
         ignored = (*self._ignored(), *reader.ignored, *unused)
         return Reading(turn, catalog.addresses, tuple(catalog.notes), ignored)

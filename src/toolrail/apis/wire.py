@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from toolrail.chat.errors import RequestError
-from toolrail.chat.request import Method, OnBudget, PressureLimit, SamplerChoice, Scope
+from toolrail.chat.options import whole_number
 from toolrail.chat.turn import Finished, Report, TurnEvent
 
 Json = dict[str, Any]
@@ -36,9 +36,7 @@ class Wire(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _whole_number(cls, value: object) -> object:
-        """Some languages write every number with a fraction."""
-        is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-        return int(value) if isinstance(value, float) and is_whole else value
+        return whole_number(value)
 
     def unknown_paths(self) -> list[str]:
         """The unknown fields, then its parts' that say something, without list positions."""
@@ -58,40 +56,6 @@ class Wire(BaseModel):
 
     def unknown_fields(self) -> list[str]:
         return [name for name, value in (self.model_extra or {}).items() if value is not None]
-
-
-class Options(Wire):
-    """The `toolrail` key of a request."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    on_budget: OnBudget | None = None
-    key_order: Literal["any", "declared"] = "any"
-    clean_history: bool = False
-    thinking: bool | None = None
-    thinking_budget: int | None = Field(default=None, ge=0)
-    sampler: Method = "mask"
-    particles: int | None = Field(default=None, ge=1)
-    attempts: int | None = Field(default=None, ge=1, le=256)
-    scope: Scope | None = None
-    max_pressure: float | None = Field(default=None, ge=0, le=1)
-    on_pressure: Literal["retry", "refuse"] | None = None
-
-    def sampler_choice(self) -> SamplerChoice:
-        takers = {"particles": ("smc", "pgcd"), "attempts": ("retry",), "scope": ("retry",)}
-        given = {name: value for name in takers if (value := getattr(self, name)) is not None}
-        for name in given:
-            if self.sampler not in takers[name]:
-                message = f"{name} needs the sampler to be {' or '.join(takers[name])}."
-                raise RequestError(message, param=f"toolrail.{name}")
-        return SamplerChoice(self.sampler, **given)
-
-    def pressure_limit(self) -> PressureLimit | None:
-        if self.max_pressure is not None:
-            return PressureLimit(self.max_pressure, self.on_pressure or "refuse")
-        if self.on_pressure:
-            raise RequestError("on_pressure needs max_pressure.", param="toolrail.on_pressure")
-        return None
 
 
 W = TypeVar("W", bound=Wire)

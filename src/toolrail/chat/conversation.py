@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
 from toolrail.chat.errors import RequestError
 from toolrail.schema import Tool
+from toolrail.schema.strings import is_unicode
 
 INPUT_KEY = "input"
 
@@ -57,6 +60,16 @@ class ToolCall:
 
 def new_call_id() -> str:
     return f"call_{secrets.token_hex(12)}"
+
+
+def new_call(name: str, arguments: str, tool: AnyTool | None) -> ToolCall:
+    """A call from JSON arguments, which for a custom tool should hold just its input."""
+    if isinstance(tool, CustomTool):
+        with suppress(ValueError, TypeError, AttributeError, RecursionError):
+            ((key, text),) = json.loads(arguments).items()
+            if key == INPUT_KEY and isinstance(text, str) and is_unicode(text):
+                return ToolCall(new_call_id(), name, text, custom=True)
+    return ToolCall(new_call_id(), name, arguments)
 
 
 @dataclass(frozen=True, slots=True)

@@ -98,11 +98,11 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
     """An old call's arguments as an object. Broken ones are kept: the result may cite them."""
     if call.custom:
         return {INPUT_KEY: call.arguments}
-    arguments = _read_object(call.arguments)
+    arguments = read_object(call.arguments)
     return {BROKEN_ARGUMENTS_KEY: call.arguments} if arguments is None else arguments
 
 
-def _read_object(text: str) -> dict[str, Any] | None:
+def read_object(text: str) -> dict[str, Any] | None:
     try:
         value = json.loads(text.strip() or "{}")
         if isinstance(value, str):  # Encoded twice.
@@ -131,7 +131,7 @@ def failed_calls(entry: Round) -> set[int]:
 
 
 def _failed(call: ToolCall, result: ToolResult) -> bool:
-    broken = not call.custom and _read_object(call.arguments) is None
+    broken = not call.custom and read_object(call.arguments) is None
     return result.is_error or broken or ERROR_TEXT.match(result.text[:200]) is not None
 
 

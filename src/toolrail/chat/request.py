@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from toolrail.chat.conversation import AnyTool, Conversation, Grammar
 from toolrail.chat.errors import RequestError
+from toolrail.chat.options import Options
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
 
 AnyAnswer = JsonAnswer | RegexAnswer | ChoiceAnswer | Grammar
-OnBudget = Literal["length", "close"]
-Method = Literal["mask", "gcd", "retry", "smc", "pgcd"]
-Scope = Literal["call", "turn"]
+REDRAW_TEMPERATURES = (0.7, 0.9, 1.1, 1.3, 1.5)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,21 +33,18 @@ class Thinking:
 
 
 @dataclass(frozen=True, slots=True)
-class SamplerChoice:
-    """See `toolrail.sampling.sample`."""
+class Attempt:
+    """How the turn loop wants this attempt to differ from a first one."""
 
-    method: Method = "mask"
-    particles: int = 8
-    attempts: int = 32
-    scope: Scope = "call"
+    kept: Sequence[Any] = ()
+    """The start of an earlier attempt's `steps`, to go on from."""
+    redraws: int = 0
+    """How often the same context has been drawn from in vain."""
 
-
-@dataclass(frozen=True, slots=True)
-class PressureLimit:
-    """What becomes of a call at one of whose arguments the masks removed more than `maximum`."""
-
-    maximum: float
-    action: Literal["retry", "refuse"]
+    @property
+    def least_temperature(self) -> float:
+        """It rises with each redraw, so that even a greedy request can come out otherwise."""
+        return REDRAW_TEMPERATURES[min(self.redraws, len(REDRAW_TEMPERATURES)) - 1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,12 +60,8 @@ class TurnRequest:
     """The fields of `runtimes.interface.Sampling` that the client set."""
     thinking: Thinking = Thinking()
     template_options: Mapping[str, Any] = field(default_factory=dict)
-    on_budget: OnBudget | None = None
-    """None takes the server's default."""
-    key_order: Literal["any", "declared"] = "any"
-    clean_history: bool = False
-    sampler: SamplerChoice = SamplerChoice()
-    pressure_limit: PressureLimit | None = None
+    options: Options = field(default_factory=Options)
+    attempt: Attempt = Attempt()
     streamed: bool = False
     """Whether events reach the client as they come, and so can't be taken back."""
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, Literal
 
-from toolrail.chat.conversation import Assistant
+from toolrail.chat.conversation import Assistant, ToolCall
 from toolrail.constraint.events import Arguments, CallEnd, Content, Reasoning
 from toolrail.schema.notes import Note
 
@@ -20,6 +20,7 @@ __all__ = [
     "Pressure",
     "Reasoning",
     "Report",
+    "Restarted",
     "Started",
     "TurnEvent",
     "Usage",
@@ -33,6 +34,11 @@ class Started:
     """The request is accepted: a refusal comes before this, while HTTP can still say so."""
 
     prompt_tokens: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Restarted:
+    """A generator lost its reply, and starts again. The turn loop keeps this from clients."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +66,9 @@ class Usage:
     reasoning_tokens: int = 0
     """Part of `completion_tokens`."""
 
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
+
 
 @dataclass(frozen=True, slots=True)
 class Pressure:
@@ -86,6 +95,12 @@ class Report:
     """By call id, where the runtime shows logits."""
     sampler: Mapping[str, Any] = field(default_factory=dict)
 
+    def with_call_ids(self, ids: Mapping[str, str]) -> Report:
+        """With each call under its new id. One that has none was not delivered."""
+        forced = tuple(ids[id] for id in self.budget_forced_calls if id in ids)
+        pressure = {ids[id]: each for id, each in self.pressure.items() if id in ids}
+        return replace(self, budget_forced_calls=forced, pressure=pressure)
+
 
 @dataclass(frozen=True, slots=True)
 class Finished:
@@ -99,6 +114,24 @@ class Finished:
     logprobs: tuple[Logprob, ...] = ()
     compile_seconds: float = 0.0
     mask_seconds: float = 0.0
+    # The rest is for the turn loop, which reviews an attempt before a client sees it.
+    steps: Sequence[Any] = ()
+    """The generator's own record of the attempt, if it can go on from a part of one."""
+    unchecked: Mapping[str | None, int] = field(default_factory=dict)
+    """The step that starts each call (by id; None is the answer) that no masks vouch for."""
+    fault: str | None = None
+    """Why the attempt can't be read as a turn."""
+    cut_call: ToolCall | None = None
 
 
-TurnEvent = Started | Reasoning | Content | CallOpened | Arguments | CallEnd | Logprob | Finished
+TurnEvent = (
+    Started
+    | Restarted
+    | Reasoning
+    | Content
+    | CallOpened
+    | Arguments
+    | CallEnd
+    | Logprob
+    | Finished
+)

@@ -58,7 +58,7 @@ async def _answer(subject: Subject, task: Json) -> Json:
         plan = await asyncio.to_thread(subject.planner.plan, turn_request(body))
     except (RequestError, SchemaError) as error:
         return {"error": str(error)}
-    job = Job(plan.prompt, plan.max_tokens, plan.end_tokens, Sampling(seed=task["seed"]))
+    job = Job(plan.prompt, plan.mode.max_tokens, plan.mode.end_tokens, Sampling(seed=task["seed"]))
     async with aclosing(subject.runtime.generate(job)) as steps:
         tokens = [step.token async for step in steps]
     return {"tokens": tokens, "vocabulary": len(subject.planner.vocabulary)}

@@ -3,32 +3,34 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from jsonschema import ValidationError, validators
-from jsonschema.exceptions import best_match
 from referencing import Registry
 
+from toolrail.chat.conversation import ToolCall
+from toolrail.chat.errors import RequestError
 from toolrail.errors import SchemaError
 from toolrail.evals.replies import Call
 from toolrail.files import Json
-from toolrail.schema.validation import Validator
+from toolrail.schema import Tool
+from toolrail.schema.violations import NOT_JSON, shortened
+from toolrail.turn.review import UNKNOWN_TOOL, Problem, call_violations
 
 _KINDS = {
+    UNKNOWN_TOOL: "unknown_tool",
+    NOT_JSON: "invalid_json",
     "required": "missing_field",
     "additionalProperties": "unknown_field",
     "unevaluatedProperties": "unknown_field",
     "type": "wrong_type",
     "enum": "not_in_enum",
-    "const": "not_in_enum",
     "pattern": "bad_string",
     "format": "bad_string",
 }
-_MAX_DETAIL = 300
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,37 +61,21 @@ def passes_moonshot(call: Call, request: Json) -> bool:
 
 def find_fault(call: Call, request: Json) -> Fault | None:
     """What is wrong by Toolrail's reading of schemas: formats count, and so does `nullable`."""
-    schemas = offered_schemas(request)
-    if call.name not in schemas:
-        return Fault("unknown_tool", f"{call.name!r:.100} is not among the tools")
-    schema = {} if schemas[call.name] is None else schemas[call.name]
+    tools = {
+        name: Tool(name, parameters={} if schema is None else schema)
+        for name, schema in offered_schemas(request).items()
+    }
+    written = ToolCall("", call.name, call.arguments)
     try:
-        problem = _validator(json.dumps(schema), call.name).error(call.arguments)
-    except SchemaError as error:
-        return Fault("broken_schema", str(error)[:_MAX_DETAIL])
-    if problem is None:
+        violations = call_violations(written, tools, closed=False)
+    except (SchemaError, RequestError) as error:
+        return Fault("broken_schema", shortened(str(error)))
+    if not violations:
         return None
-    if problem.startswith("not valid JSON"):
-        return Fault("invalid_json", f"{call.name}: {problem}")
-    plain = re.sub(r"Decimal\('([^']*)'\)", r"\1", problem)
-    return Fault(_kind(call, schema, problem), f"{call.name}: {plain}")
-
-
-@lru_cache(maxsize=1024)
-def _validator(schema: str, name: str) -> Validator:
-    return Validator(json.loads(schema), tool=name)
-
-
-def _kind(call: Call, schema: Any, problem: str) -> str:
-    try:
-        error = best_match(_plain_errors(json.loads(call.arguments), schema))
-    except Exception:  # A schema that only the tolerant reading can use.
-        error = None
-    if error is None:
-        return "bad_string" if " is not a valid " in problem else "other_violation"
-    keyword = str(error.validator)
+    keyword, problem = violations[0].keyword, Problem(written, violations[0])
     is_bound = keyword.startswith(("min", "max", "exclusive")) or keyword == "multipleOf"
-    return "out_of_range" if is_bound else _KINDS.get(keyword, "other_violation")
+    kind = "out_of_range" if is_bound else _KINDS.get(keyword, "other_violation")
+    return Fault(kind, str(problem) if keyword == UNKNOWN_TOOL else f"{call.name}: {problem}")
 
 
 def _plain_errors(value: Any, schema: Any) -> Iterator[ValidationError]:

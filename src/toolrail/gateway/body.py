@@ -20,9 +20,8 @@ from toolrail.chat.conversation import (
 from toolrail.chat.declarations import quote_result
 from toolrail.chat.errors import RequestError
 from toolrail.chat.history import Round, arguments_of, in_rounds, paragraphs, without_failed_calls
-from toolrail.chat.request import AnyAnswer, TurnRequest
+from toolrail.chat.request import AnyAnswer, Attempt, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
-from toolrail.generation.decoding import RETRY_TEMPERATURES
 from toolrail.schema.notes import Note
 
 NO_RESULT = "(no result)"
@@ -36,12 +35,16 @@ DISPUTED_FIELDS = {
 
 def chat_body(request: TurnRequest, tools: Sequence[AnyTool], model: str) -> Json:
     """`tools` are the callable ones: many servers ignore `tool_choice`, so they see no others."""
-    if request.sampler.method != "mask" or request.pressure_limit:
-        name = "max_pressure" if request.pressure_limit else "sampler"
+    if request.options.sampler != "mask" or request.options.max_pressure is not None:
+        name = "sampler" if request.options.max_pressure is None else "max_pressure"
         message = f"{name} needs the model's logits, which a gateway doesn't have."
         raise RequestError(message, param=f"toolrail.{name}")
     sampling = {name: value for name, value in request.sampling.items() if value is not None}
-    body: Json = {"model": model, "messages": _messages(request), **sampling}
+    body: Json = {
+        "model": model,
+        "messages": _messages(request),
+        **_redrawn(sampling, request.attempt),
+    }
     if "top_logprobs" in body:
         body["logprobs"] = True
     if request.streamed:
@@ -72,24 +75,23 @@ def without_field(body: Json, name: str) -> Json:
     return {**rest, "max_completion_tokens": body[name]} if name == "max_tokens" else rest
 
 
-def resampled(body: Json, failures: int) -> Json:
-    """The same context, sampled so that it can come out otherwise. It adds no field."""
-    if not failures:
-        return body
-    body = dict(body)
-    if "temperature" in body:
-        least = RETRY_TEMPERATURES[min(failures, len(RETRY_TEMPERATURES)) - 1]
-        body["temperature"] = max(body["temperature"], least)
-    if "seed" in body:
-        body["seed"] = (body["seed"] + failures) % 2**63
-    return {name: value for name, value in body.items() if name not in ("top_k", "top_p", "min_p")}
+def _redrawn(sampling: Json, attempt: Attempt) -> Json:
+    """Sampling that lets the same context come out otherwise. It adds no field."""
+    if not attempt.redraws:
+        return sampling
+    kept = {name: v for name, v in sampling.items() if name not in ("top_k", "top_p", "min_p")}
+    if "temperature" in kept:
+        kept["temperature"] = max(kept["temperature"], attempt.least_temperature)
+    if "seed" in kept:
+        kept["seed"] = (kept["seed"] + attempt.redraws) % 2**63
+    return kept
 
 
 def request_notes(request: TurnRequest) -> Iterator[Note]:
     """Where the request's own fields have less effect than they say."""
     needs_masks = {
-        "on_budget": request.on_budget == "close",
-        "key_order": request.key_order == "declared",
+        "on_budget": request.options.on_budget == "close",
+        "key_order": request.options.key_order == "declared",
         "thinking_budget": request.thinking.budget is not None,
     }
     for name in filter(needs_masks.get, needs_masks):
@@ -134,7 +136,7 @@ def _answer_fields(answer: AnyAnswer) -> Json:
 
 def _messages(request: TurnRequest) -> list[Json]:
     conversation = request.conversation
-    if request.clean_history:
+    if request.options.clean_history:
         conversation = without_failed_calls(conversation)
     opening: list[str] = []
     messages: list[Json] = []

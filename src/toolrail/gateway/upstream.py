@@ -125,8 +125,6 @@ class Upstream:
             return TransientFailure(message, "upstream_rate_limited", 429, error.retry_after)
         if error.transient:
             return TransientFailure(message, wait=error.retry_after)
-        if code == "tool_use_failed":  # The upstream's own check caught an invalid call.
-            return TransientFailure(message, "regeneration_exhausted", 422, wait=0)
         if status in (400, 413, 422):
             return RequestError(message, code=code and self._quote(code), status=status)
         return RequestError(message, code="upstream_failed", status=502)

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from toolrail.constraint.events import Content
 from toolrail.generation.pending import PendingTurn
 from toolrail.generation.plan import Plan
 from toolrail.runtimes.interface import Job, Runtime, Sampling, Step, TokenMatcher
@@ -36,18 +37,20 @@ async def settle_choice(
     plan: Plan,
     pending: PendingTurn,
     options: Mapping[str, Sequence[int]],
-) -> dict[str, float]:
-    """Rewrite the answer as an option drawn by score, and return each one's probability."""
-    if (start := _answer_start(plan, pending, options)) is None:
-        return {}
-    prompt = [*plan.prompt, *pending.tokens[:start]]
-    ending = _ending(pending, vocabulary)
+) -> tuple[PendingTurn, dict[str, float]]:
+    """The turn with its answer drawn again by score, and each option's probability."""
+    said = (i for i, p in enumerate(pending.pieces) if any(type(e) is Content for e in p.events))
+    first = next(said, None)
+    if first is None or (start := _answer_start(pending, first, options)) is None:
+        return pending, {}
+    prompt, end_tokens = [*plan.prompt, *pending.tokens[:start]], plan.mode.end_tokens
+    ending = _ending(pending.tokens[first:], vocabulary)
     slots = asyncio.Semaphore(OPTIONS_AT_ONCE)
 
     async def score(tokens: Sequence[int]) -> Scored:
         sampling = Sampling(temperature=0, top_logprobs=plan.sampling.top_logprobs or 0)
         script = [*tokens, *ending]
-        job = Job(prompt, len(script), plan.end_tokens, sampling, Script(script))
+        job = Job(prompt, len(script), end_tokens, sampling, Script(script))
         async with slots, aclosing(runtime.generate(job)) as generated:
             steps = [step async for step in generated]
         return Scored(steps, sum(step.logprob or 0.0 for step in steps))
@@ -60,19 +63,19 @@ async def settle_choice(
             task.cancel()
     logprobs = np.maximum([option.logprob for option in scored], -1e9)
     chosen = scored[_draw(logprobs, plan.sampling)].steps
-    if start + len(chosen) <= plan.max_tokens and chosen[-1].token in plan.end_tokens:
-        pending.rewrite(start, chosen)
-    return dict(zip(options, _softmax(logprobs).tolist(), strict=True))
+    if start + len(chosen) <= plan.mode.max_tokens and chosen[-1].token in end_tokens:
+        pending = PendingTurn(plan.mode, [*pending.steps[:start], *chosen])
+    return pending, dict(zip(options, _softmax(logprobs).tolist(), strict=True))
 
 
 def _answer_start(
-    plan: Plan, pending: PendingTurn, options: Mapping[str, Sequence[int]]
+    pending: PendingTurn, first: int, options: Mapping[str, Sequence[int]]
 ) -> int | None:
-    """The last place from which every option can still be written."""
-    reader, found = plan.new_reader(), None
-    for position, token in enumerate(pending.tokens[: (pending.held_from or 0) + 1]):
-        is_open = position >= pending.released and not reader.in_reasoning
-        if is_open and all(_can_write(reader.job_matcher(), each) for each in options.values()):
+    """The last place, up to the answer's `first` token, from which every option can be written."""
+    reader, found = pending.mode.new_reader(), None
+    for position, token in enumerate(pending.tokens[: first + 1]):
+        can_start = (_can_write(reader.job_matcher(), each) for each in options.values())
+        if not reader.in_reasoning and all(can_start):
             found = position
         reader.feed(token)
     return found
@@ -82,11 +85,10 @@ def _can_write(matcher: TokenMatcher | None, tokens: Sequence[int]) -> bool:
     return matcher is None or all(map(matcher.accept, tokens))
 
 
-def _ending(pending: PendingTurn, vocabulary: Vocabulary) -> list[int]:
+def _ending(answer: list[int], vocabulary: Vocabulary) -> list[int]:
     """The markup with which the model ended its own answer."""
-    tokens = pending.tokens
-    after_start = range(pending.held_from or 0, len(tokens))
-    return tokens[next((i for i in after_start if tokens[i] in vocabulary.control_tokens), -1) :]
+    controls = (i for i, token in enumerate(answer) if token in vocabulary.control_tokens)
+    return answer[next(controls, -1) :]
 
 
 def _draw(logprobs: NDArray[np.float64], sampling: Sampling) -> int:

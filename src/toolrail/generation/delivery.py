@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from toolrail.chat.conversation import INPUT_KEY, Assistant, CustomTool, ToolCall, new_call_id
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import CallOpened, FinishReason, Logprob, Pressure, TurnEvent
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
-from toolrail.generation.pending import Piece
+from toolrail.generation.pending import PendingTurn, Piece
 from toolrail.generation.plan import Plan
 from toolrail.vocabulary import Vocabulary
 
@@ -35,6 +37,29 @@ class Delivery:
         self.budget_forced = False
         self.budget_forced_calls: list[str] = []
         self.pressure: dict[str, Pressure] = {}
+        self._taken = 0
+        self._starts: dict[str | None, int] = {}  # By call id; None is the text.
+
+    @classmethod
+    def of(
+        cls, request: TurnRequest, plan: Plan, vocabulary: Vocabulary, pending: PendingTurn
+    ) -> Delivery:
+        """With all of a turn taken."""
+        delivery = cls(request, plan, vocabulary)
+        deque(chain(*map(delivery.take, pending.pieces), delivery.finish(pending)), maxlen=0)
+        return delivery
+
+    def starts_after(self, earlier: Delivery) -> dict[str | None, int]:
+        """Where the text starts, and each call that an earlier part of the same turn lacks."""
+        parts = [None, *(call.id for call in self._calls[len(earlier._calls) :])]
+        return {part: self._starts[part] for part in parts if part in self._starts}
+
+    @property
+    def cut_call(self) -> ToolCall | None:
+        is_open = self._open_call.id and (
+            not self._calls or self._calls[-1].id != self._open_call.id
+        )
+        return replace(self._open_call, arguments="".join(self._arguments)) if is_open else None
 
     @property
     def stop_string(self) -> str | None:
@@ -54,29 +79,28 @@ class Delivery:
             "length" if self.budget_forced and self._is_prose and not self.stop_string else "stop"
         )
 
-    def take(self, pieces: Iterable[Piece]) -> Iterator[TurnEvent]:
-        for piece in pieces:
-            if self.stop_string:
-                return
-            step = piece.step
-            self.budget_forced |= step.budget_forced
-            if piece.is_reasoning or any(isinstance(event, Content) for event in piece.events):
-                self._call_was_forced = False
-            else:  # Before a call's name is known, the budget may have chosen that too.
-                self._call_was_forced |= step.budget_forced
-            closed = len(self._calls)
-            yield from self._deliver(piece.events)
-            if piece.pressure and len(self._calls) > closed:
-                self.pressure[self._calls[closed].id] = piece.pressure
-            wanted = self._plan.sampling.top_logprobs is not None
-            if wanted and step.logprob is not None and step.token not in self._plan.end_tokens:
-                top = tuple((self._spellings[token], value) for token, value in step.top_logprobs)
-                self.logprobs.append(Logprob(self._spellings[step.token], step.logprob, top))
-                yield self.logprobs[-1]
+    def take(self, piece: Piece) -> Iterator[TurnEvent]:
+        if self.stop_string:
+            return
+        step = piece.step
+        self.budget_forced |= step.budget_forced
+        if piece.is_reasoning or any(isinstance(event, Content) for event in piece.events):
+            self._call_was_forced = False
+        else:  # Before a call's name is known, the budget may have chosen that too.
+            self._call_was_forced |= step.budget_forced
+        closed = len(self._calls)
+        yield from self._deliver(piece.events)
+        self._taken += 1
+        if piece.pressure and len(self._calls) > closed:
+            self.pressure[self._calls[closed].id] = piece.pressure
+        wanted = self._plan.sampling.top_logprobs is not None
+        if wanted and step.logprob is not None and step.token not in self._plan.mode.end_tokens:
+            top = tuple((self._spellings[token], value) for token, value in step.top_logprobs)
+            self.logprobs.append(Logprob(self._spellings[step.token], step.logprob, top))
+            yield self.logprobs[-1]
 
-    def finish(self, pieces: Iterable[Piece], events: Iterable[Event]) -> Iterator[TurnEvent]:
-        yield from self.take(pieces)
-        yield from self._deliver(events)
+    def finish(self, pending: PendingTurn) -> Iterator[TurnEvent]:
+        yield from self._deliver([] if pending.ended else pending.reader.finish())
         yield from self._say(self._stops.flush())
 
     def _deliver(self, events: Iterable[Event]) -> Iterator[TurnEvent]:
@@ -101,12 +125,13 @@ class Delivery:
 
     def _say(self, text: str) -> Iterator[TurnEvent]:
         if text:
+            self._starts.setdefault(None, self._taken)
             self._text.append(text)
             yield Content(text)
 
     def _open(self, name: str) -> CallOpened:
         call = self._open_call = ToolCall(new_call_id(), name, "", name in self._custom)
-        self._arguments = []
+        self._arguments, self._starts[call.id] = [], self._taken
         self._input = InputText() if call.custom else None
         return CallOpened(call.id, name, call.custom)
 

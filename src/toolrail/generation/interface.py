@@ -1,4 +1,4 @@
-"""What the server needs from a source of turns, be it a local model or an upstream server."""
+"""What the turn loop needs from a source of attempts, be it a local model or an upstream server."""
 
 from __future__ import annotations
 
@@ -13,8 +13,16 @@ class Generator(Protocol):
     @property
     def model(self) -> str: ...
 
+    @property
+    def max_retries(self) -> int:
+        """The most attempts that may follow a turn's first."""
+        ...
+
     def generate(self, request: TurnRequest) -> AsyncGenerator[TurnEvent, None]:
-        """Yield `Started` to `Finished`, or raise `RequestError`. Closing it stops the work."""
+        """One attempt, from `Started` to `Finished`, or a `RequestError`. Closing it stops it.
+
+        Events show only what is valid as far as it goes. The rest is in `Finished` alone.
+        """
         ...
 
     async def count_tokens(self, request: TurnRequest) -> int:

@@ -6,11 +6,11 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+from toolrail.chat.options import OnBudget
 from toolrail.chat.prompt import Prompter
-from toolrail.chat.request import OnBudget
 from toolrail.constraint import compile_turn
-from toolrail.generation.canvas import Canvas
 from toolrail.generation.local import LocalGenerator
+from toolrail.generation.modes.canvas import Canvas
 from toolrail.generation.plan import Planner, StrictLevel
 from toolrail.runtimes.interface import FillsCanvas
 from toolrail.runtimes.registry import RUNTIMES, choose_runtime, load_runtime, load_text_tools

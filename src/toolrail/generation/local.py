@@ -1,19 +1,22 @@
-"""Turns from a model whose logits we can mask."""
+"""Attempts from a model whose logits we can mask."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
+from dataclasses import replace
 from typing import TypeVar
 
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished, Report, Started, TurnEvent, Usage
 from toolrail.constraint import ChoiceAnswer
-from toolrail.generation.choices import MAX_OPTIONS
-from toolrail.generation.decoding import Decoder
+from toolrail.constraint.events import CallStart, Content
+from toolrail.generation.choices import MAX_OPTIONS, settle_choice
+from toolrail.generation.decoding import TurnDecoder
 from toolrail.generation.delivery import Delivery
+from toolrail.generation.pending import Piece
 from toolrail.generation.plan import Plan, Planner
 from toolrail.generation.samplers import sampler_for, with_sampler_budget
 from toolrail.runtimes.interface import Runtime
@@ -26,56 +29,82 @@ PLANNING_THREADS = 32
 
 
 class LocalGenerator:
+    max_retries = 5
+
     def __init__(
         self, model: str, planner: Planner, runtime: Runtime, hmm: HMM | None = None
     ) -> None:
         self.model = model
-        self._planner = planner
-        self._runtime = runtime
+        self.planner = planner
+        self.runtime = runtime
         self._hmm = hmm
         self._threads = ThreadPoolExecutor(PLANNING_THREADS, thread_name_prefix="toolrail-plan")
 
     async def generate(self, request: TurnRequest) -> AsyncGenerator[TurnEvent, None]:
-        plan, decoder = await self._on_thread(self._prepare, request)
-        delivery = Delivery(request, plan, self._planner.vocabulary)
+        plan, decoder, options = await self._on_thread(self._prepare, request)
+        vocabulary = self.planner.vocabulary
+        held = plan.mode.unchecked | ({None} if options else set())
+        if request.options.max_pressure is not None:
+            held |= set(request.conversation.offered_tools())
+        live, is_held = Delivery(request, plan, vocabulary), False
         yield Started(len(plan.prompt))
-        async with aclosing(decoder.pieces()) as released:
-            async for pieces in released:
-                for event in delivery.take(pieces):
-                    yield event
-                if delivery.stop_string:
+        async with aclosing(decoder.pieces()) as pieces:
+            async for piece in pieces:
+                if not (is_held := is_held or _opens(piece, held)):
+                    for event in live.take(piece):
+                        yield event
+                if live.stop_string:
                     break
-        for event in delivery.finish(*decoder.pending.release_rest()):
+        probabilities: dict[str, float] = {}
+        if options and decoder.pending.ended:
+            decoder.pending, probabilities = await settle_choice(
+                self.runtime, vocabulary, plan, decoder.pending, options
+            )
+        whole = Delivery.of(request, plan, vocabulary, decoder.pending) if is_held else live
+        for event in [] if is_held else live.finish(decoder.pending):
             yield event
-        yield _finished(plan, decoder, delivery)
+        turn = _finished(plan, decoder, whole, probabilities)
+        yield replace(turn, unchecked=whole.starts_after(live)) if is_held else turn
 
     async def count_tokens(self, request: TurnRequest) -> int:
         request.conversation.offered_tools()  # Refuses what `generate` would.
-        return len((await self._on_thread(self._planner.prompt, request)).tokens)
+        return len((await self._on_thread(self.planner.prompt, request)).tokens)
 
     async def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
-        await asyncio.to_thread(self._runtime.close)
+        await asyncio.to_thread(self.runtime.close)
 
     async def _on_thread(self, work: Callable[[TurnRequest], T], request: TurnRequest) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._threads, work, request)
 
-    def _prepare(self, request: TurnRequest) -> tuple[Plan, Decoder]:
-        plan = self._planner.plan(with_sampler_budget(request))
-        sampler = sampler_for(request, plan, self._runtime, self._hmm)
-        options = self._options(request)
-        return plan, Decoder(self._runtime, self._planner.vocabulary, plan, options, sampler)
+    def _prepare(self, request: TurnRequest) -> tuple[Plan, TurnDecoder, dict[str, list[int]]]:
+        plan = self.planner.plan(with_sampler_budget(request))
+        sampler = sampler_for(request, plan, self.runtime, self._hmm)
+        decoder = TurnDecoder(self.runtime, plan, request.attempt, sampler)
+        return plan, decoder, self._options(request)
 
     def _options(self, request: TurnRequest) -> dict[str, list[int]]:
-        answer, encoder = request.answer, self._planner.prompter.encoder
-        if self._planner.canvas:  # It draws whole options already, and can't score a given one.
+        """The tokens of each option, if the answer is a choice to be scored."""
+        answer, encoder = request.answer, self.planner.prompter.encoder
+        if self.planner.canvas:  # It draws whole options already, and can't score a given one.
             return {}
         if not isinstance(answer, ChoiceAnswer) or len(answer.options) > MAX_OPTIONS:
             return {}
         return {option: encoder.encode(encoder.shield(option)) for option in answer.options}
 
 
-def _finished(plan: Plan, decoder: Decoder, delivery: Delivery) -> Finished:
+def _opens(piece: Piece, parts: Collection[str | None]) -> bool:
+    """Whether the piece starts a call to one of these tools or, under None, the answer."""
+    return any(
+        (event.name if isinstance(event, CallStart) else None) in parts
+        for event in piece.events
+        if isinstance(event, CallStart | Content)
+    )
+
+
+def _finished(
+    plan: Plan, decoder: TurnDecoder, delivery: Delivery, probabilities: dict[str, float]
+) -> Finished:
     pending, sampler = decoder.pending, decoder.sampler
     return Finished(
         message=delivery.message,
@@ -88,10 +117,9 @@ def _finished(plan: Plan, decoder: Decoder, delivery: Delivery) -> Finished:
         ),
         report=Report(
             notes=plan.notes + (sampler.notes if sampler else ()),
-            retries=decoder.retries,
             budget_forced=delivery.budget_forced,
             budget_forced_calls=tuple(delivery.budget_forced_calls),
-            probabilities=decoder.probabilities,
+            probabilities=probabilities,
             pressure=delivery.pressure,
             sampler=sampler.report if sampler else {},
         ),
@@ -99,4 +127,6 @@ def _finished(plan: Plan, decoder: Decoder, delivery: Delivery) -> Finished:
         logprobs=tuple(delivery.logprobs),
         compile_seconds=plan.compile_seconds,
         mask_seconds=decoder.mask_seconds,
+        steps=pending.steps,
+        cut_call=delivery.cut_call,
     )

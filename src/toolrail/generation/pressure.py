@@ -9,8 +9,6 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from toolrail.chat.errors import RequestError
-from toolrail.chat.request import PressureLimit
 from toolrail.chat.turn import Pressure
 from toolrail.constraint.events import Arguments, CallEnd, Event
 
@@ -46,20 +44,6 @@ class PressureMeter:
         at_argument = 0.0 if argument is None else _together(by_key[argument])
         total = _together(removed for _, removed in self._removals)
         return Pressure(total, argument if at_argument else None, at_argument)
-
-
-def excess(
-    limit: PressureLimit, tool: str | None, pressure: Pressure | None
-) -> RequestError | None:
-    """The refusal that a call deserves, if any."""
-    if pressure is None or pressure.argument_removed <= limit.maximum:
-        return None
-    message = (
-        f"In the call to {tool!r}, the model wanted something that the schema forbids at the "
-        f"argument {pressure.argument!r}: masks removed {pressure.argument_removed:g} of the "
-        f"probability there, and max_pressure is {limit.maximum:g}."
-    )
-    return RequestError(message, code="pressure_exceeded", status=422)
 
 
 def _together(removals: Iterable[float]) -> float:

@@ -28,48 +28,50 @@ from toolrail.schema.notes import Note
 # Each may hold a whole batch's caches, so further requests wait their turn.
 _threads = ThreadPoolExecutor(4, thread_name_prefix="toolrail-sampler")
 
+PARTICLES, ATTEMPTS = 8, 32
 _PARAM = "toolrail.sampler"
 
 
 def with_sampler_budget(request: TurnRequest) -> TurnRequest:
     """`gcd` is masks that close the turn in time. `pgcd` closes it by its automaton instead."""
-    method = request.sampler.method
+    method = request.options.sampler
     if method not in ("gcd", "pgcd"):
         return request
-    if request.on_budget == "length":
+    if request.options.on_budget == "length":
         message = f"The {method} sampler always closes the turn, so on_budget can't be 'length'."
         raise RequestError(message, param="toolrail.on_budget")
-    return replace(request, on_budget="close" if method == "gcd" else "length")
+    on_budget = "close" if method == "gcd" else "length"
+    return replace(request, options=request.options.model_copy(update={"on_budget": on_budget}))
 
 
 def sampler_for(
     request: TurnRequest, plan: Plan, runtime: Runtime, hmm: HMM | None
 ) -> TurnSampler | None:
     """None if the runtime's own decoding will do. It blocks, and refuses what can't be done."""
-    sampler = request.sampler
-    if sampler.method == "mask" and request.pressure_limit is None:
+    method, limit = request.options.sampler, request.options.max_pressure
+    if method == "mask" and limit is None:
         return None
-    asked, param = f"The {sampler.method} sampler", _PARAM
-    if sampler.method == "mask":
+    asked, param = f"The {method} sampler", _PARAM
+    if method == "mask":
         asked, param = "max_pressure", "toolrail.max_pressure"
-    reader = plan.new_reader()
+    reader = plan.mode.new_reader()
     if not isinstance(reader, TurnReader):
         message = f"{asked} can't be used on a turn with a grammar, or on one without masks."
         raise RequestError(message, param=param)
-    if request.pressure_limit and not isinstance(runtime, ShowsLogits):
+    if limit is not None and not isinstance(runtime, ShowsLogits):
         message = "max_pressure needs the model's logits, which this runtime doesn't show."
         raise RequestError(message, param="toolrail.max_pressure")
-    if sampler.method in ("mask", "gcd"):
+    if method in ("mask", "gcd"):
         return None
     if not isinstance(runtime, ShowsLogits) or not runtime.max_branches:
         raise RequestError(f"{asked} needs the transformers runtime.", param=param)
-    if sampler.method != "retry" and sampler.particles > runtime.max_branches:
+    if method != "retry" and (request.options.particles or PARTICLES) > runtime.max_branches:
         message = f"particles is over the runtime's --max-batch of {runtime.max_branches}."
         raise RequestError(message, param="toolrail.particles")
-    if sampler.method == "pgcd" and hmm is None:
+    if method == "pgcd" and hmm is None:
         raise RequestError(f"{asked} needs a server that was started with --hmm.", param=param)
     _check_sampling(asked, plan.sampling)
-    return TurnSampler(request, plan, runtime, reader, hmm if sampler.method == "pgcd" else None)
+    return TurnSampler(request, plan, runtime, reader, hmm if method == "pgcd" else None)
 
 
 def _check_sampling(asked: str, sampling: Sampling) -> None:
@@ -92,15 +94,16 @@ class TurnSampler:
         reader: TurnReader,
         hmm: HMM | None,
     ) -> None:
+        self._options = options = request.options
         # A constrained answer has no call to back up to.
-        self._choice = replace(request.sampler, scope="turn") if request.answer else request.sampler
+        self._scope = "turn" if request.answer else options.scope or "call"
         self._runtime = runtime
         self._constraint = reader._constraint
         self._start: Lookahead | None = None
         self.notes: tuple[Note, ...] = ()
-        self.report: dict[str, Any] = {"method": self._choice.method}
+        self.report: dict[str, Any] = {"method": options.sampler}
         if hmm:
-            self._look_ahead(hmm, plan.max_tokens)
+            self._look_ahead(hmm, plan.mode.max_tokens)
 
     def _look_ahead(self, hmm: HMM, budget: int) -> None:
         from toolrail.sampling.product import look_ahead
@@ -149,12 +152,12 @@ class TurnSampler:
 
     def _prefixes(self, predictor: Predictor, start: Prefix, seed: int | None) -> Iterator[Prefix]:
         rng = generator_for(seed)
-        if self._choice.method != "retry":
-            population = run_particles(predictor, start, self._choice.particles, rng)
+        if self._options.sampler != "retry":
+            population = run_particles(predictor, start, self._options.particles or PARTICLES, rng)
             self.report["log_total_probability"] = population.log_mean_weight
             yield population.choose(rng)
             return
-        retry = Retry(predictor, rng, self._choice.scope, self._choice.attempts)
+        retry = Retry(predictor, rng, self._scope, self._options.attempts or ATTEMPTS)
         rejections, fell_back = self.report.get("rejections", 0), self.report.get("fell_back")
         for prefix in retry.run(start):
             self.report["rejections"] = rejections + retry.rejections

@@ -1,4 +1,4 @@
-"""Checks a finished value with `jsonschema`, for the keywords that masks can't enforce."""
+"""Checks a finished value with `jsonschema`, where masks don't vouch for it."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from decimal import Decimal, DecimalException
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError, validators
-from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from toolrail.schema.build_log import BuildLog
@@ -19,10 +18,11 @@ from toolrail.schema.numbers import divides
 from toolrail.schema.patterns import UnsupportedPattern, format_matches, pattern_matches
 from toolrail.schema.reading import read_schema
 from toolrail.schema.values import TYPES
+from toolrail.schema.violations import NOT_JSON, Violation, violations_in
 
 _SCHEMA_MAPS = ("properties", "patternProperties")
 _SCHEMA_LISTS = ("anyOf", "oneOf", "prefixItems")
-_MAX_MESSAGE = 300
+_NOTHING: dict[str, Any] = {"not": {}}  # Unlike `false`, its errors say where they are.
 
 
 class Validator:
@@ -37,8 +37,7 @@ class Validator:
         self._definitions = _definitions(root)
         self._root = {"$ref": "#/$defs/0", **({} if tool is None else {"type": "object"})}
 
-    def error(self, json_text: str) -> str | None:
-        """Why the text is not a valid value, or None if it is."""
+    def violations(self, json_text: str) -> list[Violation]:
         keys: set[str] = set()
 
         def without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -56,14 +55,13 @@ class Validator:
                 object_pairs_hook=without_duplicates,
             )
         except (ValueError, DecimalException, RecursionError) as fault:
-            return f"not valid JSON: {fault}"
+            return [Violation((), NOT_JSON, f"is not valid JSON: {fault}", json_text)]
         try:
             definitions = {name: _for_keys(each, keys) for name, each in self._definitions.items()}
             checker = _Checker({**self._root, "$defs": definitions}, registry=Registry())
-            found = best_match(checker.iter_errors(value))
+            return violations_in(checker.iter_errors(value))
         except (UnsupportedPattern, RecursionError) as fault:
-            return f"the value is too complex to check: {fault}"
-        return None if found is None else f"{found.json_path}: {_shortened(found.message)}"
+            return [Violation((), NOT_JSON, f"is too complex to check: {fault}", json_text)]
 
 
 def _definitions(root: Node) -> dict[str, Any]:
@@ -72,7 +70,7 @@ def _definitions(root: Node) -> dict[str, Any]:
 
     def refer(node: Node) -> Any:
         if not node.kinds:
-            return False
+            return _NOTHING
         if node not in numbers:
             numbers[node] = len(nodes)
             nodes.append(node)
@@ -123,9 +121,16 @@ def _number(text: str) -> Decimal:
     return number
 
 
-def _shortened(message: str) -> str:
-    half = _MAX_MESSAGE // 2
-    return message if len(message) <= _MAX_MESSAGE else f"{message[:half]} ... {message[-half:]}"
+def _additional(checker: Any, rest: Any, value: object, schema: Any) -> Iterator[ValidationError]:
+    """An error for each key, where `jsonschema` has one for them all."""
+    known, patterns = schema.get("properties", {}), schema.get("patternProperties", {})
+    for key, item in value.items() if isinstance(value, dict) else ():
+        if key in known or any(re.search(pattern, key) for pattern in patterns):
+            continue
+        if rest is _NOTHING:
+            yield ValidationError("", path=[key], instance=item, validator_value=known)
+        else:
+            yield from checker.descend(item, rest, path=key)
 
 
 def _pattern(_: object, pattern: str, value: object, schema: object) -> Iterator[ValidationError]:
@@ -164,6 +169,12 @@ def _is_integer(_: object, value: object) -> bool:
 
 _Checker = validators.extend(  # type: ignore[no-untyped-call]
     Draft202012Validator,
-    {"pattern": _pattern, "format": _format, "multipleOf": _multiple, "uniqueItems": _unique},
+    {
+        "pattern": _pattern,
+        "format": _format,
+        "multipleOf": _multiple,
+        "uniqueItems": _unique,
+        "additionalProperties": _additional,
+    },
     type_checker=Draft202012Validator.TYPE_CHECKER.redefine("integer", _is_integer),
 )

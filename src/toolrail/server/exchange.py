@@ -17,6 +17,7 @@ from toolrail.chat.turn import Finished, TurnEvent
 from toolrail.server.body import CLIENT_GONE
 from toolrail.server.errors import as_request_error, error_json, json_response
 from toolrail.server.service import service_of
+from toolrail.turn.loop import run_turn
 
 KEEP_ALIVE_SECONDS = 15
 STREAM_HEADERS = [
@@ -58,7 +59,7 @@ class TurnResponse(Response):
 
     async def _run(self, index: int, request: TurnRequest) -> None:
         try:
-            async with aclosing(self._service.generator.generate(request)) as events:
+            async with aclosing(run_turn(self._service.generator, request)) as events:
                 async for event in events:
                     await self._events.put((index, event))
         except Exception as error:

@@ -12,8 +12,9 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
 from starlette.types import Receive, Scope, Send
 
+from toolrail.chat.options import OnBudget
 from toolrail.chat.prompt import Prompt, Prompter
-from toolrail.chat.request import OnBudget, TurnRequest
+from toolrail.chat.request import TurnRequest
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Plan, Planner, StrictLevel
 from toolrail.runtimes.interface import Sampling

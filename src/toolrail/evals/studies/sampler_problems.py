@@ -55,7 +55,7 @@ def call_problems(folder: Path) -> list[Problem]:
 
 
 def _call_setting(item: Item, body: Json, planner: Planner) -> Setting:
-    reader, format = planner.plan(turn_request(body)).new_reader(), planner.prompter.format
+    reader, format = planner.plan(turn_request(body)).mode.new_reader(), planner.prompter.format
     assert isinstance(reader, TurnReader)
     [(name, accepted)] = item.expected[0].items()
     shortest = format.render_calls([(wire_name(name), _needed(accepted), "a" * 9)])

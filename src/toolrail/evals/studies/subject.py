@@ -11,7 +11,7 @@ from functools import partial
 from toolrail.apis.chat_request import ChatRequest
 from toolrail.apis.wire import read
 from toolrail.chat.request import TurnRequest
-from toolrail.chat.turn import CallOpened, Finished
+from toolrail.chat.turn import Finished
 from toolrail.errors import RunError
 from toolrail.evals.replies import Call, Reply
 from toolrail.evals.runner import Work
@@ -20,6 +20,7 @@ from toolrail.generation.loading import load_generator
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Planner
 from toolrail.runtimes.interface import Job, Runtime, Sampling
+from toolrail.turn.loop import run_turn
 
 
 class Subject:
@@ -33,14 +34,13 @@ class Subject:
         """What `toolrail serve` answers to a chat request, with its constraint or without."""
         generator = self._masked if masked else self._free
         started = time.perf_counter()
-        events = [event async for event in generator.generate(turn_request(body))]
-        opened = sum(isinstance(event, CallOpened) for event in events)
+        events = [event async for event in run_turn(generator, turn_request(body))]
         (turn,) = (event for event in events if isinstance(event, Finished))
         return Reply(
             finish_reason=turn.reason,
             content=turn.message.text,
             calls=tuple(Call(name=c.name, arguments=c.arguments) for c in turn.message.calls),
-            cut_call=opened > len(turn.message.calls),
+            cut_call=turn.cut_call is not None,
             tokens=turn.usage.completion_tokens,
             seconds=time.perf_counter() - started,
         )
@@ -84,7 +84,7 @@ class Model:
             )
         except ValueError as error:
             raise RunError(f"can't load {self.name}: {error}") from None
-        return Subject(self.name, generator._planner, generator._runtime)
+        return Subject(self.name, generator.planner, generator.runtime)
 
     @asynccontextmanager
     async def worker(self, work: Callable[[Subject, Json], Awaitable[Json]]) -> AsyncIterator[Work]:

@@ -21,7 +21,8 @@ from toolrail.apis.wire import read
 from toolrail.chat.conversation import Assistant, Message
 from toolrail.chat.errors import RequestError
 from toolrail.chat.history import arguments_of, paragraphs
-from toolrail.chat.request import SamplerChoice, TurnRequest
+from toolrail.chat.options import Options
+from toolrail.chat.request import TurnRequest
 from toolrail.errors import RunError
 from toolrail.evals.replies import Call, Reply
 from toolrail.evals.report import RESULTS
@@ -77,7 +78,7 @@ def source_file(path: Path) -> Path:
 def prompt_body(turn: TurnRequest) -> Json:
     """What shapes the prompt and the answer, as Chat Completions says it."""
     plain = replace(turn, sampling={}, max_tokens=None, stop=(), streamed=False)
-    plain = replace(plain, sampler=SamplerChoice(), pressure_limit=None)
+    plain = replace(plain, options=Options(clean_history=turn.options.clean_history))
     body = chat_body(plain, list(turn.conversation.offered_tools().values()), model="")
     del body["model"]
     mode, names = turn.tool_choice.mode, turn.tool_choice.names

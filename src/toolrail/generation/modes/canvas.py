@@ -1,11 +1,12 @@
-"""Planning for a runtime that fills a canvas: an automaton in place of masks, and refusals."""
+"""The mode for a runtime that fills a canvas: an automaton in place of masks, and refusals."""
 
 from __future__ import annotations
 
 import hashlib
 import threading
-from collections import OrderedDict
 from dataclasses import replace
+
+from cachetools import LRUCache
 
 from toolrail.chat.conversation import Grammar
 from toolrail.chat.errors import RequestError
@@ -13,6 +14,8 @@ from toolrail.chat.request import TurnRequest
 from toolrail.constraint import ChoiceAnswer, Constraint
 from toolrail.constraint.syntax.turns import start_after
 from toolrail.errors import BudgetError, SchemaError
+from toolrail.generation.modes.masked import masked_mode
+from toolrail.generation.modes.mode import Mode, TurnSetting
 from toolrail.generation.sources import TurnSource
 from toolrail.runtimes.interface import Sampling
 from toolrail.sampling.automaton_position import AutomatonPosition
@@ -40,12 +43,19 @@ class Canvas:
         """With `prefers_closing`, a request that leaves `on_budget` open is closed if it can be."""
         self.size = size
         self._prefers_closing = prefers_closing
-        self._automata: OrderedDict[bytes, AutomatonPosition | str] = (
-            OrderedDict()
-        )  # Or why there is none.
+        # Each key has an automaton, or the reason why there is none.
+        self._automata: LRUCache[bytes, AutomatonPosition | str] = LRUCache(KEPT_AUTOMATA)
         self._lock = threading.Lock()
 
-    def automaton_position(self, source: TurnSource, constraint: Constraint) -> AutomatonPosition:
+    def mode(self, setting: TurnSetting, constraint: Constraint) -> Mode:
+        start = self._start(setting.source, constraint)
+        may_close = self._prefers_closing and setting.request.options.on_budget is None
+        closes = setting.closes or (may_close and constraint.min_tokens <= setting.max_tokens)
+        masked = masked_mode(replace(setting, closes=closes), constraint)
+        notes = (*masked.notes, *start.automaton.notes)
+        return replace(masked, notes=notes, automaton_position=replace(start, closes=closes))
+
+    def _start(self, source: TurnSource, constraint: Constraint) -> AutomatonPosition:
         if (needed := constraint.min_tokens) > self.size:
             message = f"The shortest valid turn {self._shortfall(needed)}."
             raise RequestError(message, param="max_tokens", code="budget_too_small")
@@ -59,9 +69,6 @@ class Canvas:
             found = error.reason.partition(", or raise")[0]
         with self._lock:
             self._automata[key] = found
-            self._automata.move_to_end(key)
-            if len(self._automata) > KEPT_AUTOMATA:
-                self._automata.popitem(last=False)
         if isinstance(found, str):
             raise NoAutomatonError(found, "response_format" if source.answer else "tools")
         return found
@@ -73,7 +80,7 @@ class Canvas:
             if (needed := constraint.min_tokens) > self.size:
                 raise BudgetError(f"its shortest call {self._shortfall(needed)}")
             if builds:
-                self.automaton_position(source, constraint)
+                self._start(source, constraint)
         except BudgetError as error:
             raise SchemaError(str(error), tool=name) from None
         except NoAutomatonError as error:
@@ -82,13 +89,8 @@ class Canvas:
     def _shortfall(self, needed: int) -> str:
         return f"needs {needed} tokens, and this server's --canvas holds {self.size}"
 
-    def closes(self, request: TurnRequest, needed: int, room: int, *, asked: bool) -> bool:
-        return asked or (self._prefers_closing and request.on_budget is None and needed <= room)
-
-    def notes(
-        self, request: TurnRequest, automaton_position: AutomatonPosition | None
-    ) -> list[Note]:
-        notes = list(automaton_position.automaton.notes) if automaton_position else []
+    def notes(self, request: TurnRequest) -> list[Note]:
+        notes = []
         if (request.max_tokens or 0) > self.size:
             how = f"a turn has at most the {self.size} tokens of this server's canvas"
             notes.append(Note(None, "", "max_tokens", how, "narrowed"))

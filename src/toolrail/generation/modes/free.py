@@ -1,44 +1,33 @@
-"""Readers turn tokens into events. `TurnReader` is the usual one; this has the one for no masks."""
+"""The mode without masks: the model writes what it likes, and `parse` reads it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
 
-from toolrail.constraint import TurnReader, parse
+from toolrail.chat.conversation import as_function
+from toolrail.constraint import TurnReader, compile_turn, parse
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
 from toolrail.formats import Format
-from toolrail.runtimes.interface import TokenMatcher
+from toolrail.generation.modes.mode import Mode, TurnSetting
 from toolrail.schema import Tool
+from toolrail.schema.notes import Note
 from toolrail.vocabulary import Vocabulary
 
 
-class Reader(Protocol):
-    @property
-    def in_reasoning(self) -> bool: ...
+def free_mode(setting: TurnSetting) -> Mode:
+    request, source, vocabulary = setting.request, setting.source, setting.vocabulary
+    plain = compile_turn([], vocabulary, source.format, choice="none", prompt=source.prompt)
+    end_tokens, tools = frozenset(plain.end_tokens), [as_function(t) for t in setting.tools]
+    notes, choice = setting.cut_notes(), request.tool_choice
+    if choice.mode == "required" or choice.names or not request.parallel:
+        how = "this server's tool strict level leaves the turn unconstrained"
+        notes += (Note(None, "", "tool_choice", how, "unenforced"),)
 
-    @property
-    def in_call(self) -> bool: ...
+    def new_reader() -> FreeReader:
+        format, prompt = source.format, source.prompt
+        return FreeReader(TurnReader(plain), tools, format, vocabulary, prompt, end_tokens)
 
-    def feed(self, token: int) -> list[Event]: ...
-
-    def finish(self) -> list[Event]:
-        """What was held back, when the turn is cut."""
-        ...
-
-    def reasoning_closer(self) -> list[int] | None: ...
-
-    def job_matcher(self) -> TokenMatcher | None:
-        """A matcher for a runtime to go on from here, or None to go on freely."""
-        ...
-
-
-class MaskedReader(TurnReader):
-    def finish(self) -> list[Event]:
-        return []  # What a matcher holds back is half a character, or half a marker.
-
-    def job_matcher(self) -> TokenMatcher:
-        return self.matcher.fork()
+    return Mode(new_reader, setting.max_tokens, end_tokens, notes)
 
 
 class FreeReader:
