@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from toolrail.apis.messages_tools import ChangeBlock, Toolbox
-from toolrail.apis.typed import Typed
+from toolrail.apis.parts import Typed
 from toolrail.apis.wire import Wire, read
 from toolrail.chat.conversation import (
     Assistant,

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from toolrail.apis.functions import function_tool
 from toolrail.apis.offer import Offer, built_in_note
-from toolrail.apis.typed import Unread
+from toolrail.apis.parts import Unread
 from toolrail.apis.wire import Json, Wire
 from toolrail.chat.conversation import ToolChange
 from toolrail.chat.errors import RequestError

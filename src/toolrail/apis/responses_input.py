@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from toolrail.apis.offer import Offer
+from toolrail.apis.parts import Typed
 from toolrail.apis.responses_tools import SEARCH, Address, Catalog
-from toolrail.apis.typed import Typed
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import Assistant, Message, System, ToolCall, ToolResult, User
 from toolrail.chat.errors import RequestError

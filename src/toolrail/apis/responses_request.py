@@ -10,9 +10,9 @@ from pydantic import Field
 
 from toolrail.apis.functions import Declaration
 from toolrail.apis.offer import Offer
+from toolrail.apis.parts import Typed, Unread
 from toolrail.apis.responses_input import STATELESS, InputReader
 from toolrail.apis.responses_tools import Address, Catalog, read_choice
-from toolrail.apis.typed import Typed, Unread
 from toolrail.apis.wire import Json, Wire, unused_fields
 from toolrail.chat.conversation import Conversation, Message, System, User
 from toolrail.chat.errors import RequestError

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from toolrail.apis.functions import Declaration, function_tool
 from toolrail.apis.offer import built_in_note
-from toolrail.apis.typed import Typed
+from toolrail.apis.parts import Typed
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import AnyTool, CustomTool, Grammar
 from toolrail.chat.errors import RequestError
