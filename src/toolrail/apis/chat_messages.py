@@ -9,7 +9,9 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
+from toolrail.apis import parts
 from toolrail.apis.functions import Declaration, function_tool
+from toolrail.apis.parts import arguments_text, bad_field
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import (
     AnyTool,
@@ -75,10 +77,7 @@ class OldCall(Wire):
     custom: OldCustom | None = None
 
 
-class Part(Wire):
-    type: str
-    text: str | None = None
-    refusal: str | None = None
+class Part(parts.Part):
     thinking: str | None = None
 
 
@@ -101,16 +100,16 @@ def read_tool(entry: ToolEntry, at: str) -> AnyTool:
         return function_tool(function.name, function.description, function.parameters, strict, at)
     if entry.type == "custom" and entry.custom:
         return _custom(entry.custom, f"{at}.custom")
-    raise RequestError(f"{at}.{entry.type}: Field required.", param=f"{at}.{entry.type}")
+    raise bad_field(f"{at}.{entry.type}")
 
 
 def _custom(custom: Custom, at: str) -> CustomTool:
     if not custom.name:
-        raise RequestError(f"{at}.name: A tool needs a name.", param=f"{at}.name")
+        raise bad_field(f"{at}.name", "A tool needs a name.")
     if custom.format is None or custom.format.type == "text":
         return CustomTool(custom.name, custom.description)
     if (grammar := custom.format.grammar) is None:
-        raise RequestError(f"{at}.format.grammar: Field required.", param=f"{at}.format.grammar")
+        raise bad_field(f"{at}.format.grammar")
     return CustomTool(custom.name, custom.description, Grammar(grammar.syntax, grammar.definition))
 
 
@@ -126,7 +125,7 @@ def _message(message: ChatMessage, at: str) -> Message:
         calls = tuple(_old_calls(message.tool_calls or (), at))
         return Assistant(text or message.refusal or "", _reasoning(message), calls)
     if message.tool_calls:
-        raise RequestError(f"{at}: Only an assistant message has tool_calls.", param=at)
+        raise bad_field(at, "Only an assistant message has tool_calls.")
     if message.role == "tool":
         if message.tool_call_id is None:
             raise RequestError(
@@ -139,63 +138,52 @@ def _message(message: ChatMessage, at: str) -> Message:
 def _text(message: ChatMessage, at: str) -> str:
     if isinstance(message.content, dict):
         if message.role != "tool":
-            raise RequestError(
-                f"{at}.content: Give text or a list of parts.", param=f"{at}.content"
-            )
+            raise bad_field(f"{at}.content", "Give text or a list of parts.")
         return json.dumps(message.content, ensure_ascii=False)
     if not isinstance(message.content, list):
         return message.content or ""
-    texts = []
-    for i, part in enumerate(message.content):
-        text = part.refusal if part.type == "refusal" else part.text
-        if text is not None:
-            texts.append(text)
-        elif not (part.type == "thinking" and message.role == "assistant"):
-            place = f"{at}.content.{i}"
-            raise RequestError(
-                f"{place}: This {part.type!r} part holds no text, and only text is supported.",
-                param=place,
-            )
-    return "\n".join(texts)
+    return "\n".join(
+        part.text_at(f"{at}.content.{i}")
+        for i, part in enumerate(message.content)
+        if not (part.type == "thinking" and part.text is None and message.role == "assistant")
+    )
 
 
 def _reasoning(message: ChatMessage) -> str:
-    parts = message.content if isinstance(message.content, list) else []
-    inline = "\n".join(part.thinking for part in parts if part.thinking)
+    content = message.content if isinstance(message.content, list) else []
+    inline = "\n".join(part.thinking for part in content if part.thinking)
     return message.reasoning or message.reasoning_content or inline
 
 
 def _old_calls(calls: Sequence[OldCall], at: str) -> Iterator[ToolCall]:
     for i, call in enumerate(calls):
         if call.function:
-            arguments = call.function.arguments
-            text = arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+            text = arguments_text(call.function.arguments)
             yield ToolCall(call.id or "", call.function.name or "", text)
         elif call.custom:
             yield ToolCall(call.id or "", call.custom.name, call.custom.input, custom=True)
         else:
-            place = f"{at}.tool_calls.{i}.function"
-            raise RequestError(f"{place}: Field required.", param=place)
+            raise bad_field(f"{at}.tool_calls.{i}.function")
 
 
 def _tool_change(message: ChatMessage, text: str, at: str) -> ToolChange:
     """Kimi's way to add tools mid-conversation, held to Kimi's rules."""
     at = f"{at}.tools"
     if message.role != "system":
-        raise RequestError(f"{at}: Only a system message can declare tools.", param=at)
+        raise bad_field(at, "Only a system message can declare tools.")
     if text:
-        raise RequestError(f"{at}: A message that declares tools can't have content.", param=at)
+        raise bad_field(at, "A message that declares tools can't have content.")
     added = []
     for i, entry in enumerate(message.tools or ()):
         place = f"{at}.{i}"
         declared = read(ToolEntry, entry, place)
         if declared.function and not isinstance(declared.function.parameters, dict | None):
-            raise RequestError(f"{place}: Its parameters must be an object.", param=place)
+            raise bad_field(place, "Its parameters must be an object.")
         tool = read_tool(declared, place)
         if isinstance(tool, CustomTool):
-            raise RequestError(f"{place}: A message can declare only function tools.", param=place)
+            raise bad_field(place, "A message can declare only function tools.")
         if not ADDED_TOOL_NAME.fullmatch(tool.name):
             rule = f"must match {ADDED_TOOL_NAME.pattern}"
-            raise RequestError(f"{place}: The name {tool.name[:300]!r} {rule}.", param=place)
+            raise bad_field(place, f"The name {tool.name[:300]!r} {rule}.")
         added.append(tool)
     return ToolChange(added=tuple(added))

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from toolrail.apis.chat_messages import ChatMessage, ToolEntry, read_messages, read_tool
+from toolrail.apis.parts import Effort, JsonSchema, bad_field, refuse_fields, thinking_at
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import Conversation, Grammar
 from toolrail.chat.errors import RequestError
@@ -16,7 +17,6 @@ from toolrail.chat.options import Options
 from toolrail.chat.request import AnyAnswer, Thinking, ToolChoice, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
 
-# These ask for something that the client would miss, so they are refused and not just reported.
 REFUSED_FIELDS = {
     "audio": "Only text is supported",
     "web_search_options": "There are no hosted tools",
@@ -39,7 +39,6 @@ SAMPLING_FIELDS = {
     "repetition_penalty",
     "seed",
 }
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 
 class Name(Wire):
@@ -55,12 +54,6 @@ class NamedTool(Wire):
 class AllowedTools(Wire):
     mode: Literal["auto", "required"]
     tools: list[NamedTool]
-
-
-class JsonSchema(Wire):
-    name: str = Field(min_length=1)
-    schema_: Json = Field(alias="schema")
-    strict: bool | None = None
 
 
 class ResponseFormat(Wire):
@@ -132,9 +125,7 @@ class ChatRequest(Wire):
         return [replace(first, sampling={**first.sampling, "seed": seed}) for seed in seeds]
 
     def _turn_request(self) -> TurnRequest:
-        for name, value in (self.model_extra or {}).items():
-            if value not in (None, []) and name in REFUSED_FIELDS:
-                raise RequestError(f"{name} is not supported. {REFUSED_FIELDS[name]}.", param=name)
+        refuse_fields(self, REFUSED_FIELDS, lambda value: value not in (None, []))
         options = self.toolrail or Options()
         tools = tuple(read_tool(tool, f"tools.{i}") for i, tool in enumerate(self.tools or ()))
         stop = [self.stop] if isinstance(self.stop, str) else self.stop or []
@@ -178,19 +169,13 @@ class ChatRequest(Wire):
             effort = effort or self.thinking.effort
             enabled = self.thinking.type == "enabled" if enabled is None else enabled
             budget = self.thinking.budget_tokens if budget is None else budget
-        if enabled is None and effort:
-            enabled = effort != "none"
-        return Thinking(enabled, None if effort == "none" else effort, budget)
+        return thinking_at(effort, enabled, budget)
 
 
 def _tool_choice(choice: str | Json | None) -> ToolChoice:
     match choice:
-        case None | "auto":
-            return ToolChoice()
-        case "none":
-            return ToolChoice("none")
-        case "required":
-            return ToolChoice("required")
+        case None | "auto" | "none" | "required":
+            return ToolChoice(choice or "auto")
         case dict() if choice.get("type") == "allowed_tools":
             allowed = read(AllowedTools, choice.get("allowed_tools"), "tool_choice.allowed_tools")
             return ToolChoice(allowed.mode, tuple(_tool_name(tool) for tool in allowed.tools))
@@ -214,14 +199,12 @@ def _format_answer(wanted: ResponseFormat | None) -> list[AnyAnswer]:
     schema = wanted.json_schema.schema_ if wanted.json_schema else wanted.schema_
     place = "response_format.json_schema"
     if wanted.type == "json_schema" and wanted.json_schema is None:
-        raise RequestError(f"{place}: Field required.", param=place)
-    if wanted.type == "text" and schema is not None:
+        raise bad_field(place)
+    if wanted.type != "text":
+        return [JsonAnswer({"type": "object"} if schema is None else schema)]
+    if schema is not None:
         raise RequestError("A response_format of type 'text' takes no schema.", param=place)
-    return (
-        []
-        if wanted.type == "text"
-        else [JsonAnswer({"type": "object"} if schema is None else schema)]
-    )
+    return []
 
 
 def _structured(wanted: StructuredOutputs | None) -> list[AnyAnswer]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from toolrail.apis.messages_tools import ChangeBlock, Toolbox
-from toolrail.apis.parts import Typed
+from toolrail.apis.parts import Typed, bad_field
 from toolrail.apis.wire import Wire, read
 from toolrail.chat.conversation import (
     Assistant,
@@ -19,7 +19,6 @@ from toolrail.chat.conversation import (
     ToolResult,
     User,
 )
-from toolrail.chat.errors import RequestError
 from toolrail.chat.history import paragraphs
 
 # Claude Code puts this line first and changes it on every request, which would defeat any cache.
@@ -95,7 +94,7 @@ class ContentReader:
                 parts = self._system(message.content, at)
                 found += [part for part in parts if not (cleared and isinstance(part, System))]
             elif message.content is None:
-                raise RequestError(f"{at}: Field required.", param=at)
+                raise bad_field(at)
             elif message.role == "user":
                 found += self._user(message.content, at)
             else:
@@ -168,8 +167,8 @@ def _text(block: Typed, at: str) -> str:
             if (source := document.source).type in ("text", "content"):
                 body = _texts(source.content, f"{at}.source.content") or source.data
                 return paragraphs(document.title, document.context, body)
-    message = f"{at}: This {block.type!r} block is not supported here. The model reads only text."
-    raise RequestError(message, param=at)
+    problem = f"This {block.type!r} block is not supported here. The model reads only text."
+    raise bad_field(at, problem)
 
 
 def _texts(content: Content | None, at: str) -> str:

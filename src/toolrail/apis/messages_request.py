@@ -9,6 +9,7 @@ from pydantic import Field
 
 from toolrail.apis.messages_content import Content, ContentReader, InputMessage
 from toolrail.apis.messages_tools import Toolbox, ToolEntry
+from toolrail.apis.parts import bad_field, refuse_fields
 from toolrail.apis.wire import Json, Wire, unused_fields
 from toolrail.chat.conversation import Assistant, Conversation
 from toolrail.chat.errors import RequestError
@@ -17,7 +18,6 @@ from toolrail.chat.request import Thinking, ToolChoice, TurnRequest
 from toolrail.constraint import JsonAnswer
 from toolrail.schema.notes import Note
 
-# These ask for something that the client would miss, so they are refused and not just reported.
 REFUSED_FIELDS = {
     "mcp_servers": "Connect to MCP servers in the client, and send their tools",
     "container": "There is no code execution",
@@ -94,11 +94,8 @@ class CountRequest(Wire):
         return Reading(turn, tuple(toolbox.notes), (*self._ignored(), *reader.ignored, *unused))
 
     def _refuse_unsupported(self) -> None:
-        extra = self.model_extra or {}
-        for name, value in extra.items():
-            if value and name in REFUSED_FIELDS:
-                raise RequestError(f"{name} is not supported. {REFUSED_FIELDS[name]}.", param=name)
-        if extra.get("thread") not in (None, {"type": "create"}):
+        refuse_fields(self, REFUSED_FIELDS)
+        if (self.model_extra or {}).get("thread") not in (None, {"type": "create"}):
             # At this code, Anthropic's SDKs send the whole conversation by themselves.
             message = "This server stores no thread, so send the whole conversation."
             raise RequestError(message, param="thread", code="thread_not_found", status=404)
@@ -141,5 +138,5 @@ def _tool_choice(choice: Choice | None) -> ToolChoice:
     if choice.type != "tool":
         return ToolChoice("none" if choice.type == "none" else "required")
     if choice.name is None:
-        raise RequestError("tool_choice.name: Field required.", param="tool_choice.name")
+        raise bad_field("tool_choice.name")
     return ToolChoice("required", (choice.name,))

@@ -11,10 +11,9 @@ from pydantic import Field
 
 from toolrail.apis.functions import function_tool
 from toolrail.apis.offer import Offer, built_in_note
-from toolrail.apis.parts import Unread
+from toolrail.apis.parts import Unread, bad_field
 from toolrail.apis.wire import Json, Wire
 from toolrail.chat.conversation import ToolChange
-from toolrail.chat.errors import RequestError
 from toolrail.chat.history import paragraphs
 from toolrail.schema import Tool
 from toolrail.schema.notes import Note
@@ -60,8 +59,7 @@ class Toolbox:
         load_all = any((entry.type or "").startswith(HOSTED_SEARCH) for entry in entries)
         for i, entry in enumerate(entries):
             if entry.name in self._declared:
-                message = f"tools.{i}: Tool {entry.name!r} is declared twice."
-                raise RequestError(message, param=f"tools.{i}")
+                raise bad_field(f"tools.{i}", f"Tool {entry.name!r} is declared twice.")
             tool = self._declare(entry, f"tools.{i}")
             if tool and (load_all or not entry.defer_loading):
                 self.at_start.append(tool)
@@ -79,14 +77,13 @@ class Toolbox:
             self._find(changed.name, at)
             return self._offer.remove(changed.name)
         if changed.definition is None or block.type == "tool_removal":
-            message = f"{at}: Give a tool_reference's name or, to add a tool, its definition."
-            raise RequestError(message, param=at)
+            raise bad_field(at, "Give a tool_reference's name or, to add a tool, its definition.")
         tool = self._declare(changed.definition, f"{at}.definition")
         return self._offer.add([tool] if tool else [])
 
     def _find(self, name: str, at: str) -> Tool | None:
         if name not in self._declared:
-            raise RequestError(f"{at}: No tool named {name!r} is declared.", param=at)
+            raise bad_field(at, f"No tool named {name!r} is declared.")
         return self._declared[name]
 
     def _declare(self, entry: ToolEntry, at: str) -> Tool | None:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from toolrail.apis.offer import Offer
-from toolrail.apis.parts import Typed
+from toolrail.apis.parts import Part, Typed, arguments_text, bad_field
 from toolrail.apis.responses_tools import SEARCH, Address, Catalog
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import Assistant, Message, System, ToolCall, ToolResult, User
-from toolrail.chat.errors import RequestError
 
 STATELESS = "This server stores nothing, so send the whole conversation as input"
 HOSTED_ITEMS = (
@@ -28,12 +26,6 @@ HOSTED_ITEMS = (
     ),
 )
 """What vendors' built-in tools did earlier on. The messages after them hold the upshot."""
-
-
-class Part(Wire):
-    type: str
-    text: str | None = None
-    refusal: str | None = None
 
 
 class MessageItem(Wire):
@@ -103,17 +95,16 @@ class InputReader:
                 yield from self._offer.add(self._catalog.loaded(added, f"{at}.tools"))
             case "tool_search_call":
                 if (search := read(SearchItem, item, at)).by_client:
-                    call = ToolCall(search.call_id or "", SEARCH, _json_text(search.arguments))
+                    call = ToolCall(search.call_id or "", SEARCH, arguments_text(search.arguments))
                     yield Assistant(calls=(call,))
             case "tool_search_output":
                 yield from self._search_output(read(ToolsItem, item, at), at)
             case _ if kind in HOSTED_ITEMS:
                 self.ignored.append(at)
             case "item_reference" | "compaction":
-                raise RequestError(f"{at}: {STATELESS}, not a {kind}.", param=at)
+                raise bad_field(at, f"{STATELESS}, not a {kind}.")
             case _:
-                message = f"{at}.type: An item of type {kind!r} is not supported."
-                raise RequestError(message, param=f"{at}.type")
+                raise bad_field(f"{at}.type", f"An item of type {kind!r} is not supported.")
 
     def _search_output(self, output: ToolsItem, at: str) -> Iterator[Message]:
         tools = self._catalog.loaded(output.tools, f"{at}.tools")
@@ -126,7 +117,7 @@ class InputReader:
 def _message(item: MessageItem, at: str) -> Message:
     for field, kind in (("tools", "an additional_tools"), ("tool_calls", "a function_call")):
         if (item.model_extra or {}).get(field):
-            raise RequestError(f"{at}.{field}: Use {kind} item instead.", param=f"{at}.{field}")
+            raise bad_field(f"{at}.{field}", f"Use {kind} item instead.")
     text = _text(item.content, f"{at}.content")
     if item.role == "assistant":
         return Assistant(text)
@@ -134,24 +125,12 @@ def _message(item: MessageItem, at: str) -> Message:
 
 
 def _call(item: CallItem, *, custom: bool) -> Assistant:
-    arguments = item.input if custom else _json_text(item.arguments)
+    arguments = item.input if custom else arguments_text(item.arguments)
     name = Address(item.name, item.namespace).flat
     return Assistant(calls=(ToolCall(item.call_id, name, arguments, custom),))
-
-
-def _json_text(arguments: Any) -> str:
-    return arguments if isinstance(arguments, str) else json.dumps(arguments or {})
 
 
 def _text(content: str | list[Part] | None, at: str) -> str:
     if not isinstance(content, list):
         return content or ""
-    texts = []
-    for i, part in enumerate(content):
-        if (text := part.refusal if part.type == "refusal" else part.text) is None:
-            raise RequestError(
-                f"{at}.{i}: This {part.type!r} part holds no text, and only text is supported.",
-                param=f"{at}.{i}",
-            )
-        texts.append(text)
-    return "\n".join(texts)
+    return "\n".join(part.text_at(f"{at}.{i}") for i, part in enumerate(content))

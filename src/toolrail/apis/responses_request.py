@@ -10,19 +10,18 @@ from pydantic import Field
 
 from toolrail.apis.functions import Declaration
 from toolrail.apis.offer import Offer
-from toolrail.apis.parts import Typed, Unread
+from toolrail.apis.parts import Effort, JsonSchema, Typed, Unread, refuse_fields, thinking_at
 from toolrail.apis.responses_input import STATELESS, InputReader
 from toolrail.apis.responses_tools import Address, Catalog, read_choice
 from toolrail.apis.wire import Json, Wire, unused_fields
 from toolrail.chat.conversation import Conversation, Message, System, User
 from toolrail.chat.errors import RequestError
 from toolrail.chat.options import Options
-from toolrail.chat.request import Thinking, TurnRequest
+from toolrail.chat.request import TurnRequest
 from toolrail.constraint import JsonAnswer
 from toolrail.schema.notes import Note
 
 NO_LOGPROBS = "Chat Completions reports log-probabilities"
-# These ask for something that the client would miss, so they are refused and not just reported.
 REFUSED_FIELDS = {
     "previous_response_id": STATELESS,
     "conversation": STATELESS,
@@ -40,18 +39,12 @@ class TextFormat(Unread):
     type: Literal["text", "json_object", "json_schema"]
 
 
-class SchemaFormat(Wire):
-    name: str = Field(min_length=1)
-    schema_: Json = Field(alias="schema")
-    strict: bool | None = None  # The schema is enforced either way.
-
-
 class TextOptions(Wire):
     format: TextFormat | None = None
 
 
 class ReasoningOptions(Wire):
-    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    effort: Effort | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +76,9 @@ class ResponsesRequest(Wire):
     toolrail: Options | None = None
 
     def reading(self) -> Reading:
-        self._refuse_unsupported()
+        refuse_fields(self, REFUSED_FIELDS)
+        if "message.output_text.logprobs" in (self.include or ()):
+            raise RequestError(f"include can't ask for logprobs. {NO_LOGPROBS}.", param="include")
         options, catalog = self.toolrail or Options(), Catalog()
         messages: list[Message] = [System(self.instructions)] if self.instructions else []
         with unused_fields() as unused:
@@ -91,6 +86,7 @@ class ResponsesRequest(Wire):
             reader, given = InputReader(catalog, Offer(tools)), self.input
             messages += [User(given)] if isinstance(given, str) else reader.read(given)
             choice, answer = read_choice(self.tool_choice), self._answer()
+        effort = self.reasoning.effort if self.reasoning else None
         turn = TurnRequest(
             conversation=Conversation(tuple(messages), tuple(tools)),
             tool_choice=choice,
@@ -98,22 +94,12 @@ class ResponsesRequest(Wire):
             answer=answer,
             max_tokens=self.max_output_tokens,
             sampling=self.model_dump(include={"temperature", "top_p"}, exclude_none=True),
-            thinking=self._thinking(options),
+            thinking=thinking_at(effort, options.thinking, options.thinking_budget),
             options=options,
         )
-        ignored = (*self._ignored(), *reader.ignored, *unused)
-        return Reading(turn, catalog.addresses, tuple(catalog.notes), ignored)
-
-    def _refuse_unsupported(self) -> None:
-        for name, value in (self.model_extra or {}).items():
-            if value and name in REFUSED_FIELDS:
-                raise RequestError(f"{name} is not supported. {REFUSED_FIELDS[name]}.", param=name)
-        if "message.output_text.logprobs" in (self.include or ()):
-            raise RequestError(f"include can't ask for logprobs. {NO_LOGPROBS}.", param="include")
-
-    def _ignored(self) -> list[str]:
         asked = [name for name in ("store", "include") if getattr(self, name)]
-        return [*self.unknown_paths(), *asked]
+        ignored = (*self.unknown_paths(), *asked, *reader.ignored, *unused)
+        return Reading(turn, catalog.addresses, tuple(catalog.notes), ignored)
 
     def _answer(self) -> JsonAnswer | None:
         wanted = self.text.format if self.text else None
@@ -122,10 +108,4 @@ class ResponsesRequest(Wire):
         if wanted.type != "json_schema":
             wanted.read_as(Declaration, "text.format")
             return JsonAnswer({"type": "object"}) if wanted.type == "json_object" else None
-        return JsonAnswer(wanted.read_as(SchemaFormat, "text.format").schema_)
-
-    def _thinking(self, options: Options) -> Thinking:
-        enabled, effort = options.thinking, self.reasoning.effort if self.reasoning else None
-        if enabled is None and effort:
-            enabled = effort != "none"
-        return Thinking(enabled, None if effort == "none" else effort, options.thinking_budget)
+        return JsonAnswer(wanted.read_as(JsonSchema, "text.format").schema_)

@@ -10,10 +10,9 @@ from pydantic import Field
 
 from toolrail.apis.functions import Declaration, function_tool
 from toolrail.apis.offer import built_in_note
-from toolrail.apis.parts import Typed
+from toolrail.apis.parts import Typed, bad_field
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import AnyTool, CustomTool, Grammar
-from toolrail.chat.errors import RequestError
 from toolrail.chat.history import paragraphs
 from toolrail.chat.request import ToolChoice
 from toolrail.schema import Tool
@@ -129,8 +128,8 @@ class Catalog:
             elif entry.type.startswith(BUILT_IN):
                 self.notes.append(built_in_note(entry.type))
             else:
-                message = f"{place}.type: A tool of type {entry.type!r} is not supported here."
-                raise RequestError(message, param=f"{place}.type")
+                problem = f"A tool of type {entry.type!r} is not supported here."
+                raise bad_field(f"{place}.type", problem)
 
     def _namespace(self, namespace: Namespace, at: str) -> Iterator[tuple[AnyTool, bool]]:
         # Its description can be pages long, so only its first tool carries it.
@@ -150,8 +149,7 @@ class Catalog:
 
     def _register(self, address: Address, at: str) -> str:
         if self.addresses.setdefault(address.flat, address) != address:
-            message = f"{at}: The model would see two different tools as {address.flat!r}."
-            raise RequestError(message, param=at)
+            raise bad_field(at, f"The model would see two different tools as {address.flat!r}.")
         return address.flat
 
 
@@ -166,9 +164,8 @@ def read_choice(choice: Literal["auto", "none", "required"] | Json | None) -> To
     if not isinstance(choice, dict):
         return ToolChoice(choice or "auto")
     if choice.get("type") != "allowed_tools":
-        return ToolChoice(
-            "required", (_chosen_name(read(Typed, choice, "tool_choice"), "tool_choice"),)
-        )
+        chosen = read(Typed, choice, "tool_choice")
+        return ToolChoice("required", (_chosen_name(chosen, "tool_choice"),))
     allowed = read(AllowedTools, choice, "tool_choice")
     names = [
         _chosen_name(tool, f"tool_choice.tools.{i}")
@@ -183,5 +180,5 @@ def _chosen_name(entry: Typed, at: str) -> str:
     if chosen.type == SEARCH:
         return SEARCH
     if chosen.name is None:
-        raise RequestError(f"{at}.name: Field required.", param=f"{at}.name")
+        raise bad_field(f"{at}.name")
     return Address(chosen.name, chosen.namespace).flat
