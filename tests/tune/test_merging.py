@@ -14,8 +14,7 @@ from transformers import AutoModelForCausalLM
 
 from tests.evals.scripted import toolrail
 from tests.runtimes.tiny import make_model, make_tokenizer
-from toolrail.runtimes.transformers.loading import load_model
-from toolrail.runtimes.transformers.options import TransformersOptions
+from toolrail.runtimes.transformers.loading import TransformersOptions, load_model
 from toolrail.tune.merging import searching, shards, weights
 from toolrail.tune.merging.errors import MergeError
 from toolrail.tune.merging.run import merge

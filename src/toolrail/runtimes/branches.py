@@ -7,16 +7,14 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from functools import partial
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from toolrail.runtimes.backend import Backend, Cache, Feed, Logits
 from toolrail.runtimes.drafts import Draft, Drafter
+from toolrail.runtimes.interface import DraftingMatcher
 from toolrail.runtimes.prefixes import PrefixCache, shared_length
-
-if TYPE_CHECKING:
-    from toolrail.runtimes.interface import DraftingMatcher
 
 OnWorker = Callable[[Callable[[], Any]], Any]
 """Runs a function between two of the scheduler's passes, and waits for its result."""

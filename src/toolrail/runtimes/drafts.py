@@ -8,15 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from itertools import islice
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from toolrail.runtimes.history import History
-
-if TYPE_CHECKING:
-    from toolrail.runtimes.interface import DraftingMatcher
-    from toolrail.vocabulary import Vocabulary
+from toolrail.runtimes.interface import DraftingMatcher
+from toolrail.vocabulary import Vocabulary
 
 MAX_COPIES = 2  # Candidates that look-up offers for one position.
 MEMORY = 0.99  # How much of a kind's record survives each new outcome.

@@ -1,49 +1,60 @@
-"""The engine flags that every in-process runtime has."""
+"""Engine flags. A runtime declares its own as the fields of a dataclass."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable
-from dataclasses import dataclass, fields
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, NoReturn, TypeVar
 
-_MINIMUMS = {
-    **dict.fromkeys(("--threads", "--context-length", "--max-batch", "--prefill-chunk"), 1),
-    **dict.fromkeys(("--max-queue", "--prefix-cache-mb", "--draft-tokens"), 0),
-}
+T = TypeVar("T")
+
+DTYPES = ("auto", "float32", "bfloat16", "float16")
+
+
+def flag(default: Any, **settings: Any) -> Any:
+    """A field whose flag takes these settings of `add_argument`. A plain field takes any text."""
+    return field(default=default, metadata=settings)
+
+
+def at_least(minimum: int, default: int | None = None) -> Any:
+    def integer(text: str) -> int:
+        if int(text) < minimum:
+            raise argparse.ArgumentTypeError(f"must be at least {minimum}")
+        return int(text)
+
+    return flag(default, type=integer)
 
 
 @dataclass(frozen=True, slots=True)
 class SchedulerOptions:
-    threads: int | None = None
-    context_length: int | None = None
-    max_batch: int = 16
-    max_queue: int = 256
-    prefill_chunk: int | None = None
-    prefix_cache_mb: int = 2048
-    draft_tokens: int = 24
+    threads: int | None = at_least(1)
+    context_length: int | None = at_least(1)
+    max_batch: int = at_least(1, default=16)
+    max_queue: int = at_least(0, default=256)
+    prefill_chunk: int | None = at_least(1)
+    prefix_cache_mb: int = at_least(0, default=2048)
+    draft_tokens: int = at_least(0, default=24)
 
 
 class OptionParser(argparse.ArgumentParser):
     """Yields only the flags that were given, and raises ValueError for a bad one."""
 
     def __init__(self, runtime: str, options: type[Any]) -> None:
-        """`options` is a dataclass. Those of its flags that runtimes share are added here."""
         super().__init__(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-        flags = ["--" + field.name.replace("_", "-") for field in fields(options)]
+        flags = {"--" + each.name.replace("_", "-"): each.metadata for each in fields(options)}
         self._hint = f"The {runtime} runtime takes {', '.join(flags)}"
-        for flag in flags:
-            if flag in _MINIMUMS:
-                self.add_argument(flag, type=at_least(_MINIMUMS[flag]))
+        for name, settings in flags.items():
+            self.add_argument(name, **settings)
 
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message}. {self._hint}")
 
 
-def at_least(minimum: int) -> Callable[[str], int]:
-    def integer(text: str) -> int:
-        if int(text) < minimum:
-            raise argparse.ArgumentTypeError(f"must be at least {minimum}")
-        return int(text)
+def read_options(runtime: str, options: type[T], flags: Sequence[str]) -> T:
+    return options(**vars(OptionParser(runtime, options).parse_args(flags)))
 
-    return integer
+
+def check_context_length(asked: int | None, stated: int | None) -> None:
+    if asked and stated is not None and asked > stated:
+        raise ValueError(f"--context-length {asked} is more than the model's {stated}")

@@ -70,6 +70,8 @@ class Scheduler:
     def __init__(self, backend: Backend[Any], limits: Limits, drafter: Drafter | None) -> None:
         self._backend = backend
         self._limits = limits
+        self.context_length, self.max_branches = limits.context_length, limits.max_branches
+        self._usable_tokens = min(limits.vocabulary_size, limits.embedding_size)
         self._drafter = drafter
         self._prefixes = PrefixCache(limits.prefix_cache_bytes)
         self._changed = threading.Condition()  # Guards changes to the next four.
@@ -81,13 +83,8 @@ class Scheduler:
         self._worker = threading.Thread(target=self._work, name="toolrail-runtime", daemon=True)
         self._worker.start()
 
-    @property
-    def context_length(self) -> int:
-        return self._limits.context_length
-
     async def generate(self, job: Job) -> AsyncGenerator[Step, None]:
-        limits = self._limits
-        check_job(job, limits.context_length, min(limits.vocabulary_size, limits.embedding_size))
+        check_job(job, self.context_length, self._usable_tokens)
         if job.max_tokens <= 0:
             return
         task = self._submit(job)
@@ -102,22 +99,16 @@ class Scheduler:
                 if task in self._waiting:
                     self._waiting.remove(task)
 
-    @property
-    def max_branches(self) -> int:
-        return self._limits.max_branches
-
     def branches(
         self,
         prompt: Sequence[int],
         stop: threading.Event | None = None,
         matcher: DraftingMatcher | None = None,
     ) -> Branches:
-        limits, stop = self._limits, stop or threading.Event()
-        size = min(limits.vocabulary_size, limits.embedding_size)
-        check_job(Job(prompt, 1, frozenset()), limits.context_length, size)
-        chunk, guesses = limits.prefill_chunk, None
+        check_job(Job(prompt, 1, frozenset()), self.context_length, self._usable_tokens)
+        chunk, stop, guesses = self._limits.prefill_chunk, stop or threading.Event(), None
         if self._drafter and matcher:
-            guesses = Guesses(self._drafter, prompt, matcher, limits.context_length)
+            guesses = Guesses(self._drafter, prompt, matcher, self.context_length)
         return Branches(
             self._backend, self._prefixes, self._on_worker, prompt, chunk, stop, guesses
         )

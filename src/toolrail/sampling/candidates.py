@@ -15,7 +15,7 @@ from toolrail.sampling.posterior import Posterior
 
 
 class Drawn(Protocol):
-    """Tokens for some masked positions, with the tensors that `schedules.Candidates` describes."""
+    """Tokens for some masked positions, with the tensors that `Candidates` describes."""
 
     tokens: list[int]
 
@@ -27,25 +27,30 @@ class Drawn(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
-    """The `Candidates` of one step, whose parts follow one another."""
+class Candidates:
+    """The active block's masked positions. Tensors have a row for each, made on demand."""
 
     positions: list[int]
     quota: int
+    """How many to commit now, to finish the block in its share of the steps."""
     rng: np.random.Generator
     parts: Sequence[Drawn]
 
     @property
     def tokens(self) -> list[int]:
+        """What was drawn there."""
         return [token for part in self.parts for token in part.tokens]
 
     def probabilities(self) -> Tensor:
+        """The drawn tokens' marginals, under the constraint."""
         return torch.cat([part.probabilities() for part in self.parts])
 
     def model_probabilities(self) -> Tensor:
+        """The same before the constraint."""
         return torch.cat([part.model_probabilities() for part in self.parts])
 
     def marginals(self) -> Tensor:
+        """[positions, tokens], under the constraint."""
         first, *others = (part.marginals() for part in self.parts)
         return torch.cat([first, *others]) if others else first
 
@@ -106,9 +111,8 @@ class Padding:
         return self._among_ends.probabilities()
 
     def model_probabilities(self) -> Tensor:
-        return _softmax(self._logits.float(), self._temperature)[
-            range(len(self.tokens)), self.tokens
-        ]
+        chances = _softmax(self._logits.float(), self._temperature)
+        return chances[range(len(self.tokens)), self.tokens]
 
     def marginals(self) -> Tensor:
         marginals = torch.zeros_like(self._logits, dtype=torch.float32)

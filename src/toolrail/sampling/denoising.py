@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from toolrail.sampling.automaton_position import AutomatonPosition
-from toolrail.sampling.candidates import Drawn, Free, Offer, Padding, Valid
+from toolrail.sampling.candidates import Candidates, Drawn, Free, Padding, Valid
 from toolrail.sampling.posterior import NoValidOutputError, Posterior
 from toolrail.sampling.schedules import Remasking
 
@@ -31,7 +31,7 @@ class Denoiser:
         model: DenoisingModel,
         prompt: Sequence[int],
         canvas: Sequence[int],
-        automaton_position: AutomatonPosition | None,
+        start: AutomatonPosition | None,
         remasking: Remasking,
         temperature: float,
         rng: np.random.Generator,
@@ -39,12 +39,10 @@ class Denoiser:
         method: str = "auto",
         end_tokens: Collection[int] = (),
     ) -> None:
-        self._model, self._prompt, self._automaton_position = model, prompt, automaton_position
+        self._model, self._prompt, self._start = model, prompt, start
         self._remasking, self._rng, self._method = remasking, rng, method
         self._temperature = usable_temperature(temperature)
-        self._ends = frozenset(
-            automaton_position.automaton.end_tokens if automaton_position else end_tokens
-        )
+        self._ends = frozenset(start.automaton.end_tokens if start else end_tokens)
         self._steps_in: dict[int, int] = {}  # By block.
         self.canvas = list(canvas)
 
@@ -73,11 +71,12 @@ class Denoiser:
         block, count, steps = self._remasking.active(masked, len(self.canvas))
         taken = self._steps_in[block] = self._steps_in.get(block, -1) + 1
         parts: Sequence[Drawn]
-        if self._automaton_position:
-            parts = self._draw(self._automaton_position, masked, logits, count)
+        if self._start:
+            parts = self._draw(self._start, masked, logits, count)
         else:
             parts = [Free(logits[:count], self._temperature, self._rng)]
-        offer = Offer(masked[:count], math.ceil(count / max(steps - taken, 1)), self._rng, parts)
+        quota = math.ceil(count / max(steps - taken, 1))
+        offer = Candidates(masked[:count], quota, self._rng, parts)
         tokens = dict(zip(offer.positions, offer.tokens, strict=True))
         chosen = self._remasking.choose(offer)
         for position in chosen:
@@ -86,9 +85,7 @@ class Denoiser:
 
     def _predict(self, masked: list[int]) -> Tensor:
         shown = [None if token < 0 else token for token in self.canvas]
-        size = (
-            len(self._automaton_position.automaton.class_of) if self._automaton_position else None
-        )
+        size = len(self._start.automaton.class_of) if self._start else None
         logits = as_logits(self._model(self._prompt, shown), size)
         if logits.ndim != 2 or len(logits) not in (len(masked), len(shown)):
             raise ValueError(
@@ -98,30 +95,29 @@ class Denoiser:
         return logits if len(logits) == len(masked) else logits[masked]
 
     def _draw(
-        self, automaton_position: AutomatonPosition, masked: list[int], logits: Tensor, count: int
+        self, start: AutomatonPosition, masked: list[int], logits: Tensor, count: int
     ) -> list[Drawn]:
         """For the first `count` masks. Only the span from the first to an end token is in doubt."""
-        start, length = masked[0], len(self.canvas)
-        end = next((i + 1 for i in range(start, length) if self.canvas[i] in self._ends), length)
+        first, length = masked[0], len(self.canvas)
+        end = next((i + 1 for i in range(first, length) if self.canvas[i] in self._ends), length)
         inside = bisect_left(masked, end)
-        automaton_position = automaton_position.after(self.canvas[:start])
-        if automaton_position.state < 0 or not self._ends.issuperset(set(self.canvas[end:]) - {-1}):
+        start = start.after(self.canvas[:first])
+        if start.state < 0 or not self._ends.issuperset(set(self.canvas[end:]) - {-1}):
             raise NoValidOutputError
-        window = torch.tensor(self.canvas[start:end], device=logits.device)[:, None]
+        window = torch.tensor(self.canvas[first:end], device=logits.device)[:, None]
         dtype = torch.promote_types(logits.dtype, torch.float32)
-        posterior = Posterior(
-            automaton_position, window, logits[:inside], self._temperature, self._method, dtype
-        )
-        if automaton_position.calls_are_optional:
+        temperature = self._temperature
+        posterior = Posterior(start, window, logits[:inside], temperature, self._method, dtype)
+        if start.calls_are_optional:
             # Any text is valid and few calls are, so conditioning alone would turn a call with one
             # doubtful token into text. The choice to call stays the model's.
             free = posterior.free_classes(self._rng)
-            if opened := automaton_position.opening(free[:, 0].tolist()):
+            if opened := start.opening(free[:, 0].tolist()):
                 posterior.hold(free[:opened])
         parts: list[Drawn] = [Valid(posterior, count, self._rng)]
         if inside < count:
             ends = sorted(self._ends)
-            parts.append(Padding(logits[inside:count], ends, self._temperature, self._rng))
+            parts.append(Padding(logits[inside:count], ends, temperature, self._rng))
         return parts
 
 

@@ -68,10 +68,10 @@ class ParallelPosterior:
         from toolrail.sampling.denoising import as_logits, usable_temperature
         from toolrail.sampling.posterior import Posterior
 
-        automaton_position = AutomatonPosition.of(constraint)
-        self.notes = list(automaton_position.automaton.notes)
+        start = AutomatonPosition.of(constraint)
+        self.notes = list(start.automaton.notes)
         """The valid outputs that the automaton, and so this distribution, leaves out."""
-        self._size = len(automaton_position.automaton.class_of)
+        self._size = len(start.automaton.class_of)
         logits = as_logits(logprobs, self._size)
         if logits.ndim not in (2, 3) or not logits.numel():
             shape = "[positions, tokens] or [batch, positions, tokens]"
@@ -79,19 +79,14 @@ class ParallelPosterior:
         self._is_batch = logits.ndim == 3
         logits = logits.transpose(0, 1) if self._is_batch else logits[:, None]
         length, batch, _ = logits.shape
-        automaton_position.automaton.check_budget(length)
+        start.automaton.check_budget(length)
         rows: Any = committed if self._is_batch and _has_rows(committed) else [committed] * batch
         if len(rows) != batch:
             raise ValueError(f"committed has {len(rows)} rows, and the batch has {batch}")
         canvases = [read_canvas(row, length, self._size) for row in rows]
         self._canvas = torch.tensor(canvases, device=logits.device).T
-        self._posterior = Posterior(
-            automaton_position,
-            self._canvas,
-            logits[self._canvas < 0],
-            usable_temperature(temperature),
-            method,
-        )
+        opened, temperature = logits[self._canvas < 0], usable_temperature(temperature)
+        self._posterior = Posterior(start, self._canvas, opened, temperature, method)
 
     @property
     def log_total(self) -> Any:
@@ -149,29 +144,15 @@ def denoise(
     remasking = Remasking(steps, block, schedule, threshold)
     if operator.index(length) < 1:
         raise ValueError(f"length must be at least 1, not {length}")
-    automaton_position = None if constraint is None else AutomatonPosition.of(constraint)
-    if automaton_position:
-        automaton_position.automaton.check_budget(length)
-    canvas = read_canvas(
-        committed,
-        length,
-        len(automaton_position.automaton.class_of) if automaton_position else math.inf,
-    )
-    denoiser = Denoiser(
-        model,
-        prompt,
-        canvas,
-        automaton_position,
-        remasking,
-        temperature,
-        generator_for(seed),
-        method=method,
-    )
+    start = None if constraint is None else AutomatonPosition.of(constraint)
+    if start:
+        start.automaton.check_budget(length)
+    canvas = read_canvas(committed, length, len(start.automaton.class_of) if start else math.inf)
+    rng = generator_for(seed)
+    denoiser = Denoiser(model, prompt, canvas, start, remasking, temperature, rng, method=method)
     while not denoiser.finished:
         denoiser.step()
-    if automaton_position and not automaton_position.after(denoiser.padded()).fits(
-        0
-    ):  # If it needed no step.
+    if start and not start.after(denoiser.padded()).fits(0):  # If it needed no step.
         raise ValueError("the committed tokens are not a valid output")
     return denoiser.padded()
 

@@ -10,47 +10,16 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from toolrail.sampling.candidates import Candidates
 
-class Candidates(Protocol):
-    """The active block's masked positions. Tensors have a row for each, made on demand."""
-
-    @property
-    def positions(self) -> list[int]: ...
-
-    @property
-    def tokens(self) -> list[int]:
-        """What was drawn there."""
-        ...
-
-    @property
-    def quota(self) -> int:
-        """How many to commit now, to finish the block in its share of the steps."""
-        ...
-
-    @property
-    def rng(self) -> np.random.Generator: ...
-
-    def probabilities(self) -> Tensor:
-        """The drawn tokens' marginals, under the constraint."""
-        ...
-
-    def model_probabilities(self) -> Tensor:
-        """The same before the constraint."""
-        ...
-
-    def marginals(self) -> Tensor:
-        """[positions, tokens], under the constraint."""
-        ...
-
-
-Schedule = Callable[[Candidates], Iterable[int]]
+Schedule = Callable[["Candidates"], Iterable[int]]
 """Returns the positions to commit, at least one."""
 
 

@@ -27,7 +27,9 @@ def as_model(model: Any) -> Iterator[Model]:
     model.eval()
     try:
         if model not in _takes_trees:
-            _takes_trees[model] = _attends_fully(model) and _agrees_on_a_tree(model)
+            # Unlike the runtime, a sampler may go past the length where dynamic RoPE rescales.
+            is_static = rope_parameters(model).get("rope_type") != "dynamic"
+            _takes_trees[model] = is_static and attends_fully(model) and _agrees_on_a_tree(model)
         yield TokenTree(model) if _takes_trees[model] else functools.partial(_recomputed, model)
     finally:
         for module in training:
@@ -127,10 +129,14 @@ def _check_tokens(model: Any, sequences: list[list[int]]) -> None:
         raise ValueError(f"the prompt has token {strays[0]}, but the model's are 0 to {size - 1}")
 
 
-def _attends_fully(model: Any) -> bool:
+def rope_parameters(model: Any) -> dict[str, Any]:
+    return getattr(model.config.get_text_config(), "rope_parameters", None) or {}
+
+
+def attends_fully(model: Any) -> bool:
     """Rules out what a short probe wouldn't show: windows, and length-dependent positions."""
-    rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
-    if rope.get("rope_type") in ("longrope", "dynamic") or not model._supports_attention_backend:
+    is_long = rope_parameters(model).get("rope_type") == "longrope"
+    if is_long or not model._supports_attention_backend:
         return False
     return all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
 

@@ -119,8 +119,6 @@ class CanvasDecoding:
 
     def _is_forced(self) -> bool:
         """Whether the model would have written past the canvas, or the turn took all of it."""
-        job, last = self._job, self._denoiser.canvas[-2:][0]
-        is_full = last >= 0 and last not in job.end_tokens
-        return bool(job.automaton_position and job.automaton_position.closes) and (
-            self._wants_more or is_full
-        )
+        start, last = self._job.automaton_position, self._denoiser.canvas[-2:][0]
+        is_full = last >= 0 and last not in self._job.end_tokens
+        return bool(start and start.closes) and (self._wants_more or is_full)

@@ -6,6 +6,7 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -14,21 +15,50 @@ from toolrail.chat.errors import RequestError
 from toolrail.runtimes.checks import check_job
 from toolrail.runtimes.diffusion.decoding import CanvasDecoding
 from toolrail.runtimes.diffusion.model import MaskedModel
-from toolrail.runtimes.diffusion.options import read_options
 from toolrail.runtimes.diffusion.tokenizer import read_tokenizer
 from toolrail.runtimes.interface import Job, OverloadedError, Step, TextTools
+from toolrail.runtimes.options import DTYPES, at_least, check_context_length, flag, read_options
 from toolrail.sampling.denoising import DenoisingModel
+from toolrail.sampling.parallel import METHODS
 from toolrail.sampling.posterior import TooLargeError
-from toolrail.sampling.schedules import Remasking
+from toolrail.sampling.schedules import SCHEDULES, Remasking
+
+
+@dataclass(frozen=True, slots=True)
+class DiffusionOptions:
+    """None takes the model's own, or its family's."""
+
+    canvas: int | None = at_least(1)
+    steps: int | None = at_least(1)
+    block: int | None = at_least(1)
+    schedule: str | None = flag(None, choices=SCHEDULES)
+    threshold: float | None = flag(None, type=float)
+    method: str = flag("auto", choices=METHODS)
+    device: str = "auto"
+    dtype: str = flag("auto", choices=DTYPES)
+    threads: int | None = at_least(1)
+    context_length: int | None = at_least(1)
+    max_queue: int = at_least(0, default=256)
+    trust_remote_code: bool = flag(False, action="store_true")
+
+
+def _read_options(flags: Sequence[str]) -> DiffusionOptions:
+    options = read_options("diffusion", DiffusionOptions, flags)
+    if options.threshold is not None:
+        if options.schedule != "threshold":
+            raise ValueError("--threshold needs --schedule threshold")
+        if not 0 <= options.threshold <= 1:
+            raise ValueError(f"--threshold must be from 0 to 1, not {options.threshold}")
+    return options
 
 
 def read_text_tools(source: str, chat_template: Path | None, flags: Sequence[str]) -> TextTools:
-    read_options(flags)  # A bad flag shouldn't wait for a download.
+    _read_options(flags)  # A bad flag shouldn't wait for a download.
     return TextTools(*read_tokenizer(source, chat_template))
 
 
 def load(source: str, text: TextTools, flags: Sequence[str]) -> Diffusion:
-    options = read_options(flags)
+    options = _read_options(flags)
     if options.threads:
         torch.set_num_threads(options.threads)
     model = MaskedModel(
@@ -38,21 +68,18 @@ def load(source: str, text: TextTools, flags: Sequence[str]) -> Diffusion:
         trust_remote_code=options.trust_remote_code,
         _text_tools=(text.tokenizer, text.vocabulary),
     )
-    family, stated = model._family, model._context_length
-    if (context_length := options.context_length or stated) > stated:
-        raise ValueError(f"--context-length {context_length} is more than the model's {stated}")
+    check_context_length(options.context_length, model._context_length)
+    family, context_length = model._family, options.context_length or model._context_length
     if options.canvas and options.canvas >= context_length:
         raise ValueError(f"--canvas leaves no room for a prompt in a context of {context_length}")
     threshold = {} if options.threshold is None else {"threshold": options.threshold}
-    schedule = options.schedule or family.schedule
+    steps, block = options.steps or family.steps, options.block or family.block
     return Diffusion(
         model,
         len(text.vocabulary),
         context_length,
         options.canvas or family.canvas,
-        Remasking(
-            options.steps or family.steps, options.block or family.block, schedule, **threshold
-        ),
+        Remasking(steps, block, options.schedule or family.schedule, **threshold),
         method=options.method,
         max_queue=options.max_queue,
         ends_turns=model._ends_turns,

@@ -14,7 +14,13 @@ from toolrail.runtimes.interface import TextTools
 from toolrail.runtimes.llama_cpp.backend import LlamaBackend
 from toolrail.runtimes.llama_cpp.model import Model
 from toolrail.runtimes.llama_cpp.tokenizer import read_text_tools as read_text_tools
-from toolrail.runtimes.options import OptionParser, SchedulerOptions, at_least
+from toolrail.runtimes.options import (
+    OptionParser,
+    SchedulerOptions,
+    at_least,
+    check_context_length,
+    read_options,
+)
 from toolrail.runtimes.scheduler import Limits, Scheduler
 
 # llama.cpp claims the memory for its whole context at the start, so a model's own limit, often
@@ -28,17 +34,15 @@ MAX_PASS_COST = 64
 
 @dataclass(frozen=True, slots=True)
 class LlamaCppOptions(SchedulerOptions):
-    gpu_layers: int = ALL_LAYERS
+    gpu_layers: int = at_least(0, default=ALL_LAYERS)
 
 
 def load(source: str, text: TextTools, flags: Sequence[str]) -> Scheduler:
-    options = _read_options(flags)
+    options = read_options("llama-cpp", LlamaCppOptions, flags)
+    if options.max_batch > MAX_BATCH:
+        OptionParser("llama-cpp", LlamaCppOptions).error(f"--max-batch can be at most {MAX_BATCH}")
     model = Model(locate(source), gpu_layers=min(options.gpu_layers, ALL_LAYERS))
-    if options.context_length and options.context_length > model.context_length:
-        asked = options.context_length
-        raise ValueError(
-            f"--context-length {asked} is more than the model's {model.context_length}"
-        )
+    check_context_length(options.context_length, model.context_length)
     context_length = options.context_length or min(model.context_length, DEFAULT_CONTEXT_LENGTH)
     prefill_chunk = options.prefill_chunk or 512
     cells = max(context_length, TRIAL_TOKENS)
@@ -63,15 +67,6 @@ def load(source: str, text: TextTools, flags: Sequence[str]) -> Scheduler:
     if backend.batches and options.draft_tokens:
         drafter = Drafter(text.vocabulary, model.encode, options.draft_tokens, *_costs(backend))
     return _Runtime(backend, limits, drafter)
-
-
-def _read_options(flags: Sequence[str]) -> LlamaCppOptions:
-    parser = OptionParser("llama-cpp", LlamaCppOptions)
-    parser.add_argument("--gpu-layers", type=at_least(0))
-    options = LlamaCppOptions(**vars(parser.parse_args(flags)))
-    if options.max_batch > MAX_BATCH:
-        parser.error(f"--max-batch can be at most {MAX_BATCH}")
-    return options
 
 
 def _costs(backend: LlamaBackend) -> tuple[float, float]:

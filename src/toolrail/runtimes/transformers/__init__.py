@@ -10,17 +10,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import DynamicCache, DynamicLayer, PreTrainedModel
+from transformers import PreTrainedModel
 
 from toolrail.runtimes.backend import Backend, Feed, Logits
 from toolrail.runtimes.drafts import Drafter
 from toolrail.runtimes.interface import TextTools
+from toolrail.runtimes.options import check_context_length, read_options
 from toolrail.runtimes.scheduler import Limits, Scheduler
 from toolrail.runtimes.transformers.linear import pack_linear_layers, release_unpacked_weights
-from toolrail.runtimes.transformers.loading import load_model
-from toolrail.runtimes.transformers.options import read_options
+from toolrail.runtimes.transformers.loading import TransformersOptions, load_model
 from toolrail.runtimes.transformers.packed import PackedBackend
-from toolrail.runtimes.transformers.plain import PlainBackend, rope_switch
+from toolrail.runtimes.transformers.plain import PlainBackend
+from toolrail.sampling.transformers import attends_fully
 
 logger = logging.getLogger(__name__)
 
@@ -33,15 +34,18 @@ GPU_PASS_COST = 64
 
 
 def load(source: str, text: TextTools, flags: Sequence[str]) -> Scheduler:
-    options = read_options(flags)
+    options = read_options("transformers", TransformersOptions, flags)
     if options.threads:
         torch.set_num_threads(options.threads)
     model = load_model(source, options)
     on_cpu = model.device.type == "cpu"
+    config = model.config.get_text_config()
+    stated = getattr(config, "max_position_embeddings", None)
+    check_context_length(options.context_length, stated or None)
     limits = Limits(
-        context_length=_context_length(model, options.context_length),
+        context_length=options.context_length or stated or DEFAULT_CONTEXT_LENGTH,
         vocabulary_size=len(text.vocabulary),
-        embedding_size=model.config.get_text_config().vocab_size,
+        embedding_size=config.vocab_size,
         max_batch=options.max_batch,
         max_queue=options.max_queue,
         prefill_chunk=options.prefill_chunk or (128 if on_cpu else 512),
@@ -61,16 +65,9 @@ def load(source: str, text: TextTools, flags: Sequence[str]) -> Scheduler:
     return Scheduler(backend, limits, drafter)
 
 
-def _context_length(model: PreTrainedModel, asked: int | None) -> int:
-    stated = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    if asked and stated and asked > stated:
-        raise ValueError(f"--context-length {asked} is more than the model's {stated}")
-    return asked or stated or DEFAULT_CONTEXT_LENGTH
-
-
 def _packed_backend(model: PreTrainedModel) -> Backend[Any] | None:
     """The packed backend, if it is seen to give this model's own logits."""
-    if not _attends_fully(model):
+    if not attends_fully(model):
         logger.info("This model's cache can't be batched or cropped: one job a pass, no drafts.")
         return None
     expected = _probe(PlainBackend(model))
@@ -87,13 +84,6 @@ def _packed_backend(model: PreTrainedModel) -> Backend[Any] | None:
     logger.info("This model can't be batched (%s): one job a pass, no drafts.", reason)
     model.set_attn_implementation(original)
     return None
-
-
-def _attends_fully(model: PreTrainedModel) -> bool:
-    """Rule out what a short probe wouldn't show: windows, and length-dependent positions."""
-    if not model._supports_attention_backend or rope_switch(model):
-        return False
-    return all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
 
 
 def _probe(backend: Backend[Any]) -> Logits:

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
-from toolrail.runtimes.transformers.options import TransformersOptions
+from toolrail.runtimes.options import DTYPES, SchedulerOptions, flag
 
 # On a CPU, smaller models run in float32, where rounding hardly ever changes a token.
 LARGE_MODEL = 2_000_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class TransformersOptions(SchedulerOptions):
+    device: str = "auto"
+    dtype: str = flag("auto", choices=DTYPES)
 
 
 def load_model(source: str, options: TransformersOptions) -> PreTrainedModel:

@@ -12,6 +12,7 @@ import torch
 from transformers import PreTrainedModel
 
 from toolrail.runtimes.backend import Feed, Logits
+from toolrail.sampling.transformers import rope_parameters
 
 # The argument has had several names across architectures and versions.
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state", "mems")
@@ -49,7 +50,10 @@ class PlainBackend:
         parameters = inspect.signature(model.forward).parameters
         self._cache_name = next((name for name in _CACHE_NAMES if name in parameters), "cache")
         self._options = {"logits_to_keep": 1} if "logits_to_keep" in parameters else {}
-        self._rope_switch = rope_switch(model)
+        # Past this length LongRoPE encodes all positions anew, which voids the cache.
+        rope = rope_parameters(model)
+        is_long = rope.get("rope_type") == "longrope"
+        self._rope_switch = rope["original_max_position_embeddings"] if is_long else 0
         self._one_by_one = not self._resumes_in_chunks()
 
     def new_cache(self) -> PlainCache:
@@ -92,12 +96,6 @@ class PlainBackend:
         cache.tokens += tokens
         row: Logits = output.logits[0, -1:].float().cpu().numpy()
         return row
-
-
-def rope_switch(model: PreTrainedModel) -> int:
-    """The length past which LongRoPE encodes all positions anew, voiding the cache. Else 0."""
-    rope = getattr(model.config.get_text_config(), "rope_parameters", None) or {}
-    return rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else 0
 
 
 def _tensor_bytes(value: object, seen: set[int]) -> int:

@@ -14,8 +14,7 @@ from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, Trainer, set_seed
 
 from toolrail.errors import RunError
-from toolrail.runtimes.transformers.loading import load_model
-from toolrail.runtimes.transformers.options import TransformersOptions
+from toolrail.runtimes.transformers.loading import TransformersOptions, load_model
 from toolrail.tune.adapters import expand
 from toolrail.tune.config import Config
 from toolrail.tune.quality import Quality

@@ -18,7 +18,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, DynamicCach
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from toolrail.runtimes.transformers import _attends_fully
+from toolrail.sampling.transformers import attends_fully
 
 ROOT = -1
 _ATTENTION = "toolrail_tree"
@@ -68,7 +68,7 @@ class Tree:
 
 def prepare(model: Any) -> None:
     """Give the model an attention whose cost grows with a tree's depth, and not with its size."""
-    if not _attends_fully(model) or model.config._attn_implementation != "sdpa":
+    if not attends_fully(model) or model.config._attn_implementation != "sdpa":
         raise ValueError("train.share_prefixes needs a model whose every layer has full attention")
     AttentionInterface.register(_ATTENTION, _attend)
     AttentionMaskInterface.register(_ATTENTION, sdpa_mask)
