@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from toolrail.cli import measuring
-from toolrail.cli.failures import fail, require_extra
+from toolrail.cli.failures import failing_in_one_line
 from toolrail.cli.serve import DEFAULT_MODEL
-from toolrail.cli.study import FormatName, ModelName
+from toolrail.cli.study import FormatName, ModelName, studied_model
 
 
 def distil(
@@ -29,23 +29,16 @@ def distil(
 
     Flags after -- go to the runtime.
     """
-    require_extra("serve", "transformers", "torch")
-    from toolrail.errors import RunError
+    subject = studied_model(context, model, "transformers", format)
     from toolrail.evals import distilling
     from toolrail.evals.runner import Runner
-    from toolrail.evals.studies.subject import Model
     from toolrail.evals.verify.requests import read_requests
 
-    subject = Model(model, format=format, engine_args=context.meta["engine_args"])
     settings = distilling.Distillation(samples, max_tokens, states, rounds)
-    try:
+    with failing_in_one_line(on_interrupt="the same command goes on from here"):
         chats, others = read_requests(requests)
         if others:
             typer.echo(f"{others} recordings aren't Chat Completions, and are left out.", err=True)
         bodies = [request.body for request in chats]
         path = distilling.distil(subject, bodies, settings, Runner(out, concurrency))
-    except RunError as error:
-        fail(str(error))
-    except KeyboardInterrupt:
-        fail("interrupted; the same command goes on from here")
     typer.echo(f"HMM: {path}")

@@ -1,11 +1,6 @@
 """`toolrail eval`: whether an endpoint makes the right call."""
 
-from typing import TYPE_CHECKING
-
 from toolrail.cli import measuring
-
-if TYPE_CHECKING:
-    from toolrail.evals.report import RunReport
 
 
 def evaluate(
@@ -25,11 +20,7 @@ def evaluate(
     from toolrail.evals import accuracy, bfcl
     from toolrail.evals.runner import Runner
 
-    def measure() -> "RunReport":
-        return accuracy.evaluate(
-            measuring.endpoint_at(url, model, api_key, extra_body, retries, timeout),
-            bfcl.read_items(folder, category or (), limit=limit),
-            Runner(out, concurrency),
-        )
-
-    measuring.conclude(measure, out)
+    with measuring.stopping_in_one_line():
+        endpoint = measuring.endpoint_at(url, model, api_key, extra_body, retries, timeout)
+        items = bfcl.read_items(folder, category or (), limit=limit)
+        measuring.conclude(accuracy.evaluate(endpoint, items, Runner(out, concurrency)), out)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
+
+from toolrail.errors import RunError
 
 if TYPE_CHECKING:
     from toolrail.client.endpoint import Endpoint
@@ -69,17 +72,20 @@ def endpoint_at(
     return Endpoint(url, api_key and api_key.strip(), timeout, retries, model, fields)
 
 
-def conclude(measure: Callable[[], RunReport], out: Path) -> None:
-    """Run a measurement, write its files, print its headline and set the exit status."""
-    from toolrail.errors import RunError
-
+@contextmanager
+def stopping_in_one_line() -> Iterator[None]:
+    """Status 1 is for a measurement that ran and failed, so these are 2 and 130."""
     try:
-        report = measure()
-        report.write(out)
+        yield
     except RunError as error:
         _stop(str(error))
     except KeyboardInterrupt:
         _stop("interrupted; the same command goes on from here", status=130)
+
+
+def conclude(report: RunReport, out: Path) -> None:
+    """Write a measurement's files, print its headline and set the exit status."""
+    report.write(out)
     _print_table(report.headline)
     typer.echo(f"Report: {out / 'report.html'}")
     for failure in report.failures:

@@ -11,7 +11,6 @@ from toolrail.cli.failures import require_extra
 from toolrail.cli.serve import DEFAULT_MODEL, ServeCommand
 
 if TYPE_CHECKING:
-    from toolrail.evals.report import RunReport
     from toolrail.evals.studies.subject import Model
 
 study = typer.Typer(
@@ -45,18 +44,16 @@ def quality(
 
     Flags after -- go to the runtime.
     """
-    subject = _model(context, model, runtime, format)
+    subject = studied_model(context, model, runtime, format)
     from toolrail.evals.bfcl import read_items
     from toolrail.evals.runner import Runner
     from toolrail.evals.studies.design import Design
     from toolrail.evals.studies.quality import study_quality
 
-    def measure() -> "RunReport":
+    with measuring.stopping_in_one_line():
         items = read_items(folder, category or (), limit=limit)
         design = Design(temperature, max_tokens, seeds)
-        return study_quality(subject, items, design, Runner(out, concurrency))
-
-    measuring.conclude(measure, out)
+        measuring.conclude(study_quality(subject, items, design, Runner(out, concurrency)), out)
 
 
 @study.command(cls=ServeCommand)
@@ -76,14 +73,15 @@ def abstention(
 
     The items are built in, in English and Korean. Flags after -- go to the runtime.
     """
-    subject = _model(context, model, runtime, format)
+    subject = studied_model(context, model, runtime, format)
     from toolrail.evals.runner import Runner
     from toolrail.evals.studies.abstention import study_abstention
     from toolrail.evals.studies.abstention_items import read_items
     from toolrail.evals.studies.design import Design
 
     design, runner = Design(temperature, max_tokens, seeds), Runner(out, concurrency)
-    measuring.conclude(lambda: study_abstention(subject, read_items(limit), design, runner), out)
+    with measuring.stopping_in_one_line():
+        measuring.conclude(study_abstention(subject, read_items(limit), design, runner), out)
 
 
 class SamplerTask(StrEnum):
@@ -113,13 +111,13 @@ def samplers(
     """
     if (task == SamplerTask.calls) != (bfcl is not None):
         raise typer.BadParameter("the calls task needs it, and no other does", param_hint="--bfcl")
-    subject = _model(context, model, "transformers", format)
+    subject = studied_model(context, model, "transformers", format)
     from toolrail.evals.distilling import Distillation
     from toolrail.evals.runner import Runner
     from toolrail.evals.studies import sampler_problems
     from toolrail.evals.studies.samplers import study_samplers
 
-    def measure() -> "RunReport":
+    with measuring.stopping_in_one_line():
         if bfcl:
             problems = sampler_problems.call_problems(bfcl)
         elif task == SamplerTask.sql:
@@ -128,12 +126,11 @@ def samplers(
             problems = sampler_problems.keyword_problems()
         distillation = Distillation(hmm_samples, max_tokens=64 if bfcl else 24)
         counts, runner = particles or (1, 4, 16), Runner(out, concurrency=1)
-        return study_samplers(subject, task.value, problems, limit, counts, distillation, runner)
+        report = study_samplers(subject, task.value, problems, limit, counts, distillation, runner)
+        measuring.conclude(report, out)
 
-    measuring.conclude(measure, out)
 
-
-def _model(context: typer.Context, name: str, runtime: str, format: str | None) -> "Model":
+def studied_model(context: typer.Context, name: str, runtime: str, format: str | None) -> "Model":
     require_extra("serve", "transformers", "torch")
     from toolrail.evals.studies.subject import Model
 

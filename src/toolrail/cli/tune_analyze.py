@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from toolrail.cli import measuring
-from toolrail.cli.failures import fail
+from toolrail.cli.failures import fail, failing_in_one_line
 
 
 def analyze(
@@ -23,25 +23,22 @@ def analyze(
     ] = None,
 ) -> None:
     """Sort the errors in recorded traffic, and make a benchmark and training sets from it."""
-    from toolrail.errors import RunError
     from toolrail.tune.analysis import run
     from toolrail.tune.analysis.settings import Analyze
     from toolrail.tune.config import read_config
 
     configs = [path for path in files if path.suffix == ".toml"]
     if out is not None and not configs:
-        return measuring.conclude(lambda: run.analyze(Analyze(traffic=tuple(files)), out), out)
+        with measuring.stopping_in_one_line():
+            return measuring.conclude(run.analyze(Analyze(traffic=tuple(files)), out), out)
     if out is not None or len(files) > 1 or not configs:
         fail("give one .toml config, or else traffic and --out")
-    try:
+    with failing_in_one_line():
         config = read_config(configs[0])
-    except RunError as error:
-        fail(str(error))
     folder = config.data_folder
     trained = [*config.out.glob("models/*/"), *config.out.glob("checkpoints/*/checkpoint-*")]
-    return measuring.conclude(
-        lambda: run.analyze(
+    with measuring.stopping_in_one_line():
+        report = run.analyze(
             config.analyze, folder, seed=config.seed, judge=config.judge, trained=trained
-        ),
-        folder,
-    )
+        )
+        return measuring.conclude(report, folder)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from toolrail.cli.failures import fail, require_extra
+from toolrail.cli.failures import fail, failing_in_one_line, require_extra
 
 
 def merge(
@@ -45,19 +45,14 @@ def merge(
     if not (models and out) and not (config and not (models or out or base)):
         fail("give two or three models and --out, or --config alone")
     require_extra("tune", "torch", "safetensors", *(["transformers"] if config else []))
-    from toolrail.errors import RunError
     from toolrail.tune.merging import run
     from toolrail.tune.merging.errors import MergeError
 
-    try:
+    with failing_in_one_line(MergeError, on_interrupt="no model was written"):
         if config:
             out, summary = _merge_by_config(config, models or [], out, base)
         elif models and out:
             summary = run.merge(models, out, t or (), dtype=dtype, base=base)
-    except (MergeError, RunError) as error:
-        fail(str(error))
-    except KeyboardInterrupt:
-        fail("interrupted; no model was written")
     typer.echo("\n".join([*_describe(summary), f"Merged model: {out}"]))
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from toolrail.cli import measuring
-from toolrail.cli.failures import fail, require_extra
+from toolrail.cli.failures import failing_in_one_line, require_extra
 
 if TYPE_CHECKING:
     from toolrail.tune.config import Config
@@ -32,16 +32,12 @@ def train(
     """
     require_extra("tune", "torch", "transformers", "trl", "peft", "datasets", "matplotlib")
     settings = _begin(config)
-    from toolrail.errors import RunError
     from toolrail.tune.training import run
     from toolrail.tune.training.progress import PLOT
 
-    try:
+    advice = "the same command goes on from the last checkpoint"
+    with failing_in_one_line(OSError, on_interrupt=advice):
         run.train(settings, stage or ())
-    except (RunError, OSError) as error:
-        fail(str(error))
-    except KeyboardInterrupt:
-        fail("interrupted; the same command goes on from the last checkpoint")
     if _is_first_process():
         typer.echo(f"Models: {settings.out / 'models'}\nRewards: {settings.out / PLOT}")
 
@@ -52,17 +48,15 @@ def evaluate(config: ConfigFile) -> None:
     settings = _begin(config)
     from toolrail.tune.comparison import compare
 
-    measuring.conclude(lambda: compare(settings), settings.evaluation_folder)
+    with measuring.stopping_in_one_line():
+        measuring.conclude(compare(settings), settings.evaluation_folder)
 
 
 def _begin(path: Path) -> Config:
-    from toolrail.errors import RunError
     from toolrail.tune.config import read_config
 
-    try:
+    with failing_in_one_line():
         config = read_config(path)
-    except RunError as error:
-        fail(str(error))
     for switch in ("HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS"):
         os.environ.setdefault(switch, "1")
     if not sys.stderr.isatty():

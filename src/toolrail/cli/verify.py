@@ -1,14 +1,11 @@
 """`toolrail verify`: whether an endpoint delivers valid tool calls."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from toolrail.cli import measuring
-
-if TYPE_CHECKING:
-    from toolrail.evals.report import RunReport
 
 COMPARISON = "Comparison"
 
@@ -63,8 +60,8 @@ def verify(
     from toolrail.evals.runner import Runner
     from toolrail.evals.verify import run
 
-    def measure() -> "RunReport":
-        return run.verify(
+    with measuring.stopping_in_one_line():
+        report = run.verify(
             measuring.endpoint_at(url, model, api_key, extra_body, retries, timeout),
             requests,
             Runner(out, concurrency),
@@ -73,5 +70,4 @@ def verify(
             baseline=baseline,
             fail_under=fail_under,
         )
-
-    measuring.conclude(measure, out)
+        measuring.conclude(report, out)

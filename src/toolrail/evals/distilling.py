@@ -8,11 +8,9 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from rich.console import Console
-
 from toolrail.chat.errors import RequestError
 from toolrail.errors import RunError, SchemaError
-from toolrail.evals.runner import Runner, content_keys
+from toolrail.evals.runner import Runner, content_keys, say
 from toolrail.evals.studies.subject import Model, Subject, turn_request
 from toolrail.files import Json
 from toolrail.runtimes.interface import Job, Sampling
@@ -43,7 +41,7 @@ def distil(model: Model, bodies: Sequence[Json], settings: Distillation, runner:
     if refusals := [outcome["error"] for outcome in outcomes if "error" in outcome]:
         if not answers:
             raise RunError(f"no request could be answered: {refusals[0]}")
-        _say(f"{len(refusals)} samples are left out; the first because: {refusals[0]}")
+        say(f"{len(refusals)} samples are left out; the first because: {refusals[0]}")
     path = runner.out / FILE
     try:
         _fit([answer["tokens"] for answer in answers], answers[0]["vocabulary"], settings, path)
@@ -76,8 +74,4 @@ def _fit(sequences: list[list[int]], size: int, settings: Distillation, path: Pa
     for number in range(done + 1, settings.rounds + 1):
         fitted, likelihood = improved(fitted, sequences)
         hmm.write(path, fitted, {"data": data, "rounds": str(number)})
-        _say(f"Round {number}/{settings.rounds}: {-likelihood:.3f} nats a token")
-
-
-def _say(message: str) -> None:
-    Console(stderr=True).out(message, highlight=False)
+        say(f"Round {number}/{settings.rounds}: {-likelihood:.3f} nats a token")

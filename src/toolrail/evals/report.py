@@ -14,6 +14,7 @@ from toolrail.evals.runner import VERSION
 from toolrail.files import Json, write_atomically
 
 RESULTS = "results.jsonl"
+SUMMARY = "summary.json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,12 @@ class RunReport:
         try:
             write_atomically(out / RESULTS, "".join(f"{line}\n" for line in lines))
             write_atomically(out / "report.html", page)
-            write_atomically(out / "summary.json", f"{summary}\n")
+            write_atomically(out / SUMMARY, f"{summary}\n")
         except OSError as fault:
             raise RunError(f"can't write to {out}: {fault.strerror or fault}") from None
+
+
+def results_file(path: Path) -> Path:
+    """A run can be named by its folder or its summary."""
+    folder = path.parent if path.name == SUMMARY else path
+    return folder / RESULTS if folder.is_dir() else path

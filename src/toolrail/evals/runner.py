@@ -48,9 +48,9 @@ class Runner:
                 key: task for key, task in zip(keys, tasks, strict=True) if key not in outcomes
             }
             if not pending:
-                _say(f"{self.out} holds this whole run. To measure anew, use another folder.")
+                say(f"{self.out} holds this whole run. To measure anew, use another folder.")
             elif kept := len(tasks) - len(pending):
-                _say(f"Resuming: {kept} of {len(tasks)} are already in {self.out}.")
+                say(f"Resuming: {kept} of {len(tasks)} are already in {self.out}.")
             if pending:
                 with _journal(self.out / JOURNAL) as record:
                     outcomes |= asyncio.run(self._finish(pending, len(tasks), worker, record))
@@ -137,10 +137,10 @@ def progress(done: int, total: int) -> Iterator[Callable[[], None]]:
             done += 1
             shown.advance(bar)
             if not console.is_terminal and done * 10 // total > (done - 1) * 10 // total:
-                _say(f"{done}/{total}")
+                say(f"{done}/{total}")
 
         yield advance
 
 
-def _say(message: str) -> None:
+def say(message: str) -> None:
     Console(stderr=True).out(message, highlight=False)

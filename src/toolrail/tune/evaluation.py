@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from toolrail.evals.studies.subject import Model, Subject
 from toolrail.files import Json
 from toolrail.tune.adapters import expand, is_adapter
 from toolrail.tune.config import Config
-from toolrail.tune.items import AXES, UNREADABLE, Answer, AnswerCall, Axis, Item
+from toolrail.tune.items import AXES, UNREADABLE, Answer, AnswerCall, Item
 from toolrail.tune.quality import Quality
 from toolrail.tune.scoring import Assessment, assess, quality_for
 
@@ -28,22 +28,18 @@ _SHAPING_FIELDS = (
 )
 
 
-def score_model(model: str | Path, items: Sequence[Item], config: Config) -> dict[str, float]:
-    """Each item's score by its id, for a hub id, a checkpoint or an adapter."""
+def score_model(model: Path, items: Sequence[Item], config: Config) -> dict[str, float]:
+    """The mean score on each axis that has items, for a checkpoint or an adapter."""
     config.out.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=config.out, prefix=".scoring-") as journal:
         assessed = assess_model(str(model), items, config, benchmark_quality(config), Path(journal))
-    return {each.item.id: each.benchmark_score for each in assessed}
+    grouped = {axis: [a.benchmark_score for a in assessed if a.item.axis == axis] for axis in AXES}
+    return {axis: fmean(listed) for axis, listed in grouped.items() if listed}
 
 
 def benchmark_quality(config: Config) -> Quality:
     """A judge's verdicts are kept, so all models share one scale and no verdict is bought twice."""
     return quality_for(config, config.evaluation_folder / "judge")
-
-
-def axis_means(items: Sequence[Item], scores: Mapping[str, float]) -> dict[Axis, float]:
-    grouped = {axis: [scores[item.id] for item in items if item.axis == axis] for axis in AXES}
-    return {axis: fmean(listed) for axis, listed in grouped.items() if listed}
 
 
 def assess_model(

@@ -48,7 +48,6 @@ def study_quality(
     runner: Runner,
     *,
     conditions: Mapping[str, Condition] = QUALITY,
-    name: str = "quality",
 ) -> RunReport:
     """Compare each condition with the first."""
     trials = [
@@ -62,7 +61,7 @@ def study_quality(
     run = [result for result in results if "error" not in result]
     baseline, *others = conditions
     summary = {
-        "study": name,
+        "study": "quality",
         **model.source,
         **asdict(design),
         "items": len({result["id"] for result in run}),
@@ -74,7 +73,7 @@ def study_quality(
     for measure in RATES:
         adjust([comparison[measure] for comparison in summary["comparisons"].values()])
     return RunReport(
-        title=f"{name.capitalize()} study",
+        title="Quality study",
         subject=f"{model.name} on {summary['items']} BFCL items; {design}",
         summary=summary,
         results=results,

@@ -12,6 +12,7 @@ from toolrail.apis import recordings
 from toolrail.errors import RunError
 from toolrail.evals.completions import BadCompletion, read_completion
 from toolrail.evals.replies import Reply
+from toolrail.evals.report import results_file
 from toolrail.evals.runner import content_keys
 from toolrail.files import Json, read_records
 
@@ -64,9 +65,7 @@ def read_run(path: Path, requests: list[Request]) -> list[Reply | None]:
 
     The run is an output folder of ours, the K2 Vendor Verifier's results, or a recording.
     """
-    if path.name == "summary.json":
-        path = path.parent
-    path = path / "results.jsonl" if path.is_dir() else path
+    path = results_file(path)
     answered = [pair for _, pair in read_records(path, _read_answered) if pair]
     keys = content_keys(body for body, _ in answered)
     replies = {key: reply for key, (_, reply) in zip(keys, answered, strict=True)}

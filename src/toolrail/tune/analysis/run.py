@@ -13,7 +13,7 @@ from toolrail.chat.conversation import Assistant, ToolCall
 from toolrail.errors import RunError
 from toolrail.evals.judging import Fault
 from toolrail.evals.replies import Reply
-from toolrail.evals.report import RESULTS, RunReport
+from toolrail.evals.report import RESULTS, SUMMARY, RunReport, results_file
 from toolrail.files import Json, write_atomically
 from toolrail.tune.analysis.cases import gather
 from toolrail.tune.analysis.families import families
@@ -22,14 +22,13 @@ from toolrail.tune.analysis.settings import Analyze
 from toolrail.tune.analysis.sorting import Pair, Sorted, sort_case
 from toolrail.tune.analysis.splitting import Split, split
 from toolrail.tune.analysis.summary import summarise
-from toolrail.tune.analysis.traffic import read_traffic, source_file
+from toolrail.tune.analysis.traffic import read_traffic
 from toolrail.tune.items import AXES, read_items, write_items
 from toolrail.tune.judge import Judge, JudgeSettings
 from toolrail.tune.quality import PAR
 
 PAIRS_VERSION = 1
 PAIRS = "preferences.jsonl"
-_SUMMARY = "summary.json"
 _SETS = ("benchmark", *AXES)
 _DATA_FILES = (PAIRS, *(f"{name}.jsonl" for name in _SETS))
 
@@ -79,8 +78,8 @@ def analyze(
 def _check_paths(settings: Analyze, out: Path) -> None:
     if not settings.traffic:
         raise RunError("there is nothing to analyse: list files as traffic under [analyze]")
-    written = [(out / name).resolve() for name in (*_DATA_FILES, RESULTS, _SUMMARY)]
-    for path in map(source_file, (*settings.traffic, *settings.references)):
+    written = [(out / name).resolve() for name in (*_DATA_FILES, RESULTS, SUMMARY)]
+    for path in map(results_file, (*settings.traffic, *settings.references)):
         if path.resolve() in written:
             raise RunError(f"the analysis would overwrite {path}; choose another output folder")
     if (taken := next(filter(Path.exists, written), None)) and not _holds_an_analysis(out):
@@ -89,7 +88,7 @@ def _check_paths(settings: Analyze, out: Path) -> None:
 
 def _holds_an_analysis(out: Path) -> bool:
     try:
-        return "preference_pairs" in json.loads((out / _SUMMARY).read_bytes())
+        return "preference_pairs" in json.loads((out / SUMMARY).read_bytes())
     except (OSError, ValueError, TypeError):
         return False
 

@@ -25,7 +25,7 @@ from toolrail.chat.options import Options
 from toolrail.chat.request import TurnRequest
 from toolrail.errors import RunError
 from toolrail.evals.replies import Call, Reply
-from toolrail.evals.report import RESULTS
+from toolrail.evals.report import results_file
 from toolrail.evals.runner import VERSION
 from toolrail.evals.verify.requests import read_body
 from toolrail.files import Json, read_records
@@ -54,7 +54,7 @@ class _Skip(Exception):
 
 def read_traffic(paths: Sequence[Path]) -> Traffic:
     traffic = Traffic()
-    for path in dict.fromkeys(map(source_file, paths)):
+    for path in dict.fromkeys(map(results_file, paths)):
         torn: list[int] = []
         for line, found in read_records(path, _read_line, torn=torn):
             if isinstance(found, str):
@@ -67,12 +67,6 @@ def read_traffic(paths: Sequence[Path]) -> Traffic:
         causes = "; ".join(f"{why}: {len(places)}" for why, places in traffic.skipped.items())
         raise RunError(f"no line of {', '.join(map(str, paths))} holds an answer ({causes})")
     return traffic
-
-
-def source_file(path: Path) -> Path:
-    """A run of the verifier can be named by its folder or its summary."""
-    folder = path.parent if path.name == "summary.json" else path
-    return folder / RESULTS if folder.is_dir() else path
 
 
 def prompt_body(turn: TurnRequest) -> Json:

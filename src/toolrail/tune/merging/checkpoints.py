@@ -5,16 +5,14 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from toolrail.files import Json
 from toolrail.tune.merging.adapters import apply_adapter, check_supported
 from toolrail.tune.merging.errors import MergeError
 from toolrail.tune.merging.shards import INDEX, SINGLE, read_shards
 from toolrail.tune.merging.tying import with_both_ends
 from toolrail.tune.merging.weights import Weight
 from toolrail.vocabulary.locations import is_hub_id
-
-Json = dict[str, Any]
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"

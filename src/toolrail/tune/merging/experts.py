@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import shutil
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from toolrail.evals.runner import content_keys
 from toolrail.files import Json, write_atomically
 from toolrail.tune.config import Config
-from toolrail.tune.evaluation import axis_means, score_model
+from toolrail.tune.evaluation import score_model
 from toolrail.tune.items import AXES, Item, read_items, split_benchmark
 from toolrail.tune.merging.checkpoints import read_checkpoint, read_json
 from toolrail.tune.merging.errors import MergeError
@@ -53,11 +54,7 @@ def merge_as_configured(
     ]
     if len(grid) == 1:
         return merge(models, out, grid[0], dtype=dtype, base=base)
-    items = _search_items(config)
-
-    def score(folder: Path) -> Json:
-        return dict(axis_means(items, score_model(folder, items, config)).items())
-
+    score = partial(score_model, items=_search_items(config), config=config)
     return search(models, out, grid, score, key=_scoring_key(config), dtype=dtype, base=base)
 
 

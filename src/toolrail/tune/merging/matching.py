@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from toolrail.tune.merging.checkpoints import Checkpoint, Json, read_json
+from toolrail.files import Json
+from toolrail.tune.merging.checkpoints import Checkpoint, read_json
 from toolrail.tune.merging.errors import MergeError
 from toolrail.tune.merging.tying import HEAD, KEY, is_tied, leaves_head_out, says_tied
 

@@ -12,8 +12,9 @@ from pathlib import Path
 import torch
 
 from toolrail.evals.runner import progress
+from toolrail.files import Json
 from toolrail.tune.merging import output, tying
-from toolrail.tune.merging.checkpoints import ADAPTER_CONFIG, Checkpoint, Json, read_checkpoint
+from toolrail.tune.merging.checkpoints import ADAPTER_CONFIG, Checkpoint, read_checkpoint
 from toolrail.tune.merging.errors import MergeError
 from toolrail.tune.merging.matching import check_match
 from toolrail.tune.merging.shards import bytes_in, write_shards
