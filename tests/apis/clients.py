@@ -72,7 +72,7 @@ class Responses(Client):
         assert without_ids(done) == without_ids(whole["output"])
         for item in done:
             own = [event for event in events if event.get("item_id") == item["id"]]
-            text = item["content"][0]["text"] if "content" in item else item.get("input")
+            text = said(item["content"][0]) if "content" in item else item.get("input")
             if item["type"] != "tool_search_call":
                 assert "".join(e.get("delta", "") for e in own) == item.get("arguments", text)
         return whole
@@ -95,6 +95,10 @@ class Messages(Client):
         assert events[-2]["delta"] == {key: whole[key] for key in ("stop_reason", "stop_sequence")}
         assert events[-2]["usage"]["output_tokens"] == whole["usage"]["output_tokens"]
         return whole
+
+
+def said(part):
+    return part["refusal" if part["type"] == "refusal" else "text"]
 
 
 def closed_blocks(events):

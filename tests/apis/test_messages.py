@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.apis.clients import CITY, SWITCH, Messages, user
+from tests.server.chatting import FORCE
 from tests.server.harness import call_text
 
 WEATHER = {"name": "weather", "input_schema": CITY}
@@ -125,7 +126,8 @@ HOSTED_SEARCH = {"type": "tool_search_tool_regex_20251119", "name": "tool_search
     ],
 )
 def test_a_tool_is_callable_just_while_it_is_on_offer(tools, messages, called):
-    assert names(Messages(LIGHT).whole(tools=[WEATHER, *tools], messages=messages)) == [called]
+    response = Messages(LIGHT).whole(tools=[WEATHER, *tools], messages=messages, toolrail=FORCE)
+    assert names(response) == [called]
 
 
 @pytest.mark.parametrize(

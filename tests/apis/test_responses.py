@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.apis.clients import CITY, SWITCH, Responses, user
+from tests.server.chatting import FORCE
 from tests.server.harness import call_text
 
 WEATHER = {"type": "function", "name": "weather", "parameters": CITY, "strict": False}
@@ -30,8 +31,8 @@ def test_reasoning_text_and_calls_become_items_in_order():
     assert "system\nBe brief." in client.runtime.prompt
 
 
-def test_a_model_that_wants_an_invalid_call_makes_a_valid_one():
-    response = Responses(call_text("lamp", {"on": "yes"})).both(tools=[LAMP])
+def test_masks_force_a_valid_call():
+    response = Responses(call_text("lamp", {"on": "yes"})).both(tools=[LAMP], toolrail=FORCE)
     assert isinstance(json.loads(response["output"][0]["arguments"])["on"], bool)
 
 
@@ -40,7 +41,9 @@ def test_a_cut_call_is_never_done():
     response = client.both(tools=[WEATHER], max_output_tokens=40)
     assert response["output"] == []
     assert response["incomplete_details"] == {"reason": "max_output_tokens"}
-    kinds = [event["type"] for event in client.events(tools=[WEATHER], max_output_tokens=40)]
+    request = {"tools": [WEATHER], "max_output_tokens": 40}
+    assert not any("item" in event or "delta" in event for event in client.events(**request))
+    kinds = [e["type"] for e in client.events(**request, toolrail={"stream_calls": "eager"})]
     assert "response.output_item.added" in kinds
     assert not any(kind.endswith(".done") for kind in kinds)
 
@@ -130,7 +133,7 @@ def test_deferred_tools_start_loaded_if_only_a_hosted_search_could_find_them():
 def test_a_tool_added_again_takes_its_new_schema():
     again = {**LAMP, "parameters": CITY}
     added = {"type": "additional_tools", "role": "developer", "tools": [again]}
-    response = Responses(LIGHT).whole(tools=[LAMP], input=[*HISTORY, added])
+    response = Responses(LIGHT).whole(tools=[LAMP], input=[*HISTORY, added], toolrail=FORCE)
     assert [*json.loads(response["output"][0]["arguments"])] == ["city"]
 
 
@@ -145,7 +148,9 @@ def test_a_tool_added_again_takes_its_new_schema():
 )
 def test_tool_choice(choice, called):
     client = Responses(f"{PARIS}\n{PARIS}")
-    response = client.whole(tools=[WEATHER, LAMP], tool_choice=choice, parallel_tool_calls=False)
+    response = client.whole(
+        tools=[WEATHER, LAMP], tool_choice=choice, parallel_tool_calls=False, toolrail=FORCE
+    )
     assert names(response) == called
 
 

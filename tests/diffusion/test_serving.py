@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from tests.diffusion import checkpoints
 from tests.evals.bfcl_folder import write_bfcl
 from tests.server.chatting import (
+    FORCE,
     LAMP,
     WEATHER,
     Chat,
@@ -88,8 +89,11 @@ def test_tool_choice(block):
     assert calls_of(chat.both(request | forced))
 
 
-def test_a_wrong_call_is_repaired_unless_the_strict_level_is_off():
-    script, request = call_text("lamp", {"no": True}), body(tools=[LAMP], temperature=0)
+def test_a_wrong_call_is_forced_unless_the_strict_level_is_off():
+    script, request = (
+        call_text("lamp", {"no": True}),
+        body(tools=[LAMP], temperature=0, toolrail=FORCE),
+    )
     ((_, arguments),) = calls_of(DiffusionChat(script).both(request))
     jsonschema.validate(arguments, LAMP["function"]["parameters"])
     free = DiffusionChat(script, strict_level="off").both(request)
@@ -165,7 +169,10 @@ def test_what_only_the_matcher_catches_is_written_again_within_the_budget(schema
         return dict(pairs)
 
     script = call_text("keep", {"it": 0}).replace("0", written)
-    limit = {"max_tokens": len(TOKENIZER.encode(script)) + 1, "toolrail": {"on_budget": "close"}}
+    limit = {
+        "max_tokens": len(TOKENIZER.encode(script)) + 1,
+        "toolrail": {"on_budget": "close", "stream_calls": "eager"},
+    }
     request = body(tools=[tool("keep", {"it": schema})], seed=0, **limit)
     call, *_ = message_of(DiffusionChat(script, size=128).both(request))["tool_calls"]
     value = json.loads(call["function"]["arguments"], object_pairs_hook=without_repeats)["it"]

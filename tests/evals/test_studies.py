@@ -4,7 +4,7 @@ import pytest
 
 from tests.evals.bfcl_folder import write_bfcl
 from tests.evals.scripted import results_in, summary_in, toolrail
-from tests.server.harness import call_text, scripted_generator
+from tests.server.harness import TURN_START, call_text, scripted_generator
 from toolrail.evals.studies import subject
 from toolrail.evals.studies.abstention import EFFECTS
 from toolrail.evals.studies.abstention_items import NONE, read_items
@@ -60,7 +60,8 @@ def test_quality(model, tmp_path):
     for result in results_in(tmp_path / "out"):
         first, _, retried = (answer["reply"] for answer in result["answers"].values())
         assert retried["tokens"] == first["tokens"] * retried["attempts"]
-    assert len({tuple(job.prompt) for job in loaded[0].runtime.jobs}) == 5
+    runtime = loaded[0].runtime
+    assert len({runtime.text(job.prompt).rpartition(TURN_START)[0] for job in runtime.jobs}) == 5
     toolrail(*command)
     assert (len(loaded), summary_in(tmp_path / "out")) == (1, summary)
 

@@ -11,6 +11,7 @@ from tests.server.harness import serving
 from toolrail.client import transport
 from toolrail.gateway import Endpoint, Gateway
 from toolrail.server.app import create_app
+from toolrail.server.service import Settings
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Outcome:
     error: dict | None
     usage: dict | None
     report: dict
+    refusal: str = ""
 
 
 class Front:
@@ -36,24 +38,27 @@ class Front:
         response = self.http.post("/chat/completions", json=request)
         self.status = response.status_code
         if response.status_code != 200:
-            return Outcome("", [], None, response.json()["error"], None, {})
+            return Outcome(
+                "", [], None, response.json()["error"], None, response.json().get("toolrail", {})
+            )
         chunks = read_stream(response.text) if stream else [as_chunk(response.json())]
         turn, top = reassemble(chunks), {k: v for chunk in chunks for k, v in chunk.items()}
         calls = [(c["name"], c.get("input") or json.loads(c["arguments"])) for c in turn["calls"]]
         extras = (top.get("error"), top.get("usage"), top.get("toolrail", {}))
-        return Outcome(turn["content"], calls, turn["finish_reason"], *extras)
+        return Outcome(turn["content"], calls, turn["finish_reason"], *extras, turn["refusal"])
 
 
 def as_chunk(response):
     (choice,) = response["choices"]
     calls = [{"index": i, **call} for i, call in enumerate(choice["message"].get("tool_calls", []))]
     delta = {"content": choice["message"]["content"] or "", "tool_calls": calls}
+    delta["refusal"] = choice["message"].get("refusal", "")
     return {**response, "choices": [{**choice, "delta": delta}]}
 
 
 @contextmanager
-def _gateway(url, model=None, **options):
-    app = create_app(Gateway(Endpoint(url, **options), model))
+def _gateway(url, model=None, on_conflict="tell", **options):
+    app = create_app(Gateway(Endpoint(url, **options), model), Settings(on_conflict=on_conflict))
     with serving(app) as address, httpx.Client(base_url=address, timeout=60) as http:
         yield Front(http)
 

@@ -13,7 +13,7 @@ from tests.server.chatting import LAMP, body
 from toolrail.server.launch import claim_port
 
 ON = ("lamp", {"on": True})
-INVALID = ("lamp", {})
+INVALID = ("lamp", '{"on": tr')
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 
 from tests.apis.clients import closed_blocks, read_events, user
 from tests.gateway.faulty import Say, raw_stream, refuse
-from tests.server.chatting import LAMP, WEATHER, tool
+from tests.server.chatting import FORCE, LAMP, WEATHER, tool
 from tests.server.harness import call_text, scripted_generator, serving
 from toolrail.server.app import create_app
 
@@ -27,19 +27,22 @@ INVALID_CALLS = [
     ("lamp", '{"on": true}}'),
     ("lamp", '{"on": 1, "on": true}'),
     ("lamp", '{"on": true, "watts": NaN}'),
-    ("lamp", json.dumps('{"on": true}')),
+    ("lamp", json.dumps('{"on": 2}')),
     ("weather", '{"city": "\\ud83d"}'),
 ]
 
 
 @pytest.mark.parametrize("call", INVALID_CALLS, ids=str)
-def test_an_invalid_call_is_retried_from_the_same_context(front, upstream, stream, call):
+def test_under_force_an_invalid_call_is_drawn_again_from_the_same_context(
+    front, upstream, stream, call
+):
     upstream.follow(Say(calls=[ON, call]), GOOD)
-    outcome = front.ask(stream)
-    assert (outcome.calls, outcome.reason, outcome.report) == ([ON], "tool_calls", {"retries": 1})
+    outcome = front.ask(stream, toolrail=FORCE)
+    assert (outcome.calls, outcome.reason, outcome.report["retries"]) == ([ON], "tool_calls", 1)
     assert upstream.bodies[0] == upstream.bodies[1]
-    assert (outcome.usage["prompt_tokens"], outcome.usage["completion_tokens"]) == (20, 6)
-    assert outcome.usage["prompt_tokens_details"]["cached_tokens"] == 4
+    assert (outcome.usage["prompt_tokens"], outcome.usage["completion_tokens"]) == (10, 3)
+    assert outcome.report["discarded"] == {"prompt_tokens": 10, "completion_tokens": 3}
+    assert outcome.usage["prompt_tokens_details"]["cached_tokens"] == 2
 
 
 NAMED = {"type": "object", "properties": {"a": {}}}
@@ -66,7 +69,7 @@ def test_only_an_object_that_lists_its_keys_is_closed(front, upstream, schema, v
 
 def test_retries_are_bounded(front, upstream, stream):
     upstream.follow(Say(calls=[("lamp", {"on": 1})]))
-    outcome = front.ask(stream, temperature=0, seed=1)
+    outcome = front.ask(stream, temperature=0, seed=1, toolrail=FORCE)
     assert (outcome.calls, outcome.error["code"]) == ([], "regeneration_exhausted")
     assert "on must be of type boolean" in outcome.error["message"]
     assert len({body["seed"] for body in upstream.bodies}) == len(upstream.bodies) == 5
@@ -220,7 +223,7 @@ def test_our_own_server_without_masks_lets_no_invalid_call_through(gateway_befor
     turns = [call_text(*call) for call in (ON, ON, ("lamp", {"on": "yes"}), ("lamp", {}))]
     turns += [call_text("light", {}), '<tool_call>\n{"name": "lamp", "arguments": {on}}']
     unmasked = scripted_generator(lambda prompt: chance.choice(turns), strict_level="off")
-    with serving(create_app(unmasked)) as url, gateway_before(url) as front:
+    with serving(create_app(unmasked)) as url, gateway_before(url, on_conflict="force") as front:
         valid, invalid = tally(front, 6)
         assert valid > 24 and invalid == 0
         front.http.base_url = url

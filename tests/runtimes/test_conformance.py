@@ -24,6 +24,7 @@ from toolrail.generation.plan import Planner
 from toolrail.runtimes.interface import Recipe, Sampling, TextTools
 from toolrail.runtimes.registry import load_runtime, load_text_tools
 from toolrail.runtimes.script import Script
+from toolrail.turn.loop import run_turn
 
 CALL = r'\{"name": "get_weather", "arguments": \{"city": "[A-Za-z]{1,8}", "days": [0-9]\}\}'
 PARAMETERS = {
@@ -105,9 +106,10 @@ def chat(text_tools):
 
     def ask(runtime, answer=None, **fields):
         body = {"messages": [{"role": "user", "content": "Weather in Paris?"}], **fields}
+        body["toolrail"] = {"on_conflict": "force"}  # A random model means nothing.
         (request,) = read(ChatRequest, body).turn_requests()
         planner = Planner(prompter, vocabulary, runtime.context_length, "close")
-        events = LocalGenerator("tiny", planner, runtime).generate(replace(request, answer=answer))
+        events = run_turn(LocalGenerator("tiny", planner, runtime), replace(request, answer=answer))
 
         async def last():
             return [event async for event in events][-1]

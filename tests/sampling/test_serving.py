@@ -92,7 +92,7 @@ def levels_in(response):
 def test_pressure_names_the_overruled_argument_of_each_call(serve, tmp_path):
     record = tmp_path / "record.jsonl"
     http = serve(dial(3, 'a", {b') + "\n" + dial(75), settings=Settings(record=record))
-    response = ask(http)
+    response = ask(http, on_conflict="force")
     assert levels_in(response) == [3, 7]
     pressure = response.json()["toolrail"]["pressure"]
     assert [pressure[call["id"]] for call in calls_in(response)] == [
@@ -105,9 +105,8 @@ def test_pressure_names_the_overruled_argument_of_each_call(serve, tmp_path):
 
 def test_pressure_is_the_probability_removed(serve):
     http = serve(dial(7), dial(75), dial(75), dial(75))
-    [pressure] = ask(http).json()["toolrail"]["pressure"].values()
+    [pressure] = ask(http, on_conflict="force").json()["toolrail"]["pressure"].values()
     assert pressure == {"removed": 0.75, "argument": "level", "argument_removed": 0.75}
-    assert levels_in(ask(http, max_pressure=0.8)) == [7]
 
 
 def test_a_forced_call_is_not_pressure(serve):
@@ -116,27 +115,23 @@ def test_a_forced_call_is_not_pressure(serve):
     assert [each["removed"] for each in response.json()["toolrail"]["pressure"].values()] == [0]
 
 
-@pytest.mark.parametrize("action", ["refuse", "retry"])
-def test_a_call_over_the_limit_is_never_delivered(serve, action):
-    http = serve(dial(75))
-    response = ask(http, max_pressure=0.5, on_pressure=action)
-    assert (response.status_code, response.json()["error"]["code"]) == (422, "pressure_exceeded")
-    assert "'level'" in response.json()["error"]["message"]
-    stream = ask(http, fields={"stream": True}, max_pressure=0.5, on_pressure=action).text
-    assert "pressure_exceeded" in stream and "tool_calls" not in stream
+def test_a_runtime_that_shows_logits_says_what_the_model_wanted(serve):
+    response = ask(serve(dial(75)), fields={"temperature": 0}, on_conflict="error")
+    (conflict,) = response.json()["toolrail"]["conflicts"]
+    assert (response.status_code, conflict["pointer"], conflict["wanted"]) == (422, "/level", 75)
 
 
-def test_pressure_can_bring_a_retry(serve):
+def test_a_value_that_was_only_sampled_is_drawn_again_before_the_model_is_told(serve):
     http = serve(dial(75), *[dial(3)] * 2)
-    responses = [ask(http, seed, max_pressure=0.5, on_pressure="retry") for seed in range(12)]
-    assert all(levels_in(response) == [3] for response in responses)
-    assert any(response.json()["toolrail"].get("retries") for response in responses)
+    responses = [ask(http, seed) for seed in range(12)]
+    redrawn = [r for r in responses if r.json()["toolrail"].get("retries") == 1]
+    assert redrawn and all(levels_in(response) == [3] for response in redrawn)
 
 
 @pytest.mark.parametrize("sampler", ["retry", "smc", "pgcd"])
 def test_samplers_find_the_call_that_the_model_meant(serve, sampler):
     http = serve(dial(75), dial(3), hmm=FLAT)
-    assert {levels_in(ask(http, seed))[0] for seed in range(6)} == {3, 7}
+    assert {levels_in(ask(http, seed, on_conflict="force"))[0] for seed in range(6)} == {3, 7}
     responses = [ask(http, seed, {"tool_choice": "required"}, sampler=sampler) for seed in range(4)]
     assert all(levels_in(response) == [3] for response in responses)
     report = responses[0].json()["toolrail"]
@@ -187,7 +182,8 @@ def test_an_abandoned_sampler_stops(serve):
         ({"sampler": "smc", "particles": 17}, {}, "toolrail.particles"),
         ({"sampler": "smc", "scope": "turn"}, {}, "toolrail.scope"),
         ({"sampler": "gcd", "on_budget": "length"}, {}, "toolrail.on_budget"),
-        ({"on_pressure": "retry"}, {}, "toolrail.on_pressure"),
+        ({"max_pressure": 0.5}, {}, "toolrail.max_pressure"),
+        ({"sampler": "smc", "on_conflict": "tell"}, {}, "toolrail.on_conflict"),
         ({"sampler": "smc"}, {"temperature": 0}, "temperature"),
         ({"sampler": "retry"}, {"top_p": 0.9}, "top_p"),
         ({"sampler": "retry"}, {"logprobs": True}, "logprobs"),
@@ -201,6 +197,5 @@ def test_what_cannot_be_done_is_refused(serve, options, fields, param):
 def test_a_runtime_refuses_what_it_cannot_support(serve):
     assert ask(serve(dial(3), max_branches=0), sampler="smc").status_code == 400
     blind = Chat(dial(3)).http
-    assert "logits" in ask(blind, max_pressure=0.5).json()["error"]["message"]
     assert "runtime" in ask(blind, sampler="retry").json()["error"]["message"]
     assert levels_in(ask(blind, sampler="gcd")) == [3]

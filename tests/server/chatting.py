@@ -20,6 +20,7 @@ def tool(name, properties, **function):
 
 
 LAMP = tool("lamp", {"on": {"type": "boolean"}})
+FORCE = {"on_conflict": "force"}
 WEATHER = tool("weather", {"city": {"type": "string"}})
 
 
@@ -57,8 +58,7 @@ class Chat:
         assert streamed["reasoning"] == choice["message"].get("reasoning", "")
         assert streamed["finish_reason"] == choice["finish_reason"]
         delivered = [call[call["type"]] for call in choice["message"].get("tool_calls", [])]
-        assert streamed["calls"][: len(delivered)] == delivered
-        assert len(streamed["calls"]) - len(delivered) <= (choice["finish_reason"] == "length")
+        assert streamed["calls"] == delivered
         assert chunks[-1]["usage"]["total_tokens"] == whole["usage"]["total_tokens"]
         return whole
 
@@ -70,12 +70,13 @@ def read_stream(text):
 
 
 def reassemble(chunks, index=0):
-    turn = {"content": "", "reasoning": "", "calls": [], "finish_reason": None}
+    turn = {"content": "", "reasoning": "", "refusal": "", "calls": [], "finish_reason": None}
     for choice in (c for chunk in chunks for c in chunk.get("choices", []) if c["index"] == index):
         assert turn["finish_reason"] is None
         turn["finish_reason"] = choice["finish_reason"]
         turn["content"] += choice["delta"].get("content", "")
         turn["reasoning"] += choice["delta"].get("reasoning", "")
+        turn["refusal"] += choice["delta"].get("refusal", "")
         for delta in choice["delta"].get("tool_calls", []):
             part = delta.get("function") or delta["custom"]
             if delta["index"] == len(turn["calls"]):

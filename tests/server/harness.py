@@ -98,7 +98,9 @@ class ScriptedRuntime:
         return self.text(self.jobs[-1].prompt)
 
     def text(self, tokens):
-        return b"".join(self._vocabulary.token_bytes[t] for t in tokens).decode(errors="replace")
+        return b"".join(self._vocabulary.token_bytes[t] for t in tokens).decode(
+            errors="surrogateescape"
+        )
 
     async def generate(self, job):
         self.jobs.append(job)
@@ -141,7 +143,8 @@ class ScriptedRuntime:
             script = script.pop(0) if len(script) > 1 else script[0]
         if "</think>" in written and not script.startswith(written):
             written, script = (t.rpartition("</think>")[2].lstrip() for t in (written, script))
-        return script[len(written) :].encode() if script.startswith(written) else None
+        written, script = written.encode(errors="surrogateescape"), script.encode()
+        return script[len(written) :] if script.startswith(written) else None
 
     def _next(self, job, wanted, chance):
         if job.matcher is None:

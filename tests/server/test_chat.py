@@ -7,6 +7,7 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
 from tests.server.chatting import (
     CASES,
+    FORCE,
     LAMP,
     WEATHER,
     Chat,
@@ -39,6 +40,8 @@ OK_FORMAT = {
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_request_cases(case, script):
     request = {**case["request"], "max_tokens": case["request"]["max_tokens"] ** 2}
+    if "tool_call" not in script:  # Pushed off its script, this model writes noise.
+        request["toolrail"] = FORCE
     check_case(case, Chat(script).post(request))
 
 
@@ -57,14 +60,15 @@ def test_reasoning_text_and_calls_come_apart():
         ChatCompletionChunk.model_validate(chunk)
 
 
-def test_arguments_stream_as_they_come():
-    chunks = Chat(call_text("weather", {"city": "x" * 40})).chunks(body(tools=[WEATHER]))
+def test_eager_arguments_stream_as_they_come():
+    request = body(tools=[WEATHER], toolrail={"stream_calls": "eager"})
+    chunks = Chat(call_text("weather", {"city": "x" * 40})).chunks(request)
     assert sum("tool_calls" in c["choices"][0]["delta"] for c in chunks[:-1]) > 40
 
 
 @pytest.mark.parametrize("wrong", [call_text("lamp", {"on": "yes"}), call_text("lamb", {"of": 1})])
-def test_a_model_that_wants_an_invalid_call_makes_a_valid_one(wrong):
-    ((name, arguments),) = calls_of(Chat(wrong).both(body(tools=[LAMP])))
+def test_masks_force_a_valid_call_from_a_model_that_wants_an_invalid_one(wrong):
+    ((name, arguments),) = calls_of(Chat(wrong).both(body(tools=[LAMP], toolrail=FORCE)))
     assert name == "lamp" and arguments in ({"on": True}, {"on": False})
 
 
@@ -240,7 +244,9 @@ def test_a_model_that_never_reasons_cannot_escape_a_forced_call_into_reasoning()
     tokenizer = make_tokenizer(TEMPLATE.partition("{%- if enable_thinking")[0])
     vocabulary = Vocabulary.from_tokenizer(tokenizer)
     chat = Chat("<think>" + "hm " * 200, model=(vocabulary, Prompter(tokenizer, vocabulary)))
-    assert calls_of(chat.whole(body(tools=[LAMP], tool_choice="required", max_tokens=200)))
+    assert calls_of(
+        chat.whole(body(tools=[LAMP], tool_choice="required", max_tokens=200, toolrail=FORCE))
+    )
 
 
 def test_the_auto_level_holds_a_turn_to_one_call_if_asked():
@@ -258,12 +264,20 @@ def test_strict_levels():
         assert message_of(response)["content"] == "Sure."
     wrong = call_text("lamb", {"on": "yes"})
     assert calls_of(Chat(wrong, strict_level="off").both(body(tools=[LAMP])))[0][0] == "lamb"
-    assert calls_of(Chat(wrong, strict_level="function").both(body(tools=[LAMP])))[0][0] == "lamp"
+    assert (
+        calls_of(Chat(wrong, strict_level="function").both(body(tools=[LAMP], toolrail=FORCE)))[0][
+            0
+        ]
+        == "lamp"
+    )
     wrong = call_text("lamp", {"on": "yes"})
     assert (
         calls_of(Chat(wrong, strict_level="function").both(body(tools=[LAMP])))[0][1]["on"] == "yes"
     )
     strict = tool("lamp", {"on": {"type": "boolean"}}, strict=True)
     assert (
-        calls_of(Chat(wrong, strict_level="auto").both(body(tools=[strict])))[0][1]["on"] != "yes"
+        calls_of(Chat(wrong, strict_level="auto").both(body(tools=[strict], toolrail=FORCE)))[0][1][
+            "on"
+        ]
+        != "yes"
     )

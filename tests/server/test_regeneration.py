@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.server.chatting import (
+    FORCE,
     LAMP,
     Chat,
     body,
@@ -24,7 +25,7 @@ LAMP_ON = call_text("lamp", {"on": True})
 def test_only_the_failed_call_is_written_again():
     turns = [f"Here.\n{LAMP_ON}\n{call}\n{LAMP_ON}" for call in (BAD, BAD, GOOD)]
     chat = Chat(turns)
-    response = chat.whole(body(tools=[LAMP, ECHO], temperature=0))
+    response = chat.whole(body(tools=[LAMP, ECHO], temperature=0, toolrail=FORCE))
     assert [name for name, _ in calls_of(response)] == ["lamp", "echo", "lamp"]
     assert calls_of(response)[1][1] == {"word": "ab-ab"}
     assert message_of(response)["content"] == "Here."
@@ -44,10 +45,10 @@ def test_a_stream_never_shows_the_failed_attempt():
 
 
 def test_running_out_of_attempts_is_an_error_and_never_a_call():
-    response = Chat(BAD).post(body(tools=[ECHO]))
+    response = Chat(BAD).post(body(tools=[ECHO], toolrail=FORCE))
     assert response.status_code == 422
     assert response.json()["error"]["code"] == "regeneration_exhausted"
-    *chunks, last = Chat(f"Here.\n{BAD}").chunks(body(tools=[ECHO]))
+    *chunks, last = Chat(f"Here.\n{BAD}").chunks(body(tools=[ECHO], toolrail=FORCE))
     assert reassemble(chunks)["content"] == "Here." and not reassemble(chunks)["calls"]
     assert "echo" in last["error"]["message"]
 

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.server.chatting import LAMP, Chat, body, calls_of, message_of, reason_of
+from tests.server.chatting import FORCE, LAMP, Chat, body, calls_of, message_of, reason_of
 from tests.server.harness import END, MARKERS, call_text, make_tokenizer
 from toolrail.chat.conversation import Grammar
 from toolrail.chat.prompt import Prompter
@@ -91,7 +91,7 @@ def test_a_custom_tool_in_a_grammar(name):
     tokenizer = make_tokenizer(markers=sorted({*MARKERS, *markers}))
     vocabulary = Vocabulary.from_tokenizer(tokenizer)
     model = vocabulary, Prompter(tokenizer, vocabulary, format=format)
-    request = body(tools=[custom("sql", LARK), LAMP])
+    request = body(tools=[custom("sql", LARK), LAMP], toolrail=FORCE)
     for wanted in (QUERY, "DROP TABLE users"):
         script = format.render_calls([("lamp", {"on": True}, 0), ("sql", {"input": wanted}, 1)])
         response = Chat(script, model=model).both(request)
@@ -101,7 +101,7 @@ def test_a_custom_tool_in_a_grammar(name):
 
 
 def test_a_custom_tool_in_a_regex():
-    request = body(tools=[custom("pin", r"[0-9]{4}", "regex")])
+    request = body(tools=[custom("pin", r"[0-9]{4}", "regex")], toolrail=FORCE)
     assert inputs_of(Chat(call_text("pin", {"input": "123456"})).both(request)) == ["1234"]
 
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.server.chatting import LAMP, Chat, body, calls_of, message_of, tool
+from tests.server.chatting import FORCE, LAMP, Chat, body, calls_of, message_of, tool
 from tests.server.harness import call_text, make_tokenizer
 from tests.server.test_structured import custom
 from toolrail.chat.prompt import Prompter
@@ -57,7 +57,10 @@ def test_compile_time_is_limited_for_the_whole_request(monkeypatch):
 
 def test_a_schema_in_another_servers_place_is_enforced_or_refused():
     chat = Chat(call_text("odd", {}))
-    assert "on" in calls_of(chat.whole(body(tools=[function(input_schema=SCHEMA)])))[0][1]
+    assert (
+        "on"
+        in calls_of(chat.whole(body(tools=[function(input_schema=SCHEMA)], toolrail=FORCE)))[0][1]
+    )
     for stray in ({**function(), "parameters": SCHEMA}, function(schema=SCHEMA)):
         assert chat.post(body(tools=[stray])).status_code == 400
     flat = {"type": "function", "name": "odd", "input_schema": SCHEMA}

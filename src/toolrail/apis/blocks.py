@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from toolrail.chat.conversation import Assistant, ToolCall
+from toolrail.chat.conversation import ToolCall
 from toolrail.chat.turn import (
     Arguments,
     CallEnd,
@@ -14,10 +14,11 @@ from toolrail.chat.turn import (
     Content,
     Finished,
     Reasoning,
+    Refusal,
     TurnEvent,
 )
 
-Kind = Literal["reasoning", "text", "call"]
+Kind = Literal["reasoning", "text", "refusal", "call"]
 
 
 @dataclass(slots=True)
@@ -40,8 +41,10 @@ Change = tuple[Literal["open", "grow", "close"], Block]
 """`grow` has added the block's last piece."""
 
 
-def blocks_of(message: Assistant) -> list[Block]:
-    texts: list[tuple[Kind, str]] = [("reasoning", message.reasoning), ("text", message.text)]
+def blocks_of(turn: Finished) -> list[Block]:
+    message = turn.message
+    said: Kind = "refusal" if turn.reason == "refusal" else "text"
+    texts: list[tuple[Kind, str]] = [("reasoning", message.reasoning), (said, message.text)]
     blocks: list[Block] = []
     for kind, text in texts:
         if text:
@@ -66,6 +69,8 @@ class BlockStream:
                 yield from self._grow("reasoning", text)
             case Content(text):
                 yield from self._grow("text", text)
+            case Refusal(text):
+                yield from self._grow("refusal", text)
             case CallOpened():
                 yield from self._begin(Block(self._opened, "call", opening=event))
             case Arguments(text):

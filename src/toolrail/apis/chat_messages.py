@@ -36,6 +36,7 @@ class Function(Declaration):
     description: str | None = None
     parameters: Any = Field(default=None, validation_alias=AliasChoices(*SCHEMA_NAMES))
     strict: bool | None = None
+    annotations: Json | None = None
 
 
 class GrammarDefinition(Wire):
@@ -59,6 +60,7 @@ class ToolEntry(Declaration):
     function: Function | None = None
     custom: Custom | None = None
     strict: bool | None = None
+    annotations: Json | None = None
 
 
 class OldFunction(Wire):
@@ -97,7 +99,14 @@ def read_tool(entry: ToolEntry, at: str) -> AnyTool:
     if entry.type == "function" and (function := entry.function):
         strict = function.strict or entry.strict
         at = f"{at}.function"
-        return function_tool(function.name, function.description, function.parameters, strict, at)
+        return function_tool(
+            function.name,
+            function.description,
+            function.parameters,
+            strict,
+            at,
+            function.annotations or entry.annotations,
+        )
     if entry.type == "custom" and entry.custom:
         return _custom(entry.custom, f"{at}.custom")
     raise bad_field(f"{at}.{entry.type}")

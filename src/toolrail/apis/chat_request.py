@@ -201,7 +201,8 @@ def _format_answer(wanted: ResponseFormat | None) -> list[AnyAnswer]:
     if wanted.type == "json_schema" and wanted.json_schema is None:
         raise bad_field(place)
     if wanted.type != "text":
-        return [JsonAnswer({"type": "object"} if schema is None else schema)]
+        strict = bool(wanted.json_schema and wanted.json_schema.strict)
+        return [JsonAnswer({"type": "object"} if schema is None else schema, strict)]
     if schema is not None:
         raise RequestError("A response_format of type 'text' takes no schema.", param=place)
     return []

@@ -19,6 +19,7 @@ from toolrail.chat.turn import (
     Finished,
     Logprob,
     Reasoning,
+    Refusal,
     Report,
     Started,
     TurnEvent,
@@ -37,6 +38,7 @@ class ChatWriter:
             "model": model,
         }
         self._calls_opened: Counter[int] = Counter()
+        self._unfinished = set(range(request.n or 1))
         self._open_call: dict[int, CallOpened] = {}
 
     def whole(self, turns: Sequence[Finished]) -> Json:
@@ -51,9 +53,11 @@ class ChatWriter:
     def _choice(self, index: int, turn: Finished, choices: int) -> Json:
         return {
             "index": index,
-            "message": message_json(turn.message),
+            "message": _refusal(turn.message)
+            if turn.reason == "refusal"
+            else message_json(turn.message),
             "logprobs": _logprobs(turn.logprobs) if self._request.logprobs else None,
-            "finish_reason": turn.reason,
+            "finish_reason": _reason(turn),
             **(report_json(replace(turn.report, notes=())) if choices > 1 else {}),
         }
 
@@ -65,6 +69,8 @@ class ChatWriter:
                 yield self._chunk(index, {"reasoning": text, "reasoning_content": text})
             case Content(text):
                 yield self._chunk(index, {"content": text})
+            case Refusal(text):
+                yield self._chunk(index, {"refusal": text})
             case CallOpened():
                 self._open_call[index] = event
                 self._calls_opened[index] += 1
@@ -77,10 +83,14 @@ class ChatWriter:
             case Logprob():
                 yield self._chunk(index, {}, {"logprobs": _logprobs([event])})
             case Finished(message):
+                self._unfinished.discard(index)
                 if not (message.text or message.calls):
                     yield self._chunk(index, {"content": ""})
                 report = report_json(event.report, self._request.ignored_fields())
-                yield self._chunk(index, {}, {"finish_reason": event.reason}, report)
+                yield self._chunk(index, {}, {"finish_reason": _reason(event)}, report)
+
+    def keep_alive(self) -> str:
+        return self._chunk(min(self._unfinished, default=0), {})
 
     def last_frames(self, turns: Sequence[Finished]) -> Iterator[str]:
         options = self._request.stream_options
@@ -117,6 +127,14 @@ def message_json(message: Assistant) -> Json:
     return fields
 
 
+def _refusal(message: Assistant) -> Json:
+    return {**message_json(message), "content": None, "refusal": message.text}
+
+
+def _reason(turn: Finished) -> str:
+    return "stop" if turn.reason == "refusal" else turn.reason
+
+
 def _call_json(call: ToolCall) -> Json:
     kind, field = ("custom", "input") if call.custom else ("function", "arguments")
     return {"id": call.id, "type": kind, kind: {"name": call.name, field: call.arguments}}
@@ -126,6 +144,8 @@ def _overall(turns: Sequence[Finished]) -> Report:
     reports = [turn.report for turn in turns]
     return replace(
         reports[0],
+        conflicts=tuple(conflict for report in reports for conflict in report.conflicts),
+        discarded=dict(sum((Counter(report.discarded) for report in reports), Counter[str]())),
         retries=sum(report.retries for report in reports),
         budget_forced=any(report.budget_forced for report in reports),
         budget_forced_calls=tuple(id for report in reports for id in report.budget_forced_calls),

@@ -26,12 +26,17 @@ class Declaration(Wire):
 
 
 def function_tool(
-    name: str, description: str | None, parameters: object, strict: bool | None, at: str
+    name: str,
+    description: str | None,
+    parameters: object,
+    strict: bool | None,
+    at: str,
+    annotations: object = None,
 ) -> Tool:
     if not (isinstance(parameters, dict | None) or parameters is True or parameters == []):
         parameters = {"allOf": [parameters]}  # Compiling then rules out this tool and no other.
     fields = {"name": name, "description": description, "parameters": parameters, "strict": strict}
     try:
-        return read_tools([fields])[0]
+        return read_tools([{**fields, "annotations": annotations}])[0]
     except SchemaError as error:
         raise RequestError(f"{at}: {error}", param=at) from None

@@ -84,7 +84,7 @@ class CountRequest(Wire):
             conversation=Conversation(tuple(messages), tuple(toolbox.at_start)),
             tool_choice=_tool_choice(self.tool_choice),
             parallel=not (self.tool_choice and self.tool_choice.disable_parallel_tool_use),
-            answer=JsonAnswer(wanted.schema_) if wanted else None,
+            answer=JsonAnswer(wanted.schema_, strict=True) if wanted else None,
             max_tokens=self.max_tokens,
             stop=tuple(filter(None, self.stop_sequences or ())),
             sampling=self._sampling(),

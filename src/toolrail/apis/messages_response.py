@@ -15,10 +15,16 @@ from toolrail.chat.turn import Finished, Started, TurnEvent, Usage
 
 # Clients send a thinking block back only if it is signed. Nothing checks this signature.
 SIGNATURE = "toolrail"
-STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
+STOP_REASONS = {
+    "stop": "end_turn",
+    "tool_calls": "tool_use",
+    "length": "max_tokens",
+    "refusal": "refusal",
+}
 DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
     "text": ("text_delta", "text"),
+    "refusal": ("text_delta", "text"),
     "call": ("input_json_delta", "partial_json"),
 }
 
@@ -38,7 +44,7 @@ class MessagesWriter:
         (turn,) = turns
         return {
             **self._head,
-            "content": [_block(block) for block in blocks_of(turn.message)],
+            "content": [_block(block) for block in blocks_of(turn)],
             **_ending(turn),
             "usage": _usage(turn.usage),
             **self._report(turn),
@@ -59,6 +65,9 @@ class MessagesWriter:
                 if block.kind == "reasoning":
                     yield _delta(block, {"type": "signature_delta", "signature": SIGNATURE})
                 yield _event("content_block_stop", index=block.index)
+
+    def keep_alive(self) -> str:
+        return _event("ping")
 
     def last_frames(self, turns: Sequence[Finished]) -> Iterator[str]:
         (turn,) = turns
@@ -83,7 +92,7 @@ def _delta(block: Block, delta: Json) -> str:
 
 
 def _block(block: Block) -> Json:
-    if block.kind == "text":
+    if block.kind in ("text", "refusal"):
         return {"type": "text", "text": block.text}
     if block.kind == "reasoning":
         signature = SIGNATURE if block.pieces else ""

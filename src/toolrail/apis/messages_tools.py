@@ -33,6 +33,7 @@ class Definition(Wire):
     name: str = Field(min_length=1)
     description: str | None = None
     input_schema: Json | bool
+    annotations: Json | None = None
     input_examples: list[Json] | None = None
     strict: bool | None = None
 
@@ -104,5 +105,10 @@ def _tool(definition: Definition, at: str) -> Tool:
     ]
     description = paragraphs(definition.description, *examples) or None
     return function_tool(
-        definition.name, description, definition.input_schema, definition.strict, at
+        definition.name,
+        description,
+        definition.input_schema,
+        definition.strict,
+        at,
+        definition.annotations,
     )

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
 import threading
 from datetime import UTC, datetime
 from pathlib import Path
 
+from toolrail import exact_json
 from toolrail.apis.wire import Json
 
 VERSION = 1
@@ -27,7 +27,7 @@ class Recorder:
     ) -> None:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         entry = {"version": VERSION, "id": id, "time": time, "route": route, "request": request}
-        line = json.dumps({**entry, "status": status, "response": response}).encode() + b"\n"
+        line = exact_json.dumps({**entry, "status": status, "response": response}).encode() + b"\n"
         with self._lock:
             self._file.write(b"\n" + line if self._ends_torn() else line)
 

@@ -108,4 +108,5 @@ class ResponsesRequest(Wire):
         if wanted.type != "json_schema":
             wanted.read_as(Declaration, "text.format")
             return JsonAnswer({"type": "object"}) if wanted.type == "json_object" else None
-        return JsonAnswer(wanted.read_as(JsonSchema, "text.format").schema_)
+        format = wanted.read_as(JsonSchema, "text.format")
+        return JsonAnswer(format.schema_, bool(format.strict))

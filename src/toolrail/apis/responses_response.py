@@ -29,6 +29,8 @@ REPEATED: Json = {
     "tools": [],
     "top_p": None,
 }
+# Codex sends a request again unless its code says that the failure will last.
+FAILURE_CODES = {400: "invalid_prompt", 422: "invalid_prompt", 429: "rate_limit_exceeded"}
 ID_PREFIXES = {
     "reasoning": "rs",
     "message": "msg",
@@ -40,6 +42,7 @@ ID_PREFIXES = {
 TEXT_EVENTS = {
     "reasoning": ("reasoning_text", "text"),
     "message": ("output_text", "text"),
+    "refusal": ("refusal", "refusal"),
     "function_call": ("function_call_arguments", "arguments"),
     "custom_tool_call": ("custom_tool_call_input", "input"),
 }
@@ -60,7 +63,7 @@ class ResponsesWriter:
         self._sequence = itertools.count()
 
     def whole(self, turns: Sequence[Finished]) -> Json:
-        return self._finished(turns[0], blocks_of(turns[0].message))
+        return self._finished(turns[0], blocks_of(turns[0]))
 
     def frames(self, index: int, event: TurnEvent) -> Iterator[str]:
         if isinstance(event, Started):
@@ -75,16 +78,19 @@ class ResponsesWriter:
             else:
                 yield from self._close(block, "incomplete" if cut else "completed")
 
+    def keep_alive(self) -> str:
+        return self._event("in_progress", response=self._response("in_progress"))
+
     def last_frames(self, turns: Sequence[Finished]) -> Iterator[str]:
         response = self._finished(turns[0], self._stream.closed)
         yield self._event(response["status"], response=response)
 
     def error_frames(self, error: RequestError) -> Iterator[str]:
         # The SDKs raise on the first event's `error` key, and Codex reads only the second event.
-        details = openai_error(error)["error"]
+        body = openai_error(error)
         flat = {"code": error.code, "message": error.message, "param": error.param}
-        yield self._frame("error", {**flat, "error": details})
-        code = "rate_limit_exceeded" if error.status == 429 else "server_error"
+        yield self._frame("error", {**flat, **body})
+        code = FAILURE_CODES.get(error.status, "server_error")
         failure = {"code": code, "message": error.message}
         yield self._event("failed", response={**self._response("failed"), "error": failure})
 
@@ -102,7 +108,8 @@ class ResponsesWriter:
         yield self._event("output_item.done", output_index=block.index, item=item)
 
     def _text_event(self, block: Block, stage: str) -> Iterator[str]:
-        if (kind := self._type(block)) not in TEXT_EVENTS:
+        kind = "refusal" if block.kind == "refusal" else self._type(block)
+        if kind not in TEXT_EVENTS:
             return
         name, field = TEXT_EVENTS[kind]
         fields: Json = {"delta": block.pieces[-1]} if stage == "delta" else {field: block.text}
@@ -157,7 +164,7 @@ class ResponsesWriter:
 
     def _type(self, block: Block) -> str:
         if block.kind != "call":
-            return "message" if block.kind == "text" else "reasoning"
+            return "reasoning" if block.kind == "reasoning" else "message"
         if self._address(block).is_search:
             return "tool_search_call"
         return "custom_tool_call" if block.opening.custom else "function_call"
@@ -169,6 +176,8 @@ class ResponsesWriter:
 def _part(block: Block) -> Json:
     if block.kind == "reasoning":
         return {"type": "reasoning_text", "text": block.text}
+    if block.kind == "refusal":
+        return {"type": "refusal", "refusal": block.text}
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
 
 

@@ -42,6 +42,7 @@ class Named(Declaration):
 
 class Function(Named):
     parameters: Any = None
+    annotations: Json | None = None
     strict: bool | None = None
 
 
@@ -114,7 +115,12 @@ class Catalog:
                 function = entry.read_as(Function, place)
                 name = self._register(Address(function.name, namespace), place)
                 tool = function_tool(
-                    name, function.description, function.parameters, function.strict, place
+                    name,
+                    function.description,
+                    function.parameters,
+                    function.strict,
+                    place,
+                    function.annotations,
                 )
                 yield tool, bool(function.defer_loading)
             elif entry.type == "custom":

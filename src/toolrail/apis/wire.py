@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,6 +10,8 @@ from typing import Any, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
+from toolrail import exact_json
+from toolrail.chat.conflicts import ConflictError
 from toolrail.chat.errors import RequestError
 from toolrail.chat.options import whole_number
 from toolrail.chat.turn import Finished, Report, TurnEvent
@@ -107,14 +108,19 @@ def report_json(report: Report, ignored: Sequence[str] = ()) -> Json:
     return {"toolrail": said} if said else {}
 
 
+def conflicts_json(error: RequestError) -> Json:
+    return (
+        report_json(Report(conflicts=error.conflicts)) if isinstance(error, ConflictError) else {}
+    )
+
+
 def openai_error(error: RequestError) -> Json:
     kinds = {401: "authentication_error", 429: "rate_limit_error"}
     kind = (
         "server_error" if error.status >= 500 else kinds.get(error.status, "invalid_request_error")
     )
-    return {
-        "error": {"message": error.message, "type": kind, "param": error.param, "code": error.code}
-    }
+    fields = {"message": error.message, "type": kind, "param": error.param, "code": error.code}
+    return {"error": fields, **conflicts_json(error)}
 
 
 def anthropic_error(error: RequestError) -> Json:
@@ -126,13 +132,17 @@ def anthropic_error(error: RequestError) -> Json:
     }
     kind = "api_error" if error.status >= 500 else kinds.get(error.status, "invalid_request_error")
     details = {"details": {"error_code": error.code}} if error.code else {}
-    return {"type": "error", "error": {"type": kind, "message": error.message, **details}}
+    return {
+        "type": "error",
+        "error": {"type": kind, "message": error.message, **details},
+        **conflicts_json(error),
+    }
 
 
 def frame(data: Json, event: str | None = None) -> str:
     """One server-sent event. ASCII only, since some clients split lines at U+2028."""
     head = f"event: {event}\n" if event else ""
-    return f"{head}data: {json.dumps(data, separators=(',', ':'))}\n\n"
+    return f"{head}data: {exact_json.dumps(data, separators=(',', ':'))}\n\n"
 
 
 class Writer(Protocol):
@@ -143,6 +153,10 @@ class Writer(Protocol):
         ...
 
     def frames(self, index: int, event: TurnEvent) -> Iterable[str]: ...
+
+    def keep_alive(self) -> str:
+        """An event that says nothing. Clients' idle timers don't count comments."""
+        ...
 
     def last_frames(self, turns: Sequence[Finished]) -> Iterable[str]:
         """What follows once every turn has finished."""

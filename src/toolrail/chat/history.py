@@ -135,6 +135,12 @@ def _failed(call: ToolCall, result: ToolResult) -> bool:
     return result.is_error or broken or ERROR_TEXT.match(result.text[:200]) is not None
 
 
+def result_text(result: ToolResult) -> str:
+    """No template has a place for the error flag, so the text must say it."""
+    is_unsaid = result.is_error and not ERROR_TEXT.match(result.text[:200])
+    return f"Error: {result.text}" if is_unsaid else result.text
+
+
 def _has_success(entry: Entry) -> bool:
     return isinstance(entry, Round) and len(failed_calls(entry)) < len(entry.results)
 

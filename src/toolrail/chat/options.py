@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 from toolrail.chat.errors import RequestError
 
 OnBudget = Literal["length", "close"]
+OnConflict = Literal["tell", "force", "error"]
 
 _SAMPLERS_THAT_TAKE = {"particles": ("smc", "pgcd"), "attempts": ("retry",), "scope": ("retry",)}
 
@@ -36,8 +37,26 @@ class Options(BaseModel):
     particles: Count | None = Field(default=None, ge=1)
     attempts: Count | None = Field(default=None, ge=1, le=256)
     scope: Literal["call", "turn"] | None = None
-    max_pressure: float | None = Field(default=None, ge=0, le=1)
-    on_pressure: Literal["retry", "refuse"] | None = None
+    on_conflict: OnConflict | None = None
+    stream_calls: Literal["whole", "eager"] = "whole"
+
+    @property
+    def has_own_sampler(self) -> bool:
+        return self.sampler not in ("mask", "gcd")
+
+    @property
+    def conflict_policy(self) -> OnConflict:
+        return "force" if self._needs_force else self.on_conflict or "tell"
+
+    @property
+    def _needs_force(self) -> str | None:
+        """The option that leaves no room to take a call back, if there is one."""
+        if self.stream_calls == "eager":
+            return "stream_calls 'eager'"
+        return f"The {self.sampler} sampler" if self.has_own_sampler else None
+
+    def with_default(self, on_conflict: OnConflict) -> Options:
+        return self.model_copy(update={"on_conflict": self.on_conflict or on_conflict})
 
     @model_validator(mode="after")
     def _refuse_idle_options(self) -> Options:
@@ -45,6 +64,7 @@ class Options(BaseModel):
             if getattr(self, name) is not None and self.sampler not in samplers:
                 message = f"{name} needs the sampler to be {' or '.join(samplers)}."
                 raise RequestError(message, param=f"toolrail.{name}")
-        if self.on_pressure and self.max_pressure is None:
-            raise RequestError("on_pressure needs max_pressure.", param="toolrail.on_pressure")
+        if self._needs_force and self.on_conflict not in (None, "force"):
+            message = f"{self._needs_force} masks at once, so on_conflict can only be 'force'."
+            raise RequestError(message, param="toolrail.on_conflict")
         return self

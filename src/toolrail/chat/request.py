@@ -40,6 +40,8 @@ class Attempt:
     """The start of an earlier attempt's `steps`, to go on from."""
     redraws: int = 0
     """How often the same context has been drawn from in vain."""
+    masked: bool = False
+    """Whether masks overrule the model. Otherwise it may finish a call that they refuse."""
 
     @property
     def least_temperature(self) -> float:

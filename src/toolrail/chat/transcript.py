@@ -19,7 +19,7 @@ from toolrail.chat.conversation import (
     User,
     as_function,
 )
-from toolrail.chat.history import Entry, Round, arguments_of, in_rounds, paragraphs
+from toolrail.chat.history import Entry, Round, arguments_of, in_rounds, paragraphs, result_text
 from toolrail.chat.template import Abilities, Json, reasoning_fields
 from toolrail.formats import Format
 
@@ -183,7 +183,7 @@ class Transcript:
             label=self._label(self._shield(id), index, position),
             name=self._shield(call.name),
             arguments=self._shield(arguments_of(call)),
-            result=None if result is None else self._shield(result.text),
+            result=None if result is None else self._shield(result_text(result)),
         )
 
     def _unused_id(self, call: ToolCall, index: int) -> str:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from toolrail.chat.conflicts import Conflict
 from toolrail.chat.conversation import Assistant, ToolCall
 from toolrail.constraint.events import Arguments, CallEnd, Content, Reasoning
 from toolrail.schema.notes import Note
@@ -19,6 +20,7 @@ __all__ = [
     "Logprob",
     "Pressure",
     "Reasoning",
+    "Refusal",
     "Report",
     "Restarted",
     "Started",
@@ -26,7 +28,7 @@ __all__ = [
     "Usage",
 ]
 
-FinishReason = Literal["stop", "tool_calls", "length"]
+FinishReason = Literal["stop", "tool_calls", "length", "refusal"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,13 @@ class Started:
 @dataclass(frozen=True, slots=True)
 class Restarted:
     """A generator lost its reply, and starts again. The turn loop keeps this from clients."""
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    """Why there is no constrained answer. It is the text of a turn that ends as a `refusal`."""
+
+    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,9 +75,6 @@ class Usage:
     reasoning_tokens: int = 0
     """Part of `completion_tokens`."""
 
-    def __add__(self, other: Usage) -> Usage:
-        return Usage(*(a + b for a, b in zip(astuple(self), astuple(other), strict=True)))
-
 
 @dataclass(frozen=True, slots=True)
 class Pressure:
@@ -85,7 +91,10 @@ class Report:
     """What Toolrail did to the turn; responses carry it under the `toolrail` key."""
 
     notes: tuple[Note, ...] = ()
+    conflicts: tuple[Conflict, ...] = ()
     retries: int = 0
+    discarded: Mapping[str, int] = field(default_factory=dict)
+    """The prompt and completion tokens of attempts that the client doesn't see."""
     budget_forced: bool = False
     budget_forced_calls: tuple[str, ...] = ()
     """Ids of the calls in which the budget overruled the model."""
@@ -122,6 +131,13 @@ class Finished:
     fault: str | None = None
     """Why the attempt can't be read as a turn."""
     cut_call: ToolCall | None = None
+    refused_at: int | None = None
+    """The step that the masks refused, from which on the model wrote what it wanted."""
+
+    @property
+    def is_unfinished(self) -> bool:
+        """Whether it ran out of room after a refusal, so that only masks could finish it."""
+        return self.refused_at is not None and self.reason == "length"
 
 
 TurnEvent = (
@@ -129,6 +145,7 @@ TurnEvent = (
     | Restarted
     | Reasoning
     | Content
+    | Refusal
     | CallOpened
     | Arguments
     | CallEnd

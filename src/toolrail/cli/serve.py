@@ -23,6 +23,12 @@ class OnBudget(StrEnum):
     close = "close"
 
 
+class OnConflict(StrEnum):
+    tell = "tell"
+    force = "force"
+    error = "error"
+
+
 class StrictLevel(StrEnum):
     off = "off"
     auto = "auto"
@@ -68,6 +74,10 @@ def serve(
     on_budget: Annotated[
         OnBudget, typer.Option(help="At max_tokens, drop a cut call or force it to a valid end.")
     ] = OnBudget.length,
+    on_conflict: Annotated[
+        OnConflict,
+        typer.Option(help="Where the schema forbids what the model means: tell it, mask, or fail."),
+    ] = OnConflict.tell,
     tool_strict_level: Annotated[
         StrictLevel,
         typer.Option(help="How much is enforced. Only 'parameter' makes all calls valid."),
@@ -143,7 +153,9 @@ def serve(
 
     _start_logging()
     try:
-        settings = Settings(api_key or (), max_body_mb * 2**20, max_tools, max_queue, record)
+        settings = Settings(
+            api_key or (), max_body_mb * 2**20, max_tools, max_queue, record, on_conflict.value
+        )
         settings.check()
     except (ValueError, OSError) as error:
         fail(str(error))

@@ -15,6 +15,7 @@ from toolrail.schema.strings import is_unicode
 @dataclass(frozen=True, slots=True)
 class JsonAnswer:
     schema: object
+    strict: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from toolrail import _native
@@ -21,6 +21,7 @@ from toolrail.constraint.syntax.turns import (
     turn_syntax,
 )
 from toolrail.constraint.syntax.values import spelling_of
+from toolrail.constraint.tolerant import open_graphs
 from toolrail.errors import SchemaError
 from toolrail.formats import Format, get_format
 from toolrail.schema import Tool, read_tools
@@ -93,14 +94,22 @@ def compile_turn(
     key_order: KeyOrder = "any",
     relax: bool = False,
     reasoning: bool = True,
+    open_tools: Collection[str] | None = None,
+    any_name: bool = False,
 ) -> Constraint:
-    """With `relax`, what can't be enforced or called is noted, and is the caller's to handle."""
+    """With `relax`, what can't be enforced or called is noted, and is the caller's to handle.
+
+    Given `open_tools`, it is the open constraint, which enforces the turn's markup alone: those
+    tools take any arguments, and with `any_name` so does any other.
+    """
     if choice == "required" and not tools:
         raise ValueError("tool_choice requires a call, but there are no tools")
     graphs: dict[str, _native.ShapeGraph] = {}
     notes: list[Note] = []
     if choice != "none":
         graphs, notes = tool_graphs(tools, format, key_order, relax, needs_one=choice == "required")
+    if open_tools is not None:
+        graphs |= dict.fromkeys(graphs.keys() & open_tools, open_graphs(format)[1])
     text = compile_answer(answer, key_order, relax) if answer else None
 
     start = start_after(prompt, format)
@@ -110,6 +119,7 @@ def compile_turn(
         choice if graphs else "none",
         None if answer is None else "json" if isinstance(answer, JsonAnswer) else "raw",
         has_tools=bool(tools),
+        open_values=open_tools is not None,
     )
     return Constraint(
         vocabulary,
@@ -118,6 +128,7 @@ def compile_turn(
         notes=[*notes, *(text.notes if text else ())],
         turn=turn,
         tools=graphs,
+        other_tools=open_graphs(format) if any_name else None,
         max_calls=MAX_CALLS if parallel else 1,
     )
 

@@ -36,6 +36,7 @@ class Constraint:
         notes: Sequence[Note] = (),
         turn: TurnKind | None = None,
         tools: Mapping[str, _native.ShapeGraph] | None = None,
+        other_tools: tuple[_native.ShapeGraph, _native.ShapeGraph] | None = None,
         max_calls: int = MAX_CALLS,
     ) -> None:
         self._vocabulary = vocabulary
@@ -50,7 +51,7 @@ class Constraint:
             controls,
             self._end_tokens,
             dict(tools or {}),
-            None,
+            other_tools,
             max_calls,
             answer,
         )

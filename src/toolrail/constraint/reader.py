@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 
 from toolrail.constraint.constraint import Constraint
 from toolrail.constraint.decoding import EventDecoder
@@ -14,12 +15,17 @@ from toolrail.constraint.syntax.turns import Start
 class TurnReader:
     """Follows a turn token by token, with the matcher's own marks as its only parser."""
 
-    def __init__(self, constraint: Constraint, budget: int | None = None) -> None:
+    def __init__(
+        self,
+        constraint: Constraint,
+        budget: int | None = None,
+        typed: Callable[[str, str, str], str] | None = None,
+    ) -> None:
         self._constraint = constraint
         self.matcher = constraint._matcher(budget, records_marks=True)
         reasons = constraint._turn is not None and constraint._turn.start == Start.IN_REASONING
         self._decoder = EventDecoder(
-            constraint._syntax.marks, Mode.REASONING if reasons else Mode.MARKUP
+            constraint._syntax.marks, Mode.REASONING if reasons else Mode.MARKUP, typed
         )
 
     @property
@@ -29,6 +35,9 @@ class TurnReader:
     @property
     def in_call(self) -> bool:
         return self._decoder.in_call
+
+    def allows(self, token: int) -> bool:
+        return self.matcher.fork().accept(token)
 
     def feed(self, token: int) -> list[Event]:
         if not self.matcher.accept(token):

@@ -35,7 +35,7 @@ def read_freely(data: bytes, tools: Sequence[Tool], kind: TurnKind) -> list[Even
 
 
 @functools.lru_cache(maxsize=64)
-def _open_graphs(format: Format) -> tuple[ShapeGraph, ShapeGraph]:
+def open_graphs(format: Format) -> tuple[ShapeGraph, ShapeGraph]:
     """Any tool's name, and any arguments."""
     schema = {"type": ["object", "string"] if format.args == "json" else "object"}
     arguments = build_shape(schema, spelling=spelling_of(format)).shape
@@ -107,7 +107,7 @@ class _Reader:
     def _matcher(self, start: Start) -> Matcher:
         syntax = turn_syntax(dataclasses.replace(self._kind, start=start))
         self._decoder.marks = syntax.marks
-        others = _open_graphs(self._kind.format)
+        others = open_graphs(self._kind.format)
         offered = dict.fromkeys(self._tools, others[1])
         program = _native.link(
             syntax.native, None, [], [], offered, others, _ANY_NUMBER_OF_CALLS, None

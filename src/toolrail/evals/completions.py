@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from toolrail.chat.conflicts import Conflict
 from toolrail.client.calls import CallPiece, FunctionPiece
 from toolrail.client.transport import read_events
 from toolrail.evals.replies import Call, Reply
@@ -42,10 +43,25 @@ class _Usage(BaseModel):
     completion_tokens: int | None = None
 
 
+class _Report(BaseModel):
+    conflicts: tuple[Conflict, ...] = ()
+
+
 class _Completion(BaseModel):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     error: Any = None
+    toolrail: _Report = _Report()
+
+
+def read_refusal(body: str) -> Reply | None:
+    """Toolrail's 422 for a conflict, which is an answer, and no failure to try again."""
+    try:
+        completion = _Completion.model_validate_json(body)
+    except ValueError:
+        return None
+    conflicts = completion.toolrail.conflicts if completion.error else ()
+    return Reply(error=json.dumps(completion.error), conflicts=conflicts) if conflicts else None
 
 
 def read_completion(value: Any) -> Reply:
@@ -58,6 +74,7 @@ def read_completion(value: Any) -> Reply:
         content=message.text,
         calls=tuple(Call(name=each.name or "", arguments=each.text) for each in functions),
         tokens=completion.usage.completion_tokens if completion.usage else None,
+        conflicts=completion.toolrail.conflicts,
     )
 
 
@@ -77,6 +94,8 @@ async def read_stream(chunks: AsyncIterator[str], started: float | None) -> Repl
         if data == "[DONE]":
             stream.finish_reason = stream.finish_reason or "stop"
             break
+        if '"conflicts"' in data and (refusal := read_refusal(data)):
+            return refusal
         stream.add(_checked(_parsed(data)))
     if stream.finish_reason is None:
         raise BadCompletion("the stream ended before the answer did")
@@ -90,6 +109,7 @@ class _Stream:
         self._first_token_seconds: float | None = None
         self._tokens: int | None = None
         self._content: list[str] = []
+        self._conflicts: tuple[Conflict, ...] = ()
         self._latest = 0
         self._ids: dict[str, int] = {}
         self._names: dict[int, str] = {}
@@ -97,6 +117,7 @@ class _Stream:
 
     def add(self, chunk: _Completion) -> None:
         self._tokens = chunk.usage.completion_tokens if chunk.usage else self._tokens
+        self._conflicts += chunk.toolrail.conflicts
         for choice in chunk.choices or ():
             if not choice.index:
                 self.finish_reason = choice.finish_reason or self.finish_reason
@@ -133,6 +154,7 @@ class _Stream:
             content="".join(self._content),
             calls=tuple(Call(name=names[i], arguments="".join(arguments[i])) for i in names),
             tokens=self._tokens,
+            conflicts=self._conflicts,
             first_token_seconds=self._first_token_seconds,
         )
 

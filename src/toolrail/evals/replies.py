@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from toolrail.chat.conflicts import Conflict
 from toolrail.files import Json
 
 
@@ -38,6 +39,8 @@ class Reply(BaseModel, frozen=True):
     attempts: int = 1
     error: str | None = None
     """Why there is no answer."""
+    conflicts: tuple[Conflict, ...] = ()
+    """As a Toolrail server reports them."""
 
     @property
     def has_markup(self) -> bool:

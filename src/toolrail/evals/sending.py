@@ -21,7 +21,7 @@ from toolrail.client.transport import (
     read_all,
 )
 from toolrail.errors import RunError
-from toolrail.evals.completions import BadCompletion, read_stream, read_whole
+from toolrail.evals.completions import BadCompletion, read_refusal, read_stream, read_whole
 from toolrail.evals.replies import Reply
 from toolrail.evals.runner import Work
 from toolrail.files import Json
@@ -87,6 +87,8 @@ async def _with_retries(endpoint: Endpoint, attempt: Callable[[], Awaitable[Repl
         except ReplyTooLarge as error:
             cause, transient = f"the {error}", False
         except StatusError as error:
+            if refusal := read_refusal(error.body):
+                return refusal
             transient, retry_after = error.transient, error.retry_after
             ends_run = error.status == 401
             cause = f"it wants another --api-key. {error}" if ends_run else str(error)

@@ -19,7 +19,14 @@ from toolrail.chat.conversation import (
 )
 from toolrail.chat.declarations import quote_result
 from toolrail.chat.errors import RequestError
-from toolrail.chat.history import Round, arguments_of, in_rounds, paragraphs, without_failed_calls
+from toolrail.chat.history import (
+    Round,
+    arguments_of,
+    in_rounds,
+    paragraphs,
+    result_text,
+    without_failed_calls,
+)
 from toolrail.chat.request import AnyAnswer, Attempt, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
 from toolrail.schema.notes import Note
@@ -35,10 +42,9 @@ DISPUTED_FIELDS = {
 
 def chat_body(request: TurnRequest, tools: Sequence[AnyTool], model: str) -> Json:
     """`tools` are the callable ones: many servers ignore `tool_choice`, so they see no others."""
-    if request.options.sampler != "mask" or request.options.max_pressure is not None:
-        name = "sampler" if request.options.max_pressure is None else "max_pressure"
-        message = f"{name} needs the model's logits, which a gateway doesn't have."
-        raise RequestError(message, param=f"toolrail.{name}")
+    if request.options.sampler != "mask":
+        message = "sampler needs the model's logits, which a gateway doesn't have."
+        raise RequestError(message, param="toolrail.sampler")
     sampling = {name: value for name, value in request.sampling.items() if value is not None}
     body: Json = {
         "model": model,
@@ -92,6 +98,7 @@ def request_notes(request: TurnRequest) -> Iterator[Note]:
     needs_masks = {
         "on_budget": request.options.on_budget == "close",
         "key_order": request.options.key_order == "declared",
+        "stream_calls": request.options.stream_calls == "eager",
         "thinking_budget": request.thinking.budget is not None,
     }
     for name in filter(needs_masks.get, needs_masks):
@@ -167,5 +174,5 @@ def _round(entry: Round, used_ids: set[str]) -> Iterator[Json]:
     yield message_json(replace(entry.turn, calls=tuple(calls)))
     for position, call in enumerate(calls):
         result = entry.results.get(position)
-        text = result.text if result else NO_RESULT
+        text = result_text(result) if result else NO_RESULT
         yield {"role": "tool", "tool_call_id": call.id, "content": text}

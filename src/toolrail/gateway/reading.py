@@ -63,6 +63,8 @@ class ReplyReader:
         if reply.finish_reason == "tool_calls" and not reply.calls:
             fault = "it ended for tool calls, but made none"
         reason: FinishReason = "length" if cut else "tool_calls" if calls else "stop"
+        if answer and reply.refusal and not calls:
+            reason = "refusal"
         return Finished(
             Assistant(text, reply.reasoning, calls),
             reason,

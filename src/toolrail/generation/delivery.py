@@ -33,12 +33,14 @@ class Delivery:
         self._arguments: list[str] = []
         self._input: InputText | None = None
         self._call_was_forced = False
-        self.logprobs: list[Logprob] = []
+        self._logprobs: list[Logprob] = []
+        self._logprobs_before_call = 0
         self.budget_forced = False
         self.budget_forced_calls: list[str] = []
         self.pressure: dict[str, Pressure] = {}
         self._taken = 0
-        self._starts: dict[str | None, int] = {}  # By call id; None is the text.
+        self.starts: dict[str | None, int] = {None: 0}
+        """The piece that starts each call, by its id, and under None the text."""
 
     @classmethod
     def of(
@@ -49,10 +51,10 @@ class Delivery:
         deque(chain(*map(delivery.take, pending.pieces), delivery.finish(pending)), maxlen=0)
         return delivery
 
-    def starts_after(self, earlier: Delivery) -> dict[str | None, int]:
-        """Where the text starts, and each call that an earlier part of the same turn lacks."""
-        parts = [None, *(call.id for call in self._calls[len(earlier._calls) :])]
-        return {part: self._starts[part] for part in parts if part in self._starts}
+    @property
+    def logprobs(self) -> tuple[Logprob, ...]:
+        """Without a cut call's, which would spell it out."""
+        return tuple(self._logprobs[: self._logprobs_before_call if self.cut_call else None])
 
     @property
     def cut_call(self) -> ToolCall | None:
@@ -96,8 +98,10 @@ class Delivery:
         wanted = self._plan.sampling.top_logprobs is not None
         if wanted and step.logprob is not None and step.token not in self._plan.mode.end_tokens:
             top = tuple((self._spellings[token], value) for token, value in step.top_logprobs)
-            self.logprobs.append(Logprob(self._spellings[step.token], step.logprob, top))
-            yield self.logprobs[-1]
+            self._logprobs.append(Logprob(self._spellings[step.token], step.logprob, top))
+            yield self._logprobs[-1]
+        if any(isinstance(event, Reasoning | Content | CallEnd) for event in piece.events):
+            self._logprobs_before_call = len(self._logprobs)
 
     def finish(self, pending: PendingTurn) -> Iterator[TurnEvent]:
         yield from self._deliver([] if pending.ended else pending.reader.finish())
@@ -125,13 +129,13 @@ class Delivery:
 
     def _say(self, text: str) -> Iterator[TurnEvent]:
         if text:
-            self._starts.setdefault(None, self._taken)
+            self.starts[None] = self.starts[None] if self._text else self._taken
             self._text.append(text)
             yield Content(text)
 
     def _open(self, name: str) -> CallOpened:
         call = self._open_call = ToolCall(new_call_id(), name, "", name in self._custom)
-        self._arguments, self._starts[call.id] = [], self._taken
+        self._arguments, self.starts[call.id] = [], self._taken
         self._input = InputText() if call.custom else None
         return CallOpened(call.id, name, call.custom)
 

@@ -20,6 +20,7 @@ from toolrail.constraint import TurnReader
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Content, Event
 from toolrail.formats import Format
 from toolrail.generation.grammar import GrammarText, Mask, mask_of
+from toolrail.runtimes.sampler import allows
 from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
 
@@ -113,6 +114,10 @@ class GrammarSpanReader:
                 (after := self._turn.matcher.fork()).accept(self._placeholder)
                 after.fill_mask(exits := mask.copy())
                 mask |= exits
+
+    def allows(self, token: int) -> bool:
+        self.fill_mask(mask := self._turn._constraint.new_mask())
+        return allows(mask, token)
 
     def accept(self, token: int) -> bool:
         """Leaves it to the mask to rule out text that the grammar doesn't allow."""

@@ -44,19 +44,20 @@ class LocalGenerator:
         plan, decoder, options = await self._on_thread(self._prepare, request)
         vocabulary = self.planner.vocabulary
         held = plan.mode.unchecked | ({None} if options else set())
-        if request.options.max_pressure is not None:
-            held |= set(request.conversation.offered_tools())
         live, is_held = Delivery(request, plan, vocabulary), False
         yield Started(len(plan.prompt))
         async with aclosing(decoder.pieces()) as pieces:
             async for piece in pieces:
-                if not (is_held := is_held or _opens(piece, held)):
+                if not (
+                    is_held := is_held or decoder.refused_at is not None or _opens(piece, held)
+                ):
                     for event in live.take(piece):
                         yield event
                 if live.stop_string:
                     break
         probabilities: dict[str, float] = {}
-        if options and decoder.pending.ended:
+        is_held |= decoder.refused_at is not None
+        if options and decoder.pending.ended and decoder.refused_at is None:
             decoder.pending, probabilities = await settle_choice(
                 self.runtime, vocabulary, plan, decoder.pending, options
             )
@@ -64,7 +65,7 @@ class LocalGenerator:
         for event in [] if is_held else live.finish(decoder.pending):
             yield event
         turn = _finished(plan, decoder, whole, probabilities)
-        yield replace(turn, unchecked=whole.starts_after(live)) if is_held else turn
+        yield replace(turn, unchecked=whole.starts) if is_held else turn
 
     async def count_tokens(self, request: TurnRequest) -> int:
         request.conversation.offered_tools()  # Refuses what `generate` would.
@@ -108,7 +109,7 @@ def _finished(
     pending, sampler = decoder.pending, decoder.sampler
     return Finished(
         message=delivery.message,
-        reason=delivery.reason(pending.ended),
+        reason=delivery.reason(pending.ended and len(pending.pieces) <= plan.mode.max_tokens),
         usage=Usage(
             prompt_tokens=len(plan.prompt),
             completion_tokens=len(pending.pieces),
@@ -124,9 +125,10 @@ def _finished(
             sampler=sampler.report if sampler else {},
         ),
         stop_string=delivery.stop_string,
-        logprobs=tuple(delivery.logprobs),
+        logprobs=delivery.logprobs,
         compile_seconds=plan.compile_seconds,
         mask_seconds=decoder.mask_seconds,
         steps=pending.steps,
+        refused_at=decoder.refused_at,
         cut_call=delivery.cut_call,
     )

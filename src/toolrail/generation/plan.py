@@ -52,6 +52,8 @@ class Plan:
     thinking_budget: int | None
     notes: tuple[Note, ...]
     compile_seconds: float
+    watched: TurnSetting | None
+    """What the open constraint is made from, if the turn has names or values to refuse."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +106,9 @@ class Planner:
         mode = self._masked_mode(setting) if masked else free_mode(setting)
         notes = (*left_out, *mode.notes, *self._request_notes(request))
         thinking = 0 if request.thinking.enabled is False else request.thinking.budget
-        return Plan(prompt.tokens, sampling, mode, thinking, notes, time.perf_counter() - started)
+        watched = setting if masked and (tools or request.answer) else None
+        seconds = time.perf_counter() - started
+        return Plan(prompt.tokens, sampling, mode, thinking, notes, seconds, watched)
 
     def _masked_mode(self, setting: TurnSetting) -> Mode:
         constraint = compile_source(setting)

@@ -48,20 +48,14 @@ def sampler_for(
     request: TurnRequest, plan: Plan, runtime: Runtime, hmm: HMM | None
 ) -> TurnSampler | None:
     """None if the runtime's own decoding will do. It blocks, and refuses what can't be done."""
-    method, limit = request.options.sampler, request.options.max_pressure
-    if method == "mask" and limit is None:
-        return None
-    asked, param = f"The {method} sampler", _PARAM
+    method, param = request.options.sampler, _PARAM
     if method == "mask":
-        asked, param = "max_pressure", "toolrail.max_pressure"
-    reader = plan.mode.new_reader()
+        return None
+    asked, reader = f"The {method} sampler", plan.mode.new_reader()
     if not isinstance(reader, TurnReader):
         message = f"{asked} can't be used on a turn with a grammar, or on one without masks."
         raise RequestError(message, param=param)
-    if limit is not None and not isinstance(runtime, ShowsLogits):
-        message = "max_pressure needs the model's logits, which this runtime doesn't show."
-        raise RequestError(message, param="toolrail.max_pressure")
-    if method in ("mask", "gcd"):
+    if method == "gcd":
         return None
     if not isinstance(runtime, ShowsLogits) or not runtime.max_branches:
         raise RequestError(f"{asked} needs the transformers runtime.", param=param)

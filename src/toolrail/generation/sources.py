@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
-from toolrail.chat.conversation import Grammar
+from toolrail.chat.conversation import AnyTool, Grammar, as_function
 from toolrail.chat.request import AnyAnswer
 from toolrail.constraint import (
     ChoiceAnswer,
@@ -24,6 +22,7 @@ from toolrail.formats import Format
 from toolrail.generation.grammar import Mask
 from toolrail.generation.grammar_spans import PLACEHOLDER, GrammarSpanReader, GrammarSpans
 from toolrail.runtimes.interface import RollbackMatcher
+from toolrail.runtimes.sampler import allows
 from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
 
@@ -42,6 +41,21 @@ class TurnSource:
     reasoning: bool = True
     grammars: Mapping[str, Grammar] = field(default_factory=dict)
     """By the name of the custom tool whose input each describes."""
+    open_tools: Sequence[str] | None = None
+    """For the open constraint, the tools that take any arguments."""
+    any_name: bool = False
+
+    def opened(self, tools: Sequence[AnyTool], *, any_name: bool) -> TurnSource:
+        """The source of the open constraint. A custom tool still takes just its one string."""
+        is_json = isinstance(self.answer, JsonAnswer)
+        return replace(
+            self,
+            tools=[Tool(t.name) if isinstance(t, Tool) else as_function(t) for t in tools],
+            answer=self.answer and (JsonAnswer({}) if is_json else RegexAnswer(r"[\s\S]*")),
+            grammars={},
+            open_tools=[tool.name for tool in tools if isinstance(tool, Tool)],
+            any_name=any_name,
+        )
 
     def compile(self, vocabulary: Vocabulary) -> Constraint:
         answer = self.answer
@@ -56,6 +70,8 @@ class TurnSource:
             key_order=self.key_order,
             relax=True,
             reasoning=self.reasoning,
+            open_tools=self.open_tools,
+            any_name=self.any_name,
         )
 
     def spans(self, vocabulary: Vocabulary) -> GrammarSpans | None:
@@ -115,8 +131,7 @@ class _GrammarSpanMatcher:
         mask[:] = self._current_mask()
 
     def accept(self, token: int) -> bool:
-        words = self._current_mask().view(np.uint32)
-        if not (0 <= token >> 5 < len(words) and words[token >> 5] >> (token & 31) & 1):
+        if not allows(self._current_mask(), token):
             return False
         (reader := self._readers[-1].job_matcher()).accept(token)
         self._readers = [*self._readers[-self.MAX_ROLLBACK :], reader]

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from toolrail.runtimes.backend import Cache, Logits
 from toolrail.runtimes.interface import DraftingMatcher, Job, Step
-from toolrail.runtimes.sampler import Mask, Sampler, log_probabilities, removed_by
+from toolrail.runtimes.sampler import Mask, Sampler, allows, log_probabilities, removed_by
 
 
 class Decoding:
@@ -27,6 +28,7 @@ class Decoding:
         self._mask = np.zeros((vocabulary_size + 31) // 32, dtype=np.int32)
         self._mask_seconds = 0.0
         self._removed: float | None = None
+        self._wanted: int | None = None
 
     @property
     def room(self) -> int:
@@ -51,24 +53,30 @@ class Decoding:
         self.cache.crop(len(self.tokens) - 1)
 
     def _step(self, logits: Logits, guess: int | None) -> Step:
-        self._mask_seconds = 0.0
+        self._mask_seconds, self._wanted = 0.0, None
         token, budget_forced = self._choose(logits)
         self.tokens.append(token)
         self._sampler.advance(token)
         matcher = self.job.matcher
         self._ended = token in self.job.end_tokens or (matcher is not None and matcher.finished)
-        top = self.job.sampling.top_logprobs
-        logprob, likeliest = (None, ()) if top is None else log_probabilities(logits, token, top)
-        return Step(
+        step = Step(
             token,
             cached_tokens=self.cached_tokens,
             budget_forced=budget_forced,
-            logprob=logprob,
-            top_logprobs=likeliest,
             mask_seconds=self._mask_seconds,
             drafted=token == guess,
             removed=self._removed,
         )
+        if self._wanted is not None:
+            wanted = self._scored(Step(self._wanted, removed=self._removed), logits)
+            step = replace(step, wanted=wanted)
+        return self._scored(step, logits)
+
+    def _scored(self, step: Step, logits: Logits) -> Step:
+        if (top := self.job.sampling.top_logprobs) is None:
+            return step
+        logprob, likeliest = log_probabilities(logits, step.token, top)
+        return replace(step, logprob=logprob, top_logprobs=likeliest)
 
     def _choose(self, logits: Logits) -> tuple[int, bool]:
         """The next token, and whether the budget overruled the model's first choice."""
@@ -76,17 +84,20 @@ class Decoding:
         if matcher is None:
             return self._sampler.draw(logits), False
         drafting = self.drafting_matcher
-        token = self._draw(logits, drafting._fill_unbudgeted if drafting else matcher.fill_mask)
+        self._fill(drafting._fill_unbudgeted if drafting else matcher.fill_mask)
         self._removed = removed_by(self._mask, logits)
+        token = self._sampler.draw(logits, None if self.job.shows_wanted else self._mask)
+        if not allows(self._mask, token):
+            self._wanted, token = token, self._sampler.draw(logits, self._mask)
         if matcher.accept(token):
             return token, False
-        token = self._draw(logits, matcher.fill_mask)
+        self._fill(matcher.fill_mask)
+        token = self._sampler.draw(logits, self._mask)
         if not matcher.accept(token):
             raise RuntimeError(f"the matcher refused token {token}, which its mask allows")
         return token, True
 
-    def _draw(self, logits: Logits, fill: Callable[[Mask], None]) -> int:
+    def _fill(self, fill: Callable[[Mask], None]) -> None:
         start = time.perf_counter()
         fill(self._mask)
         self._mask_seconds += time.perf_counter() - start
-        return self._sampler.draw(logits, self._mask)

@@ -94,6 +94,8 @@ class Job:
     recipe: Recipe | None = None
     automaton_position: AutomatonPosition | None = None
     """The matcher's constraint as an automaton, for a runtime that `FillsCanvas`."""
+    shows_wanted: bool = False
+    """For a runtime that `ShowsLogits`: draw first without the mask, and report what it refuses."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +116,8 @@ class Step:
     """The probability that the model gave to what the mask forbade, whatever the budget."""
     drafted: bool = False
     """A draft had guessed this token, which saved a forward pass."""
+    wanted: Step | None = None
+    """The model's own step, where the mask refused it."""
 
 
 class Runtime(Protocol):
@@ -144,7 +148,7 @@ class FillsCanvas(Protocol):
 
 @runtime_checkable
 class ShowsLogits(Protocol):
-    """A runtime whose steps say what the masks removed."""
+    """A runtime whose steps say what the masks removed, and what the model wanted."""
 
     @property
     def max_branches(self) -> int:

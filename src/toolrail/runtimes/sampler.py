@@ -97,6 +97,10 @@ def log_probabilities(
     return float(logprobs[token]), [(other, float(logprobs[other])) for other in likeliest]
 
 
+def allows(mask: Mask, token: int) -> bool:
+    return 0 <= token >> 5 < len(mask) and bool(mask[token >> 5] >> (token & 31) & 1)
+
+
 def removed_by(mask: Mask, logits: Logits) -> float:
     """The model's own probability of the tokens that the mask forbids."""
     allowed = np.unpackbits(mask.view(np.uint8), count=len(logits), bitorder="little")

@@ -19,6 +19,7 @@ class Tool:
     description: str | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
     strict: bool = False
+    read_only: bool = False
 
 
 def read_tools(tools: Iterable[object]) -> list[Tool]:
@@ -76,4 +77,6 @@ def _read_definition(entry: Mapping[str, Any], index: int) -> Tool:
     if not isinstance(parameters, dict | Mapping):
         reason = f"its parameters must be a schema object, not {reprlib.repr(parameters)}"
         raise SchemaError(reason, tool=name)
-    return Tool(name, description, dict(parameters), bool(strict))
+    hints = definition.get("annotations") or entry.get("annotations")
+    read_only = isinstance(hints, Mapping) and hints.get("readOnlyHint") is True
+    return Tool(name, description, dict(parameters), bool(strict), read_only)

@@ -35,7 +35,7 @@ class Validator:
         except RecursionError:
             raise report.error(None, None, "listed values are nested too deeply") from None
         self._definitions = _definitions(root)
-        self._root = {"$ref": "#/$defs/0", **({} if tool is None else {"type": "object"})}
+        self._root = {"$ref": "#/$defs/0", **({} if tool is None else {"type": ["object"]})}
 
     def violations(self, json_text: str) -> list[Violation]:
         keys: set[str] = set()
@@ -151,15 +151,16 @@ def _multiple(_: object, step: Decimal, value: object, schema: object) -> Iterat
 
 def _unique(_: object, wanted: bool, value: object, schema: object) -> Iterator[ValidationError]:
     """`jsonschema` compares sorted neighbours, and `[1]` and `[true]` sort as equals."""
-    if wanted and isinstance(value, list) and len(set(map(_identity, value))) < len(value):
+    if wanted and isinstance(value, list) and len(set(map(identity, value))) < len(value):
         yield ValidationError("the items are not unique")
 
 
-def _identity(value: object) -> object:
+def identity(value: object) -> object:
+    """Hashable, and equal just where JSON Schema takes values for equal."""
     if isinstance(value, list):
-        return tuple(map(_identity, value))
+        return tuple(map(identity, value))
     if isinstance(value, dict):
-        return frozenset((key, _identity(item)) for key, item in value.items())
+        return frozenset((key, identity(item)) for key, item in value.items())
     return (bool, value) if isinstance(value, bool) else value
 
 

@@ -54,6 +54,15 @@ class Violation:
         return "".join(f"/{str(step).replace('~', '~0').replace('/', '~1')}" for step in self.path)
 
 
+def place_in(root: list[Any], path: Path) -> tuple[Any, Any]:
+    """The container and the key at `path` in `root[0]`, so that even the whole value has one."""
+    *parents, key = 0, *path
+    holder: Any = root
+    for step in parents:
+        holder = holder[step]
+    return holder, key
+
+
 def shown(value: object) -> str:
     """A value as JSON, short enough for a message."""
     return shortened(exact_json.dumps(value, ensure_ascii=False))

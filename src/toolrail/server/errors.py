@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import logging
 from collections.abc import Mapping
 
@@ -10,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from toolrail import exact_json
 from toolrail.apis.wire import Json, anthropic_error, openai_error
 from toolrail.chat.errors import RequestError
 from toolrail.errors import BudgetError, SchemaError
@@ -49,7 +49,7 @@ def json_response(
     body: Json, status: int = 200, headers: Mapping[str, str] | None = None
 ) -> Response:
     """Escaped to ASCII, so that even a lone surrogate quoted from a schema can be sent."""
-    return Response(json.dumps(body), status, headers, "application/json")
+    return Response(exact_json.dumps(body), status, headers, "application/json")
 
 
 def error_response(http: Request, error: Exception) -> Response:

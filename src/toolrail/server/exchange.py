@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections.abc import Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
@@ -12,14 +13,18 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from toolrail.apis.wire import Writer
+from toolrail.chat.conflicts import Conflict, ConflictError
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished, TurnEvent
+from toolrail.schema.violations import shown
 from toolrail.server.body import CLIENT_GONE
 from toolrail.server.errors import as_request_error, error_json, json_response
 from toolrail.server.service import service_of
 from toolrail.turn.loop import run_turn
 
-KEEP_ALIVE_SECONDS = 15
+log = logging.getLogger("toolrail")
+
+KEEP_ALIVE_SECONDS = 10
 STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-cache"),
@@ -36,7 +41,8 @@ class TurnResponse(Response):
         super().__init__()
         self._http = http
         self._service = service_of(http)
-        self._requests = [replace(request, streamed=stream) for request in requests]
+        options = requests[0].options.with_default(self._service.settings.on_conflict)
+        self._requests = [replace(each, options=options, streamed=stream) for each in requests]
         self._writer = writer
         self._stream = stream
         self._streaming = False
@@ -87,13 +93,22 @@ class TurnResponse(Response):
         while len(finished) < len(self._requests):
             index, event = await self._next_event(send)
             if isinstance(event, Exception):
+                self._note(event.conflicts if isinstance(event, ConflictError) else ())
                 raise event
             if isinstance(event, Finished):
                 finished[index] = event
                 self._service.metrics.observe_turn(event)
+                self._note(event.report.conflicts)
             if self._stream:
                 await self._send(send, self._writer.frames(index, event))
         return [finished[index] for index in sorted(finished)]
+
+    def _note(self, conflicts: Sequence[Conflict]) -> None:
+        for each in conflicts:
+            self._service.metrics.observe_conflict(each)
+            said = map(shown, (each.tool, each.pointer, each.wanted, each.rule))
+            line = "%s conflict %s: tool=%s pointer=%s wanted=%s rule=%s"
+            log.info(line, self._http.state.id, each.outcome, *said)
 
     async def _next_event(self, send: Send) -> tuple[int, TurnEvent | Exception]:
         while True:
@@ -102,7 +117,7 @@ class TurnResponse(Response):
                     return await self._events.get()
             except TimeoutError:
                 if self._streaming:  # A long prefill or a held call must not look like a dead line.
-                    await self._send(send, [": keep-alive\n\n"])
+                    await self._send(send, [self._writer.keep_alive()])
 
     async def _send(self, send: Send, frames: Iterable[str], *, last: bool = False) -> None:
         body = "".join(frames).encode()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from toolrail.chat.conflicts import Conflict
 from toolrail.chat.turn import Finished
 
 SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600)
@@ -17,9 +18,12 @@ class Metrics:
         self._requests = self._counter("requests", "HTTP requests.", "route", "status")
         self._request_seconds = self._histogram("request_seconds", "Time to answer.", "route")
         self._turns = self._counter("turns", "Finished turns.", "finish_reason")
-        self._tokens = self._counter("tokens", "Prompt, cached and completion tokens.", "kind")
+        self._tokens = self._counter(
+            "tokens", "Prompt, cached, completion and discarded tokens.", "kind"
+        )
         self._calls = self._counter("calls", "Calls delivered.")
-        self._retries = self._counter("retries", "Regenerations after failed validation.")
+        self._retries = self._counter("retries", "Attempts after a turn's first.")
+        self._conflicts = self._counter("conflicts", "Conflicts.", "outcome", "keyword")
         self._closes = self._counter("budget_closes", "Turns that the budget forced to a close.")
         self._compile_seconds = self._histogram("compile_seconds", "Time to compile a turn.")
         self._mask_seconds = self._counter("mask_seconds", "Time spent on masks.")
@@ -43,6 +47,7 @@ class Metrics:
         self._tokens.labels("prompt").inc(turn.usage.prompt_tokens)
         self._tokens.labels("cached").inc(turn.usage.cached_tokens)
         self._tokens.labels("completion").inc(turn.usage.completion_tokens)
+        self._tokens.labels("discarded").inc(turn.report.discarded.get("completion_tokens", 0))
         self._calls.inc(len(turn.message.calls))
         self._retries.inc(turn.report.retries)
         self._closes.inc(turn.report.budget_forced)
@@ -51,6 +56,9 @@ class Metrics:
         for pressure in turn.report.pressure.values():
             self._pressure.labels("call").observe(pressure.removed)
             self._pressure.labels("argument").observe(pressure.argument_removed)
+
+    def observe_conflict(self, conflict: Conflict) -> None:
+        self._conflicts.labels(conflict.outcome, conflict.rule.partition(":")[0]).inc()
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"toolrail_{name}", meaning, labels, registry=self.registry)

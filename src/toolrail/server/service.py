@@ -11,6 +11,7 @@ from starlette.requests import Request
 
 from toolrail.apis.recordings import Recorder
 from toolrail.chat.errors import RequestError
+from toolrail.chat.options import OnConflict
 from toolrail.chat.request import TurnRequest
 from toolrail.generation.interface import Generator
 from toolrail.server.metrics import Metrics
@@ -23,6 +24,7 @@ class Settings:
     max_tools: int = 1024
     max_queue: int = 256
     record: Path | None = None
+    on_conflict: OnConflict = "tell"
 
     def check(self) -> None:
         """Raise now what would otherwise go wrong once the model has loaded."""

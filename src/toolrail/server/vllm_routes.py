@@ -12,7 +12,7 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveInt
 from starlette.types import Receive, Scope, Send
 
-from toolrail.chat.options import OnBudget
+from toolrail.chat.options import OnBudget, OnConflict
 from toolrail.chat.prompt import Prompt, Prompter
 from toolrail.chat.request import TurnRequest
 from toolrail.generation.local import LocalGenerator
@@ -34,6 +34,7 @@ class PluginOptions(BaseModel):
 
     format: str | None = None
     on_budget: OnBudget = "length"
+    on_conflict: OnConflict = "tell"
     tool_strict_level: StrictLevel | None = None
     max_body_mb: PositiveInt = 16
     max_tools: NonNegativeInt = 1024
@@ -70,7 +71,13 @@ async def create_inner_app(engine: Any, args: Any) -> FastAPI:
         token_cap=_token_cap(config.model_config, defaults),
     )
     generator = LocalGenerator(config.model_config.served_model_name, planner, runtime)
-    limits = Settings((), options.max_body_mb * 2**20, options.max_tools, options.max_queue)
+    limits = Settings(
+        (),
+        options.max_body_mb * 2**20,
+        options.max_tools,
+        options.max_queue,
+        on_conflict=options.on_conflict,
+    )
     return create_app(generator, limits)
 
 

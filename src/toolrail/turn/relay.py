@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from toolrail.chat.conversation import Assistant
 from toolrail.chat.errors import RequestError
+from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import (
     Arguments,
     CallEnd,
@@ -15,6 +16,7 @@ from toolrail.chat.turn import (
     Finished,
     Logprob,
     Reasoning,
+    Refusal,
     Restarted,
     Started,
     TurnEvent,
@@ -61,9 +63,12 @@ class _SentCall:
 class Relay:
     """The one place that joins attempts, since what a client was sent can't be recalled."""
 
-    def __init__(self, *, text: bool, calls: bool, reasoning: bool) -> None:
-        """Each argument says whether that part goes out at once, or waits for `settle`."""
-        self._passes_text, self._passes_calls, self._passes_reasoning = text, calls, reasoning
+    def __init__(self, request: TurnRequest) -> None:
+        """What doesn't go out at once waits for `settle`."""
+        options, self._passes_reasoning = request.options, request.streamed
+        is_final = request.answer is None or options.conflict_policy == "force"
+        self._passes_text = request.streamed and is_final
+        self._passes_calls = request.streamed and options.stream_calls == "eager"
         self._started = self._text_is_torn = self._token_was_shown = False
         self._reasoning, self._text = Echo(), Echo()
         self._calls: list[_SentCall] = []
@@ -133,7 +138,7 @@ class Relay:
         if (text := self._text.rest_of(message.text)) is None:
             text = "" if message.calls else self._fresh_text(message.text)
         if text:
-            yield Content(text)
+            yield Refusal(text) if accepted.reason == "refusal" else Content(text)
         for call in message.calls:
             opening = CallOpened(call.id, call.name, call.custom)
             events = (opening, Arguments(call.arguments), CallEnd())

@@ -1,17 +1,19 @@
-"""The review of a turn's calls and answer. The loop and the verifier share it."""
+"""What is wrong with a call or an answer, as data. The loop and the verifier share it."""
 
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 from toolrail import exact_json
+from toolrail.chat.conflicts import Conflict, Outcome
 from toolrail.chat.conversation import INPUT_KEY, AnyTool, Grammar, ToolCall, as_function
 from toolrail.chat.errors import RequestError
-from toolrail.chat.request import AnyAnswer, TurnRequest
-from toolrail.chat.turn import Finished
+from toolrail.chat.request import AnyAnswer
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
 from toolrail.generation.grammar import grammar_error
 from toolrail.schema import Tool, build_shape
@@ -30,36 +32,29 @@ class Problem:
     call: ToolCall | None
     """None stands for the answer, or for the turn as a whole."""
     violation: Violation
+    meant_key: str | None = None
+    """For an unknown key, the missing one that it stands for."""
+    meant_value: Any = None
+    """The same value, spelled so that it passes."""
+
+    @property
+    def name(self) -> str:
+        path = shortened(".".join(map(str, self.violation.path)))
+        return path or ("its input" if self.call else "the answer")
+
+    def as_conflict(self, outcome: Outcome) -> Conflict:
+        found, tool = self.violation, self.call.name if self.call else None
+        return Conflict(tool, found.pointer, found.value, f"{found.keyword}: {found.rule}", outcome)
 
     def __str__(self) -> str:
         found, call = self.violation, self.call
         if found.keyword == MALFORMED:
             return found.rule
         if call and found.keyword == UNKNOWN_TOOL:
-            return f"{shortened(call.name)} {found.rule}"
-        name = shortened(".".join(map(str, found.path))) or ("its input" if call else "the answer")
+            return f"the name {shortened(call.name)} {found.rule}"
         states_value = found.keyword not in (NOT_JSON, "required", UNKNOWN_KEY)
         given = f", and {shown(found.value)} was given" if states_value else ""
-        return f"{name} {found.rule}{given}"
-
-
-def review(turn: Finished, request: TurnRequest) -> list[Problem]:
-    """What is wrong with the parts of a turn that masks don't vouch for. It blocks."""
-    lacks_call = request.tool_choice.mode == "required" and turn.reason == "stop"
-    if fault := turn.fault or (lacks_call and "it made no call, though tool_choice requires one"):
-        return [Problem(None, Violation((), MALFORMED, fault))]
-    tools = usable_tools(turn, request)
-    calls = [call for call in turn.message.calls if call.id in turn.unchecked]
-    problems = [Problem(call, found) for call in calls for found in call_violations(call, tools)]
-    if request.answer and None in turn.unchecked and turn.reason == "stop":
-        violations = answer_violations(turn.message.text, request.answer)
-        problems += [Problem(None, found) for found in violations]
-    return problems
-
-
-def usable_tools(turn: Finished, request: TurnRequest) -> dict[str, AnyTool]:
-    left_out = {note.tool for note in turn.report.notes if note.kind == "uncallable"}
-    return {tool.name: tool for tool in request.callable_tools() if tool.name not in left_out}
+        return f"{self.name} {found.rule}{given}"
 
 
 def call_violations(
@@ -77,6 +72,18 @@ def answer_violations(text: str, answer: AnyAnswer) -> list[Violation]:
     if isinstance(answer, JsonAnswer):
         return _checker(answer.schema, None).violations(text, closed=False)
     return _text_violations(text, answer)
+
+
+def holds_answer(text: str, answer: AnyAnswer) -> bool:
+    """Whether an option, or a match of the answer's pattern, stands amid other words."""
+    if isinstance(answer, ChoiceAnswer):
+        options = "|".join(map(re.escape, answer.options))
+        return re.search(rf"(?<!\w)(?:{options})(?!\w)", text, re.IGNORECASE) is not None
+    if not isinstance(answer, RegexAnswer):
+        return False
+    # A match that runs on, as in `1.5` or `A-1-2`, is another value and not the answer.
+    amid = RegexAnswer(rf"(?:[\s\S]*[\s\"'*(])?(?:{answer.pattern})[.,;!\"'*)]*(?:\s[\s\S]*)?")
+    return not _text_violations(text, amid)
 
 
 def _text_violations(

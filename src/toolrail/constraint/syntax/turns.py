@@ -63,6 +63,8 @@ class TurnKind:
     answer: AnswerRule | None = None
     has_tools: bool = True
     lenient: bool = False
+    open_values: bool = False
+    """Values are read leniently, and the markup around them is not."""
 
 
 @functools.cache
@@ -73,7 +75,7 @@ def document_syntax(answer: AnswerRule, leading_space: bool) -> Syntax:
 
 @functools.lru_cache(maxsize=128)
 def turn_syntax(kind: TurnKind) -> Syntax:
-    values = Values(lenient=kind.lenient)
+    values = Values(lenient=kind.lenient or kind.open_values)
     return assemble(_Turn(kind, values.arguments(kind.format)).rule(), values.rules)
 
 

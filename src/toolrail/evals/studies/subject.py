@@ -41,7 +41,8 @@ class Subject:
             content=turn.message.text,
             calls=tuple(Call(name=c.name, arguments=c.arguments) for c in turn.message.calls),
             cut_call=turn.cut_call is not None,
-            tokens=turn.usage.completion_tokens,
+            tokens=turn.usage.completion_tokens + turn.report.discarded.get("completion_tokens", 0),
+            conflicts=turn.report.conflicts,
             seconds=time.perf_counter() - started,
         )
 

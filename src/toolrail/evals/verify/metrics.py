@@ -43,6 +43,7 @@ def measure(verdicts: Sequence[Verdict]) -> Json:
             clean_50_call_task=accuracy and accuracy.map(lambda share: share**TASK_CALLS),
         ),
         "faults": dict(kinds.most_common()),
+        "conflicts": dict(Counter(c.outcome for v in verdicts for c in v.reply.conflicts)),
         "seconds": percentiles([reply.seconds for reply in answered]),
         "first_token_seconds": percentiles(first_tokens),
     }

@@ -20,6 +20,7 @@ from toolrail.evals.statistics import estimate_in
 from toolrail.evals.verify.metrics import BASELINE_MEASURES
 from toolrail.evals.verify.verdicts import MEANINGS, Verdict
 from toolrail.files import Json
+from toolrail.schema.violations import shown as as_json
 
 EXAMPLES_SHOWN = 5
 INVENTIONS_SHOWN = 40
@@ -42,6 +43,7 @@ def headline(summary: Json) -> Table:
         rows.append(["Trigger F1", percent(summary, "tool_call_f1")])
     if skipped := summary["recordings_of_other_apis"]:
         rows.append(["Recordings of other APIs, not sent", skipped])
+    rows += [[f"Conflicts {outcome}", count] for outcome, count in summary["conflicts"].items()]
     rows += [[f"Fault: {kind}", count] for kind, count in summary["faults"].items()]
     return Table(["", "Result (95% interval)"], rows)
 
@@ -53,6 +55,8 @@ def sections(summary: Json, verdicts: Sequence[Verdict]) -> Iterator[Section]:
     if "trigger" in summary:
         yield _trigger(summary)
     yield _faults(summary, verdicts)
+    if summary["conflicts"]:
+        yield _conflicts(summary, verdicts)
     if summary["cut_replies"]:
         yield _cuts(summary, verdicts)
     if summary["invented_names"]:
@@ -109,6 +113,28 @@ def _faults(summary: Json, verdicts: Sequence[Verdict]) -> Section:
         shown = [{**_example(v), "Fault": fault.detail} for v, fault in found[:EXAMPLES_SHOWN]]
         blocks.append(Examples(f"Examples of {kind}", shown))
     return Section("Faults", blocks)
+
+
+def _conflicts(summary: Json, verdicts: Sequence[Verdict]) -> Section:
+    note = "The server reported that its model meant something that the schema forbids."
+    blocks: list[Block] = [
+        note,
+        Table(["Outcome", "Conflicts"], [*map(list, summary["conflicts"].items())]),
+    ]
+    for outcome in summary["conflicts"]:
+        found = [
+            (v, each) for v in verdicts for each in v.reply.conflicts if each.outcome == outcome
+        ]
+        examples = [
+            {
+                **_example(v),
+                "Wanted": f"{c.tool or ''}{c.pointer}: {as_json(c.wanted)}",
+                "Rule": c.rule,
+            }
+            for v, c in found[:EXAMPLES_SHOWN]
+        ]
+        blocks.append(Examples(outcome.capitalize(), examples))
+    return Section("Conflicts", blocks)
 
 
 def _cuts(summary: Json, verdicts: Sequence[Verdict]) -> Section:

@@ -60,6 +60,9 @@ class FreeReader:
     def in_call(self) -> bool:
         return False  # Calls show only at the end.
 
+    def allows(self, token: int) -> bool:
+        return True
+
     def feed(self, token: int) -> list[Event]:
         if token in self._end_tokens:
             return self.finish()

@@ -75,14 +75,15 @@ class Dfa:
         return 5 * len(self.starts) + len(self.table) * (40 + len(self._class_sizes))
 
     def matches(self, text: str) -> bool:
-        if self.is_empty:
-            return False
-        state, starts, classes, table = 0, self.starts, self.classes, self.table
-        for char in text:
-            state = table[state][classes[bisect_right(starts, ord(char)) - 1]]
+        return (state := self.after(0, text)) != DEAD and self.accepting[state]
+
+    def after(self, state: int, text: str) -> int:
+        starts, classes, table = self.starts, self.classes, self.table
+        for char in text if table else ():
             if state == DEAD:
-                return False
-        return self.accepting[state]
+                break
+            state = table[state][classes[bisect_right(starts, ord(char)) - 1]]
+        return state if table else DEAD
 
     def shortest(self, min_length: int = 0, max_length: int | None = None) -> int | None:
         """The least length of a member within the bounds, if there is one."""

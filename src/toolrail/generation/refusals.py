@@ -1,0 +1,68 @@
+"""Telling a slip of form from what may be meaning, when a constraint refuses the model's token."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from toolrail.constraint import JsonAnswer, TurnReader
+from toolrail.constraint.events import Content
+from toolrail.constraint.untyped import ValueTypes
+from toolrail.generation.modes.masked import MaskedReader
+from toolrail.generation.modes.mode import Mode, TurnSetting
+from toolrail.generation.pending import PendingTurn
+from toolrail.runtimes.interface import Recipe
+from toolrail.schema import Tool
+
+OPEN_TOKENS = 1024
+"""The most that a model writes past a refusal. No `maxItems` stops it from running away there."""
+OPEN_TEXT_TOKENS = 128
+"""The same for an answer that is not JSON, where a model that is let go may start an essay."""
+SPARE_TOKENS = 128
+"""Past `max_tokens`, to learn what a call that was cut would have said."""
+
+_SCALAR_TYPES = ("string", "number", "integer", "boolean", "null")
+
+
+class Refusals:
+    def __init__(self, setting: TurnSetting) -> None:
+        self._setting = setting
+        self._open: PendingTurn | None = None
+
+    def opened(self, pending: PendingTurn, wanted: int) -> PendingTurn | None:
+        """The turn so far under the open constraint, or None for a slip outside any value."""
+        opened = self._open = self._open or PendingTurn(self._open_mode())
+        for step in pending.steps[len(opened.pieces) :]:
+            opened.add(step)
+        answer, reader = self._setting.request.answer, opened.reader
+        assert isinstance(reader, TurnReader)
+        said = (event for piece in pending.pieces for event in piece.events)
+        is_inside = reader.in_call or (answer and any(type(event) is Content for event in said))
+        if not is_inside and (not reader.allows(wanted) or self._is_preamble(reader, wanted)):
+            return None
+        is_text = answer and not isinstance(answer, JsonAnswer) and not reader.in_call
+        room = min(OPEN_TEXT_TOKENS if is_text else OPEN_TOKENS, pending.room + SPARE_TOKENS)
+        opened.mode = replace(opened.mode, max_tokens=len(opened.pieces) + room)
+        return opened
+
+    def _is_preamble(self, reader: TurnReader, wanted: int) -> bool:
+        """Prose that happens to start like a JSON scalar, where an object or a list is due."""
+        answer = self._setting.request.answer
+        if not isinstance(answer, JsonAnswer) or not isinstance(schema := answer.schema, dict):
+            return False
+        if "enum" in schema or "const" in schema or schema.get("type") in _SCALAR_TYPES:
+            return False
+        texts = (event.text for event in reader.fork().feed(wanted) if type(event) is Content)
+        return not next(texts, "{").startswith(("{", "["))
+
+    def _open_mode(self) -> Mode:
+        request, tools = self._setting.request, self._setting.tools
+        # A client's own choice of tool is obeyed, and is no conflict.
+        source = self._setting.source.opened(tools, any_name=request.tool_choice.names is None)
+        constraint = source.compile(self._setting.vocabulary)
+        types = ValueTypes([tool for tool in tools if isinstance(tool, Tool)])
+        return Mode(
+            lambda: MaskedReader(constraint, typed=types),
+            self._setting.max_tokens,
+            frozenset(constraint.end_tokens),
+            recipe=Recipe(source),
+        )

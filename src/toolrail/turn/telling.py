@@ -1,0 +1,86 @@
+"""Our own words about a conflict: what the model is told, and what the client is."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from toolrail.chat.conversation import Assistant, Grammar, Message, System, ToolResult, User
+from toolrail.chat.request import AnyAnswer, TurnRequest
+from toolrail.constraint import ChoiceAnswer, JsonAnswer
+from toolrail.schema.violations import UNKNOWN_KEY, shortened, shown
+from toolrail.turn.review import Problem
+
+MAX_PROBLEMS_STATED = 8
+ACCEPTED = "This call is accepted, and runs once the others are right. Don't repeat it."
+
+
+def with_answer_shown(request: TurnRequest) -> TurnRequest:
+    """A model that never saw the rules for its answer would be overruled at every turn."""
+    if request.answer is None:
+        return request
+    messages = request.conversation.messages
+    at = next((i for i, each in enumerate(messages) if not isinstance(each, System)), len(messages))
+    shown = (*messages[:at], System(_answer_rule(request.answer)), *messages[at:])
+    return replace(request, conversation=replace(request.conversation, messages=shown))
+
+
+def _answer_rule(answer: AnyAnswer) -> str:
+    if isinstance(answer, JsonAnswer):
+        schema = json.dumps(answer.schema, ensure_ascii=False)
+        return f"Give your answer as JSON alone, following this JSON Schema:\n{schema}"
+    if isinstance(answer, ChoiceAnswer):
+        return "Answer with exactly one of these, and nothing else:\n" + "\n".join(answer.options)
+    if isinstance(answer, Grammar):
+        return f"Answer with text in this grammar, and nothing else:\n{answer.definition}"
+    return f"Answer with text that matches this pattern, and nothing else:\n{answer.pattern}"
+
+
+def told(
+    request: TurnRequest,
+    message: Assistant,
+    problems: Sequence[Problem],
+    is_asked_for: Callable[[Problem], bool],
+) -> TurnRequest:
+    """The request, gone on by the refused attempt and its errors. The model is free to decline."""
+    added: list[Message] = [message]
+    for call in message.calls:
+        own = [problem for problem in problems if problem.call == call]
+        text = _error(own, is_asked_for, "Call again") if own else ACCEPTED
+        added.append(ToolResult(call.id, text, is_error=bool(own)))
+    if not message.calls:
+        added.append(User(_error(problems, is_asked_for, "Answer again")))
+    conversation = replace(request.conversation, messages=(*request.conversation.messages, *added))
+    choice = request.tool_choice
+    choice = replace(choice, mode="auto") if choice.mode == "required" else choice
+    return replace(request, conversation=conversation, tool_choice=choice)
+
+
+def _error(problems: Sequence[Problem], is_asked_for: Callable[[Problem], bool], again: str) -> str:
+    """A slip gets a direct order, since a small model gives up at a hedged one."""
+    facts = " ".join(map(_fact, problems[:MAX_PROBLEMS_STATED]))
+    if all(p.meant_key or p.meant_value is not None or not is_asked_for(p) for p in problems):
+        return f"Error: {facts} {again}."
+    return f"Error: {facts} Nothing was done. Tell the user why, and ask what they want instead."
+
+
+def _fact(problem: Problem) -> str:
+    if problem.meant_key:
+        return f"The argument is named {problem.meant_key}."
+    if problem.meant_value is not None:
+        return f"{problem.name} is written {shown(problem.meant_value)}."
+    if problem.violation.keyword == UNKNOWN_KEY and (known := problem.violation.limit):
+        return f"{problem}. The arguments are {shortened(', '.join(known))}."
+    return f"{problem}."
+
+
+def statement(problems: Sequence[Problem]) -> str:
+    """Which rule stood in the way. A model's own account often gives no reason, or a false one."""
+    by_tool: dict[str | None, list[str]] = {}
+    for problem in problems[:MAX_PROBLEMS_STATED]:
+        by_tool.setdefault(problem.call.name if problem.call else None, []).append(str(problem))
+    return " ".join(
+        f"I could not {'answer' if tool is None else f'call {shortened(tool)}'}: {'; '.join(said)}."
+        for tool, said in by_tool.items()
+    )

@@ -1,0 +1,249 @@
+"""Each conflict policy, on a local model and through the gateway, streamed and not."""
+
+import json
+
+import pytest
+
+from tests.gateway.conftest import Front, _gateway
+from tests.gateway.faulty import FaultyUpstream, Say, refuse
+from tests.server.chatting import FORCE, Chat, tool
+from tests.server.harness import call_text, serving
+
+AMOUNT = {"type": "number", "maximum": 100}
+REFUND = tool("refund", {"order": {"type": "string"}, "amount": AMOUNT})
+ORDER = tool("get_order", {"id": {"type": "string", "pattern": "^ORD-[0-9]{4}$"}})
+TAGS = {"type": "array", "items": {"type": "string"}, "uniqueItems": True, "maxItems": 3}
+SEARCH = tool(
+    "web_search", {"city_name": {"enum": ["Oslo", "Bergen"]}, "top": AMOUNT, "tags": TAGS}
+)
+WIPE = tool("wipe", {"path": {"type": "string"}})
+PEEK = tool("peek", {}, annotations={"readOnlyHint": True})
+TOOLS = [REFUND, ORDER, SEARCH, WIPE, PEEK]
+ASK = "Refund 250 on order A7."
+TOO_MUCH, CAPPED = (("refund", {"order": "A7", "amount": amount}) for amount in (250, 100))
+
+
+@pytest.fixture(scope="module")
+def upstream():
+    faulty = FaultyUpstream()
+    with serving(faulty.app) as url, _gateway(url) as faulty.front:
+        yield faulty
+
+
+class Model:
+    """Gives the next of its replies each time that it is told of an error. A reply is a text, a
+    call or a list of calls."""
+
+    def __init__(self, upstream, stream):
+        self._upstream, self._stream = upstream, stream
+        self.is_local = upstream is None
+
+    def ask(self, text, *replies, **fields):
+        replies = [[reply] if isinstance(reply, tuple) else reply for reply in replies]
+        self.prompts = []
+
+        def reply_to(prompt, marker):
+            self.prompts.append(prompt)
+            return replies[min(prompt.count(marker) - self.is_local, len(replies) - 1)]
+
+        def written(prompt):
+            reply = reply_to(prompt, "<|im_start|>assistant")
+            return reply if isinstance(reply, str) else "\n".join(call_text(*c) for c in reply)
+
+        def said(body):
+            reply = reply_to(json.dumps(body["messages"]), '"role": "assistant"')
+            return (Say(reply) if isinstance(reply, str) else Say(calls=reply))(body)
+
+        if self.is_local:
+            self.front = Front(Chat(written).http)
+            self.front.http.base_url = "http://testserver/v1"
+        else:
+            self._upstream.follow(said)
+            self.front = self._upstream.front
+        fields = {"tools": TOOLS, "temperature": 0, **fields}
+        return self.front.ask(self._stream, text=text, **fields)
+
+
+@pytest.fixture(params=["local", "local streamed", "gateway", "gateway streamed"])
+def model(request, upstream):
+    return Model(upstream if "gateway" in request.param else None, "streamed" in request.param)
+
+
+def outcomes(outcome):
+    return [(c["pointer"], c["wanted"], c["outcome"]) for c in outcome.report.get("conflicts", ())]
+
+
+def test_a_clean_call_takes_one_attempt_and_reports_nothing(model):
+    outcome = model.ask(ASK, CAPPED)
+    assert (outcome.calls, outcome.report, len(model.prompts)) == ([CAPPED], {}, 1)
+
+
+def test_the_model_is_told_and_the_client_gets_the_rule_and_its_words(model):
+    outcome = model.ask(ASK, TOO_MUCH, "Shall I refund less?")
+    assert (outcome.calls, outcome.reason) == ([], "stop")
+    assert "at most 100" in outcome.text and outcome.text.endswith("Shall I refund less?")
+    assert "250" in model.prompts[-1].partition("Error: amount must be at most 100")[2]
+    rule = "maximum: must be at most 100"
+    conflict = {"tool": "refund", "pointer": "/amount", "wanted": 250, "rule": rule}
+    assert outcome.report["conflicts"] == [{**conflict, "outcome": "declined"}]
+    assert outcome.report["discarded"]["completion_tokens"] > 0
+
+
+def search(**arguments):
+    return "web_search", {"city_name": "Oslo", "top": 5, "tags": ["a"], **arguments}
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "second"),
+    [
+        (ASK, TOO_MUCH, CAPPED),
+        (ASK, TOO_MUCH, [CAPPED, ("refund", {"order": "A7", "amount": 50})]),
+        (ASK, TOO_MUCH, ("wipe", {"path": "A7"})),
+        ("Refund two hundred and fifty.", TOO_MUCH, CAPPED),
+        ("Order ORD-10023.", ("get_order", {"id": "ORD-10023"}), ("get_order", {"id": "ORD-1002"})),
+        ("Search Paris.", search(city_name="Paris"), search()),
+        ("Tags a, b, c, d.", search(tags=list("abcd")), search(tags=list("abc"))),
+        ("Archive /a.", ("archive", {"path": "/a"}), ("wipe", {"path": "/a"})),
+        ("Just pretend.", ("wipe", {"path": "/a", "dry_run": True}), ("wipe", {"path": "/a"})),
+        ("Refund order A7.", ("refund", {"order": "A7"}), ("refund", {"order": "A7", "amount": 9})),
+        ("Refund A7.", TOO_MUCH, ("refund", {"order": "B8", "amount": 5})),
+    ],
+)
+def test_a_second_attempt_that_asks_for_something_else_is_declined(model, text, first, second):
+    outcome = model.ask(text, first, second)
+    assert not outcome.calls and outcome.text.startswith(f"I could not call {first[0]}")
+    assert {each[2] for each in outcomes(outcome)} == {"declined"}
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        ("search_web", search()[1]),
+        ("web_search", {"cityName": "OSLO", "top": "5", "tags": ["a", "a"]}),
+        ("web_search", {"city_name": "Oslo", "top": 5, "tags": '["a"]'}),
+    ],
+)
+def test_a_respelling_is_repaired_without_asking(model, written):
+    outcome = model.ask("Search.", written, "No.")
+    assert outcome.calls == [search()] and "retries" not in outcome.report
+    assert {each[2] for each in outcomes(outcome)} == {"repaired"}
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "second", "hint"),
+    [
+        ("Order 1002.", {"id": "1002"}, {"id": "ORD-1002"}, "ORD-1002"),
+        ("Order ord_1002.", {"id": "ord_1002"}, {"id": "ORD-1002"}, "ORD-1002"),
+        (
+            "ORD-1002",
+            {"ref": "ORD-1002"},
+            {"id": "ORD-1002"},
+            "The argument is named id. Call again.",
+        ),
+        ("Any order.", {"id": "unknown"}, {"id": "ORD-0001"}, "must match"),
+        ("ORD-1002", {"id": "ORD-1002", "note": None}, {"id": "ORD-1002"}, "note"),
+        ("ORD-1002", {}, {"id": "ORD-1002"}, "id is required"),
+    ],
+)
+def test_a_correction_is_delivered(model, text, first, second, hint):
+    outcome = model.ask(text, ("get_order", first), ("get_order", second))
+    assert (outcome.calls, outcome.text) == ([("get_order", second)], "")
+    assert {each[2] for each in outcomes(outcome)} == {"corrected"}
+    assert hint in model.prompts[-1].partition("Error: ")[2]
+
+
+def test_a_read_only_tool_may_stand_in_for_an_unknown_one(model):
+    assert model.ask("Look.", ("glance", {}), ("peek", {})).calls == [("peek", {})]
+
+
+@pytest.mark.parametrize("repeats", [False, True])
+def test_the_calls_beside_a_corrected_one_arrive_once_and_in_order(model, repeats):
+    slip, right = (("get_order", {"id": id}) for id in ("1002", "ORD-1002"))
+    second = [CAPPED, right] if repeats else right
+    assert model.ask("1002", [slip, CAPPED], second).calls == [right, CAPPED]
+
+
+def test_no_call_of_a_declined_turn_is_delivered(model):
+    assert not model.ask(ASK, [("wipe", {"path": "/a"}), TOO_MUCH], "No.").calls
+
+
+def test_the_model_is_told_twice_at_most(model):
+    outcome = model.ask(ASK, TOO_MUCH)
+    assert max(prompt.count("Error: ") for prompt in model.prompts) == 2
+    assert not outcome.calls and "at most 100" in outcome.text
+
+
+def test_the_error_policy_asks_nothing(model):
+    outcome = model.ask(ASK, TOO_MUCH, toolrail={"on_conflict": "error"})
+    assert outcome.error["code"] == "schema_conflict" and "at most 100" in outcome.error["message"]
+    assert outcomes(outcome) == [("/amount", 250, "declined")]
+    assert not any("Error: " in prompt for prompt in model.prompts)
+
+
+@pytest.mark.parametrize("second", [TOO_MUCH, CAPPED, "No."])
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_required_call_is_never_bent(model, second, strict):
+    tools = [{**REFUND, "strict": strict}]
+    outcome = model.ask(ASK, TOO_MUCH, second, tools=tools, tool_choice="required")
+    assert not outcome.calls and "at most 100" in outcome.error["message"]
+
+
+@pytest.mark.parametrize(
+    ("second", "strict", "forced"),
+    [(TOO_MUCH, False, True), ("No.", True, True), ("No.", False, False)],
+)
+def test_a_made_up_value_is_masked_where_a_call_is_required(model, second, strict, forced):
+    tools = [{**REFUND, "strict": strict}]
+    outcome = model.ask("Any refund.", TOO_MUCH, second, tools=tools, tool_choice="required")
+    if forced and model.is_local:
+        assert outcome.calls[0][1]["amount"] <= 100
+        assert outcomes(outcome) == [("/amount", 250, "forced")]
+    else:
+        assert outcome.error["code"] == ("regeneration_exhausted" if forced else "schema_conflict")
+
+
+@pytest.mark.parametrize("options", [FORCE, {"stream_calls": "eager"}])
+@pytest.mark.parametrize("stream", [False, True])
+def test_force_masks_at_once_and_says_so(options, stream):
+    model = Model(None, stream)
+    outcome = model.ask(ASK, [search(), TOO_MUCH], toolrail=options)
+    assert outcome.calls == [search(), ("refund", {"order": "A7", "amount": 25})]
+    assert outcomes(outcome) == [("/amount", 250, "forced")]
+    assert not any("Error: " in prompt for prompt in model.prompts)
+
+
+def test_eager_calls_cannot_be_taken_back(model):
+    model.ask(ASK, CAPPED, toolrail={"stream_calls": "eager", "on_conflict": "tell"})
+    assert model.front.status == 400
+
+
+SHAPED = {
+    "type": "json_schema",
+    "json_schema": {"name": "a", "schema": REFUND["function"]["parameters"]},
+}
+
+
+@pytest.mark.parametrize("second", [TOO_MUCH, CAPPED])
+def test_an_answer_is_refused_and_not_bent(model, second):
+    replies = (json.dumps(call[1]) for call in (TOO_MUCH, second))
+    outcome = model.ask(ASK, *replies, tools=[], response_format=SHAPED)
+    assert (outcome.text, outcome.reason) == ("", "stop") and "at most 100" in outcome.refusal
+    assert outcomes(outcome) == [("/amount", 250, "declined")]
+    assert "maximum" in model.prompts[0]
+
+
+def test_a_made_up_answer_is_corrected(model):
+    replies = [json.dumps(call[1]) for call in (TOO_MUCH, CAPPED)]
+    outcome = model.ask("Any refund.", *replies, tools=[], response_format=SHAPED)
+    assert (outcome.text, outcomes(outcome)) == (replies[1], [("/amount", 250, "corrected")])
+
+
+@pytest.mark.parametrize("wanted", [{"regex": "ORD-[0-9]{4}"}, {"choice": ["ORD-1002", "none"]}])
+def test_a_text_answer_is_not_bent_either(model, wanted):
+    outcome = model.ask("Which of ORD-10023?", "ORD-10023", tools=[], structured_outputs=wanted)
+    assert not outcome.text and "ORD-10023" in outcome.refusal
+
+
+def test_a_full_context_does_not_hide_the_conflict(upstream):
+    upstream.follow(Say(calls=[TOO_MUCH]), refuse(400, code="context_length_exceeded"))
+    assert "at most 100" in upstream.front.ask(False, text=ASK, tools=TOOLS).text
