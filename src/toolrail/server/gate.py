@@ -47,26 +47,29 @@ class Gate:
             await send(message)
 
         try:
-            self._authenticate(http)
+            http.state.tenant = self._authenticate(http)
             await self._app(scope, receive, send_with_id)
         except Exception as error:
             await error_response(http, error)(scope, receive, send_with_id)
         await self._account(http, status, time.perf_counter() - started)
 
-    def _authenticate(self, http: Request) -> None:
+    def _authenticate(self, http: Request) -> str:
+        """The caller's tenant: a digest of its key, or "" where no key is needed."""
         if not self._key_digests or http.scope["path"] == "/health":
-            return
+            return ""
         scheme, _, bearer = http.headers.get("authorization", "").partition(" ")
         offered = [http.headers.get("x-api-key", ""), bearer if scheme.lower() == "bearer" else ""]
         matches = [
-            hmac.compare_digest(_digest(key.strip()), digest)
+            digest
             for key in offered
             for digest in self._key_digests
+            if hmac.compare_digest(_digest(key.strip()), digest)
         ]
-        if not any(matches):
+        if not matches:
             raise RequestError(
                 "The API key is missing or wrong.", code="invalid_api_key", status=401
             )
+        return matches[0].hex()
 
     async def _account(self, http: Request, status: int, seconds: float) -> None:
         # A stream's status line goes out before it is known how the stream ends.
