@@ -16,6 +16,7 @@ from toolrail.constraint import (
 from toolrail.errors import BudgetError, SchemaError
 from toolrail.formats import Format
 from toolrail.schema.notes import Note
+from toolrail.schema.tools import tool_definition
 from toolrail.vocabulary import Vocabulary
 
 __all__ = [
@@ -35,4 +36,5 @@ __all__ = [
     "compile_tools",
     "fill_masks",
     "parse",
+    "tool_definition",
 ]

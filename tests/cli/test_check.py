@@ -9,7 +9,7 @@ PLAIN = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required"
 NARROWED = {"properties": {"tags": {"type": "array", "uniqueItems": True}}}
 ROWS = {"type": "array", "items": {"type": "object"}, "uniqueItems": True}
 UNENFORCEABLE = {"properties": {"rows": ROWS}}
-BROKEN = {"properties": {"n": {"$ref": "#/$defs/missing"}}}
+BROKEN = {"properties": {"n": {"$ref": "#/$defs/missing"}}, "required": ["n"]}
 
 
 def tool(name, parameters):

@@ -136,7 +136,7 @@ def test_sloppy_but_clear_calls_are_read(front, upstream):
 
 
 def test_a_broken_tool_fails_only_a_request_that_needs_it(front, upstream):
-    broken = tool("broken", {"n": {"$ref": "#/nowhere"}})
+    broken = tool("broken", {"n": {"$ref": "https://example.com/n"}})
     upstream.follow(GOOD)
     outcome = front.ask(False, tools=[broken, LAMP], tool_choice="required")
     assert outcome.calls == [ON]

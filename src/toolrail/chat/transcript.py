@@ -22,6 +22,7 @@ from toolrail.chat.conversation import (
 from toolrail.chat.history import Entry, Round, arguments_of, in_rounds, paragraphs, result_text
 from toolrail.chat.template import Abilities, Json, reasoning_fields
 from toolrail.formats import Format
+from toolrail.schema.quirks import with_plain_root
 
 NINE_CHARACTER_ID = re.compile(r"[a-zA-Z0-9]{9}")
 
@@ -120,7 +121,8 @@ class Transcript:
         described = []
         for tool in map(as_function, tools):
             description = {} if tool.description is None else {"description": tool.description}
-            function = {"name": tool.name, **description, "parameters": tool.parameters}
+            parameters = with_plain_root(tool.parameters)
+            function = {"name": tool.name, **description, "parameters": parameters}
             described.append({"type": "function", "function": self._shield(function)})
         return described
 

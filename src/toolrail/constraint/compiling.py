@@ -26,6 +26,7 @@ from toolrail.errors import SchemaError
 from toolrail.formats import Format, get_format
 from toolrail.schema import Tool, read_tools
 from toolrail.schema.notes import Note
+from toolrail.schema.tools import check_strict
 from toolrail.vocabulary import Vocabulary
 
 _UNWRITABLE_IN_NAMES = re.compile(r'["\\<>\x00-\x1f]')
@@ -37,7 +38,9 @@ def compile_schema(
     """One JSON document that satisfies a JSON Schema or Pydantic model, then an end token."""
     _check_key_order(key_order)
     if hasattr(schema, "model_json_schema"):
-        schema = schema.model_json_schema()
+        from toolrail.schema.python_types import AcceptedValues
+
+        schema = schema.model_json_schema(schema_generator=AcceptedValues)
     elif isinstance(schema, str | bytes):
         try:
             schema = json.loads(schema)
@@ -145,6 +148,7 @@ def tool_graphs(
             result = compiled(
                 tool.parameters, key_order=key_order, tool=tool.name, relax=relax, spelling=spelling
             )
+            check_strict(tool, result.notes)
         except SchemaError as fault:
             if tool.strict or not relax:
                 raise

@@ -10,12 +10,14 @@ from toolrail.constraint.caching import compiled
 from toolrail.errors import SchemaError
 from toolrail.generation.grammar import grammar_error
 from toolrail.schema.patterns import PatternError, pattern_matches
+from toolrail.schema.tools import check_strict
 
 
 def admit_tool(tool: AnyTool) -> None:
     if isinstance(tool, CustomTool) and tool.grammar:
         grammar_error(tool.grammar, "")
-    compiled(as_function(tool).parameters, tool=tool.name, relax=True)
+    function = as_function(tool)
+    check_strict(function, compiled(function.parameters, tool=tool.name, relax=True).notes)
 
 
 def admit_answer(answer: AnyAnswer | None) -> None:

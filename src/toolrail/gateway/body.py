@@ -30,6 +30,7 @@ from toolrail.chat.history import (
 from toolrail.chat.request import AnyAnswer, Attempt, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
 from toolrail.schema.notes import Note
+from toolrail.schema.quirks import with_plain_root
 
 NO_RESULT = "(no result)"
 # Fields that agents send unasked and some upstreams refuse, with the words of such a refusal.
@@ -124,7 +125,7 @@ def _tool_json(tool: AnyTool) -> Json:
     shown = as_function(tool)
     optional = {"description": shown.description, "strict": shown.strict}
     given = {name: value for name, value in optional.items() if value}
-    function = {"name": shown.name, **given, "parameters": shown.parameters}
+    function = {"name": shown.name, **given, "parameters": with_plain_root(shown.parameters)}
     return {"type": "function", "function": function}
 
 

@@ -13,6 +13,8 @@ class BuildLog:
         self.tool = tool
         self.relax = relax
         self.steps_left = MAX_STEPS
+        self.dangling: SchemaError | None = None
+        """The first reference to nothing, which is an error only if no call can do without it."""
         self._deadline = time.thread_time() + MAX_SECONDS
         self._notes: dict[Note, None] = {}
 

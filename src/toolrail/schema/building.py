@@ -136,7 +136,7 @@ class _Builder:
             self._lower(entry)
         self._settle()
         if shape.cost == EMPTY:
-            raise self._unsatisfiable(shape)
+            raise self._log.dangling or self._unsatisfiable(shape)
         self._review()
         return shape
 

@@ -67,8 +67,7 @@ class NodeReader:
         self.document.log.interpreted(self.place, self.keyword, how)
 
     def _unknown(self, value: object) -> None:
-        meant = _BY_LETTERS.get(str(self.keyword).replace("_", "").replace("-", "").lower())
-        if meant is not None:
+        if (meant := keyword_meant(self.keyword)) is not None:
             self.remark(f"is no keyword, and has no effect; {meant!r} is one")
         elif isinstance(value, dict) and "type" in value and READERS.keys().isdisjoint(self.schema):
             self.remark("is no keyword, and has no effect; a property belongs under 'properties'")
@@ -200,6 +199,11 @@ class NodeReader:
                 present = Node({"required": [key]}, self.place, OBJECT)
                 conditions.append(Node({"if": present, "then": self.child(needs, key)}, self.place))
         self.node.all_of += tuple(conditions)
+
+
+def keyword_meant(written: object) -> str | None:
+    """The keyword with the same letters, as `maxLength` has those of `max_length`."""
+    return _BY_LETTERS.get(str(written).replace("_", "").replace("-", "").lower())
 
 
 @lru_cache(maxsize=256)

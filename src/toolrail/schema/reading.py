@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
+from toolrail.errors import SchemaError
 from toolrail.schema import values
 from toolrail.schema.build_log import BuildLog
 from toolrail.schema.dialects import FOREIGN, declared_dialect, ignores_ref_siblings
 from toolrail.schema.keywords import READERS, NodeReader
 from toolrail.schema.limits import MAX_DEPTH, MAX_SUBSCHEMAS, STEPS_PER_SUBSCHEMA
 from toolrail.schema.nodes import ANYTHING, NOTHING, NULL, Node, Place, resolved
+from toolrail.schema.quirks import as_meant
 from toolrail.schema.references import References, Scope
+from toolrail.schema.type_names import schema_of_type
 
 _DEPENDS_ON = {
     "minContains": "contains",
@@ -20,6 +24,8 @@ _DEPENDS_ON = {
     "unevaluatedProperties": "$ref",
     "unevaluatedItems": "$ref",
 }
+
+_PLAIN_TYPES = (None, *values.TYPES)
 
 
 class _NeedsDynamicScopes(Exception):
@@ -62,7 +68,16 @@ class Document:
     def referent(self, keyword: str, ref: str, place: Place, scope: Scope) -> Node:
         if keyword != "$ref" and not self._dynamic:
             raise _NeedsDynamicScopes
-        return self._node(*self._references.resolve(keyword, ref, place, scope))
+        try:
+            return self._node(*self._references.resolve(keyword, ref, place, scope))
+        except SchemaError as fault:
+            if self.log.tool is None or re.match(r"\w+:", ref) or fault.keyword != keyword:
+                raise
+            self.log.dangling = self.log.dangling or fault
+            self.log.narrowed(place, keyword, f"{fault.reason}, so no value is written here")
+            unknown = self._new(place)  # No value surely satisfies it, and none surely breaks it.
+            unknown.disputed = (NOTHING,)
+            return unknown
 
     def _node(self, place: Place, scope: Scope) -> Node:
         schema = place.value
@@ -95,14 +110,18 @@ class Document:
             meaning, words = True, "any value"
         elif isinstance(value, str) and value.lower() in ("true", "false"):
             meaning, words = value.lower() == "true", "a boolean schema"
-        elif name := values.type_name(value):
-            meaning, words = {"type": name}, f"the type {name!r}"
+        elif isinstance(value, str) and (schema := schema_of_type(value)) is not None:
+            meaning, words = schema, "a type"
         else:
             raise values.expected(f"a schema at #{place.pointer}", value)
         self.log.interpreted(place, "type", f"{value!r} is no schema, and is read as {words}")
         return meaning
 
     def _read(self, node: Node, place: Place, schema: Mapping[str, Any], scope: Scope) -> None:
+        if schema.get("type") not in _PLAIN_TYPES:
+            schema = self._with_json_type(place, schema)
+        if self.log.tool is not None:
+            schema = as_meant(schema, place, self.log)
         if "nullable" in schema and self._is_nullable(schema["nullable"], place):
             inner = self._new(place)
             node.keywords["anyOf"] = [Node({}, place, NULL), inner]
@@ -116,6 +135,17 @@ class Document:
             NodeReader(self, node.disputed[0], place, part, scope).read()
             schema = {key: value for key, value in schema.items() if key not in disputed}
         NodeReader(self, node, place, schema, scope).read()
+
+    def _with_json_type(self, place: Place, schema: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Spells out a `type` such as `List[str]`. The keywords beside it take precedence."""
+        written = schema.get("type")
+        names = written if isinstance(written, list | tuple) else (written,)
+        if all(name is None or values.type_name(name) for name in names):
+            return schema
+        if (meaning := schema_of_type(written)) is None:
+            return schema
+        self.log.interpreted(place, "type", f"{written!r} is read as {meaning}")
+        return meaning | {key: value for key, value in schema.items() if key != "type"}
 
     def _is_nullable(self, flag: object, place: Place) -> bool:
         if flag not in (True, "true"):

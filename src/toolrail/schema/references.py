@@ -15,6 +15,7 @@ _DATA = frozenset({"enum", "const", "default", "examples", "example"})
 _MAPS = frozenset(
     {"properties", "patternProperties", "$defs", "definitions", "dependencies", "dependentSchemas"}
 )
+_HOMES = ("/$defs/", "/definitions/", "/defs/", "/components/schemas/")
 _RECURSIVE = ""  # The name under which `$recursiveAnchor` is a dynamic anchor.
 
 
@@ -86,9 +87,8 @@ class References:
         if not ref.startswith("#/"):
             return None
         pointer = unquote(ref[1:])
-        old, new = "/definitions/", "/$defs/"
-        renamed = pointer.replace(*((old, new) if pointer.startswith(old) else (new, old)), 1)
-        for spelling in (pointer, renamed):
+        names = [pointer.removeprefix(home) for home in _HOMES if pointer.startswith(home)]
+        for spelling in (pointer, *(home + name for name in names for home in _HOMES)):
             for outer in place.outwards():
                 if target := _follow(outer, spelling):
                     how = f"{ref!r} names nothing, and is read as '#{target.pointer}'"

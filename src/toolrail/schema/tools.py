@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolrail.errors import SchemaError
+from toolrail.schema.notes import Note
 from toolrail.schema.strings import is_unicode
 
 SCHEMA_FIELDS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
@@ -36,6 +37,21 @@ def read_tools(tools: Iterable[object]) -> list[Tool]:
             raise SchemaError("two tools have this name", tool=tool.name)
         found[tool.name] = tool
     return list(found.values())
+
+
+def tool_definition(tool: object) -> dict[str, Any]:
+    """The OpenAI tool that a function, a Pydantic model or another API's definition stands for."""
+    (read,) = read_tools([tool])
+    given = {"description": read.description, "strict": read.strict}
+    function = {"name": read.name, **{key: value for key, value in given.items() if value}}
+    return {"type": "function", "function": {**function, "parameters": read.parameters}}
+
+
+def check_strict(tool: Tool, notes: Iterable[Note]) -> None:
+    """A strict tool asks for its whole schema, so a reference to nothing breaks it anywhere."""
+    for note in notes if tool.strict else ():
+        if (note.keyword, note.kind) == ("$ref", "narrowed"):
+            raise SchemaError(note.how, tool=tool.name, pointer=note.pointer, keyword="$ref")
 
 
 def _read_tool(entry: Any, index: int) -> Tool:

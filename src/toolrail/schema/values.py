@@ -27,14 +27,14 @@ TYPES = {
 _TYPE_ALIASES = {
     alias: name
     for name, aliases in {
-        "null": "none nonetype",
+        "null": "none nonetype undefined",
         "boolean": "bool",
-        "integer": "int long short int32 int64",
-        "number": "float double decimal",
-        "string": "str text char",
-        "array": "list tuple arraylist",
-        "object": "dict map hashmap",
-        "any": "",
+        "integer": "int long short bigint int32 int64",
+        "number": "float double decimal float32 float64",
+        "string": "str text char bytes path file regexp",
+        "array": "list tuple arraylist set frozenset sequence iterable vec",
+        "object": "dict map hashmap mapping dictionary record",
+        "any": "mixed type_unspecified",
     }.items()
     for alias in (name, *aliases.split())
 }

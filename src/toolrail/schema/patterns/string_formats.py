@@ -35,6 +35,13 @@ _DURATION = f"P((nY(nM(nD)?)?|nM(nD)?|nD)({_DURATION_TIME})?|{_DURATION_TIME}|nW
     "n", "[0-9]+"
 )
 
+# ISO 8601 as programs commonly read it: seconds, offsets and any unit of a duration are optional.
+_LOCAL_TIME = rf"{_HOUR_MINUTE}(:[0-5][0-9](\.[0-9]+)?)?"
+_ISO_TIME = f"{_LOCAL_TIME}([Zz]|[+-]([01][0-9]|2[0-3]):?[0-5][0-9])?"
+_ISO_DURATION = r"-?P(?!$)(nY)?(nM)?(nW)?(nD)?(T(?!$)(nH)?(nM)?(n(\.n)?S)?)?".replace(
+    "n", "[0-9]{1,6}"
+)
+
 _OCTET = "(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
 _HEXTET = f"{_HEX}{{1,4}}"
@@ -139,6 +146,12 @@ _FORMATS = {
     "time": _Format(_TIME, _LOOSE_TIME),
     "date-time": _Format(f"{_DATE}[Tt]{_TIME}", rf"{_LOOSE_DATE}[Tt\s]{_LOOSE_TIME}"),
     "duration": _Format(_DURATION, "[+-]?P[0-9A-Za-z.,:+-]+"),
+    # The standard lacks these five, which Python's types and many patterns need.
+    "time-local": _Format(_LOCAL_TIME, _ANYTHING),
+    "date-time-local": _Format(f"{_DATE}[Tt ]{_LOCAL_TIME}", _ANYTHING),
+    "iso-time": _Format(_ISO_TIME, _ANYTHING),
+    "iso-date-time": _Format(f"{_DATE}([Tt ]{_ISO_TIME})?", _ANYTHING),
+    "iso-duration": _Format(_ISO_DURATION, _ANYTHING),
     "email": _Format(_email("", _DOMAIN), f"{_ANYTHING}@{_ANYTHING}", 254),
     "idn-email": _Format(
         _email(_UCS, _IDN_HOSTNAME), f"{_ANYTHING}@{_ANYTHING}", 254, _SAFE_LABELS
