@@ -31,6 +31,8 @@ FROM_LLAMA_CPP = [
     "MiniMax-M2",
     "mistralai-Mistral-Nemo-Instruct-2407",
     "Mistral-Small-3.2-24B-Instruct-2506",
+    *("Apertus-8B-Instruct", "ByteDance-Seed-OSS", "Cohere2MoE", "GigaChat3.1-10B-A1.8B"),
+    *("openbmb-MiniCPM5-1B", "tencent-Hy3", "upstage-Solar-Open-100B", "MiniMax-M1"),
 ]
 FAMILIES = [
     *FROM_LLAMA_CPP,
@@ -38,6 +40,7 @@ FAMILIES = [
     *("deepseekv3", "deepseekv3_v4", "deepseekv3_v5", "deepseekv4_1_flash_1017", "glm4moe"),
     *("glm4_7", "glm5_3", "llama3_1", "llama3_2", "lfm2_v2", "lfm2_2_5_v4", "gemma4_v5"),
     *("gemma4_v10", "mistral_medium_3_5_v2", "nemotron_3_nano"),
+    *("inkling", "muse_spark", "olmo3_instruct"),
 ]
 WITHOUT_TOOLS = ["gemma", "gemma3", "mistral", "phi3", "llama3"]
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string", "description": "Where."}}}
@@ -106,7 +109,10 @@ def test_an_old_call_is_written_in_the_models_format(name):
     )
     turn = text[text.index("the_ask") : text.index("the_result")]
     format = model(name)[1].format
-    written = format.render_calls([("weather", {"city": "Oslo"}, "call00000")]).strip()
+    label = 0 if "$index" in format.call[0] else "call00000"
+    written = format.render_calls([("weather", {"city": "Oslo"}, label)]).strip()
+    if format.name == "inkling":  # Its calls are read only from the start of a turn.
+        turn = turn.partition("<|message_model|>")[2]
     assert written in turn or parse(turn, [WEATHER], format).calls
 
 
@@ -134,6 +140,88 @@ def test_the_thinking_switch_reaches_the_template(name):
     on, off = (render(name, User("Hi."), thinking=Thinking(enabled)) for enabled in (True, False))
     assert on != off
     assert render(name, User("Hi."), thinking=Thinking(True, "minimal")) != off
+
+
+LIMITED = {
+    "type": "object",
+    "properties": {
+        "days": {"type": "integer", "description": "the_days", "maximum": 1401},
+        "code": {"anyOf": [{"type": "string", "pattern": "^ORD-"}, {"type": "null"}]},
+        "level": {"type": "integer", "enum": [1402, 1403]},
+        "stops": {"type": "array", "items": {"$ref": "#/$defs/Stop"}, "maxItems": 1404},
+        "when": {"oneOf": [{"const": "the_const"}, {"type": "number", "minimum": 1405}]},
+    },
+    "minProperties": 1406,
+    "$defs": {
+        "Stop": {
+            "type": "object",
+            "properties": {
+                "the_town": {"type": "string", "enum": ["the_option"], "description": "the_hint"},
+                "next": {"$ref": "#/$defs/Stop"},
+            },
+        }
+    },
+}
+
+
+@pytest.mark.parametrize("name", FAMILIES + WITHOUT_TOOLS)
+def test_the_model_is_shown_every_limit(name):
+    text = render(name, User("Hi."), tools=(Tool("plan", "the_purpose", LIMITED, False),))
+    words = ["the_purpose", "the_days", "^ORD-", "the_const", "the_town", "the_option", "the_hint"]
+    assert [part for part in (*words, *map(str, range(1401, 1407))) if part not in text] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "schema"), [("gptoss", SCHEMA), ("gemma4_v10", SCHEMA), ("qwen3", LIMITED)]
+)
+def test_a_schema_that_the_template_shows_is_left_alone(name, schema):
+    function = {"name": "plan", "description": "Plans.", "parameters": schema}
+    expected = model(name)[0].apply_chat_template(
+        [{"role": "user", "content": "Hi."}],
+        tools=[{"type": "function", "function": function}],
+        add_generation_prompt=True,
+        tokenize=False,
+    )
+    assert render(name, User("Hi."), tools=(Tool("plan", "Plans.", schema, False),)) == expected
+
+
+def test_shared_definitions_do_not_blow_the_prompt_up():
+    def pair(n):
+        return {key: {"$ref": f"#/$defs/{n + 1}"} for key in "ab"}
+
+    levels = {str(n): {"type": "object", "properties": pair(n)} for n in range(40)}
+    schema = {**levels["0"], "$defs": {**levels, "40": {"maximum": 1401}}}
+    text = render("gptoss", User("Hi."), tools=(Tool("plan", "Plans.", schema, False),))
+    assert "1401" in text and len(text) < 20_000
+
+
+def prompt_with(template, *messages, format=None, **options):
+    tokenizer = make_tokenizer(template)
+    prompter = Prompter(tokenizer, Vocabulary.from_tokenizer(tokenizer), format=format)
+    return tokenizer.decode(prompter.prompt(Conversation(messages, (WEATHER,)), **options).tokens)
+
+
+def test_a_system_prompt_outlasts_a_tool_result():
+    forgets = "{% if messages[-1].role != 'user' %}"
+    forgets += (
+        "{% set messages = messages | rejectattr('role', 'eq', 'system') | list %}{% endif %}"
+    )
+    messages = System("the_rule"), User("Go."), Assistant(calls=(CALL,)), ToolResult(CALL.id, "ok")
+    assert "the_rule" in prompt_with(forgets + TEMPLATE, *messages)
+
+
+def test_a_template_that_insists_on_reasoning_gets_an_empty_one():
+    insists = "{% for m in messages if m.role == 'assistant' and m.reasoning is undefined %}"
+    insists += "{{ raise_exception('no reasoning') }}{% endfor %}"
+    messages = User("Go."), Assistant("the_reply"), User("Again.")
+    assert "the_reply" in prompt_with(insists + TEMPLATE, *messages)
+
+
+def test_an_effort_never_opens_reasoning_that_the_format_cannot_close():
+    opens = "{{ '<think_fast>' if reasoning_effort == 'low' else '<think>' }}"
+    assert prompt_with(TEMPLATE + opens, User("Go."), thinking=Thinking(True, "low")).endswith(
+        "<think>"
+    )
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def turn_with(name, tool, arguments):
     """One call, as a whole turn."""
     format = FORMATS[name]
     empty_text = "".join(format.content) if format.content and format.content[1] else ""
-    label = "abcde1234" if "mistral" in name else 1
+    label = "abcde1234" if "$id" in format.call[0] else 1
     return empty_text + format.render_calls([(tool, arguments, label)]) + format.endings[0][0]
 
 
@@ -315,6 +315,15 @@ def test_what_an_unmarked_format_allows_as_text_also_parses_as_text(name, text):
 @pytest.mark.parametrize("text", ["[ping(z=1)]", "[ ping(z=1)]", "[9(a=1)]", " [é()]"])
 def test_an_unmarked_call_at_the_start_must_be_valid(text):
     assert not accepts(toolrail.compile_tools(TOOLS, BYTES, "llama4_pythonic"), text)
+
+
+def test_a_cdata_section_is_not_part_of_its_string():
+    text = turn_with("minicpm5", "edit", {"path": "a", "line": "x"}).replace(
+        ">x<", "><![CDATA[12]]><"
+    )
+    constraint = toolrail.compile_tools(TOOLS, BYTES, "minicpm5")
+    for turn in streamed(constraint, [*text.encode(), 256]), toolrail.parse(text, [], "minicpm5"):
+        assert turn.calls[0].arguments["line"] == "12"
 
 
 def test_qwen_may_write_containers_as_python():

@@ -25,6 +25,9 @@ TRL_FAMILIES = {
     "nemotron_3|qwen3_([568]|coder)": "qwen_xml",
     "qwen2_5(?!_vl)|qwen3": "hermes",
     "smollm2": "smollm2",
+    "inkling": "inkling",
+    "muse": "muse",
+    "olmo3": "olmo3",
 }
 LLAMA_CPP_FAMILIES = {
     ".*DeepSeek-V3.1": "deepseek_v3_1",
@@ -45,6 +48,24 @@ LLAMA_CPP_FAMILIES = {
     ".*(Ministral-3|Devstral)": "mistral_v13",
     "LFM3|NVIDIA-Nemotron-3|Qwen3-Coder|Qwen3.5|StepFun": "qwen_xml",
     "Bielik|MiMo|Nous|Qwen-|Reka|.*SmolLM3|ibm-granite-granite-4": "hermes",
+    "Apertus": "apertus",
+    ".*Apriel": "apriel",
+    "ByteDance": "seed_oss",
+    "Cohere2MoE": "cohere_moe",
+    ".*command-r7b": "cohere_command",
+    "GigaChat3-": "gigachat_3",
+    "GigaChat3.1": "gigachat_3_1",
+    "IFM": "k2_horizon",
+    "MiniMax-M1": "minimax_m1",
+    "NVIDIA-Nemotron-Nano": "nemotron_v2",
+    "ibm-granite-granite-3": "granite_3",
+    "meetkai.*v3.1": "functionary_v3_1",
+    "muse": "muse",
+    "openbmb": "minicpm5",
+    "tencent": "hunyuan_v3",
+    ".*Inkling-2": "inkling_2",
+    ".*Inkling": "inkling",
+    "upstage": "solar_open",
 }
 
 

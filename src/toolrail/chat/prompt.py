@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
 from collections.abc import Iterator, Mapping
@@ -52,7 +53,7 @@ class Prompter:
             *("messages", "conversations"),
         }
 
-    def _detect_format(self, tokenizer: Any, fallback: str | None) -> str:
+    def _detect_format(self, tokenizer: Any, fallback: str | None) -> str | Format:
         """A template that writes calls in some unknown way would contradict any fallback."""
         try:
             return detect_format(
@@ -60,6 +61,8 @@ class Prompter:
                 added_tokens=list(tokenizer.get_added_vocab()),
                 model_name=tokenizer.name_or_path,
                 probe=self._template.probe_calls(),
+                response_template=getattr(tokenizer, "response_template", None),
+                end_token=tokenizer.eos_token or "",
             )
         except ValueError:
             if fallback is None or self._template.abilities.arguments:
@@ -124,13 +127,27 @@ class Prompter:
 
     def _effort(self, thinking: Thinking) -> str | None:
         """The nearest effort that the template takes."""
-        efforts = [effort for effort in self._template.efforts if effort != "none"]
+        efforts = self._efforts
         if thinking.enabled is False or not efforts:
             return None
         wanted = thinking.effort or ("high" if thinking.enabled and self._off_by_effort() else None)
         if wanted not in EFFORTS:
             return None
         return min(reversed(efforts), key=lambda e: abs(EFFORTS.index(e) - EFFORTS.index(wanted)))
+
+    @functools.cached_property
+    def _efforts(self) -> list[str]:
+        """Without those that open the reasoning with a marker that the format lacks."""
+        template, markers = self._template, self.format.reasoning or ("",)
+
+        def ends_in_marker(**options: str) -> bool:
+            tail = template.render([ASK], options=options).rstrip()
+            return tail.endswith(tuple(marker.strip() for marker in markers))
+
+        efforts = [effort for effort in template.efforts if effort != "none"]
+        if not efforts or not ends_in_marker():
+            return efforts
+        return [effort for effort in efforts if ends_in_marker(reasoning_effort=effort)]
 
     def _off_by_effort(self) -> bool:
         """Whether the template's switch is an effort that defaults to none, as Mistral's is."""

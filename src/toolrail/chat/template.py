@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
+
+from toolrail.chat.limits import CONTRASTS, Shows
 
 Json = dict[str, Any]
 
@@ -20,6 +23,8 @@ class Abilities:
     late_system: bool = False
     repeated_roles: bool = False
     tools: bool = False
+    shows_keyword: Shows | None = None
+    """None if it prints schemas whole."""
     added_tools: bool = False
     """A system message can carry `tools`."""
     arguments: Literal["object", "text"] | None = None
@@ -38,9 +43,15 @@ class TemplateError(ValueError):
 class Template:
     def __init__(self, tokenizer: Any) -> None:
         if not tokenizer.chat_template:
-            raise ValueError("it has no chat template; give one with --chat-template")
+            raise ValueError(
+                "it has no chat template; give one with --chat-template "
+                "(llama.cpp's models/templates has ports for DeepSeek V3.2, V4 and Kimi K3)"
+            )
         self._tokenizer = tokenizer
         self.source: str = tokenizer.get_chat_template(tools=[PROBE_TOOL])
+        self._reply_defaults: Json = {}
+        if not self._try([ASK, REPLY, ASK]):  # Some insist on a reply's reasoning, even if empty.
+            self._reply_defaults = reasoning_fields("")
         self.abilities = self._find_abilities()
         self.efforts = [e for e in EFFORTS if self._try([ASK], options={"reasoning_effort": e})]
 
@@ -52,7 +63,7 @@ class Template:
     ) -> str:
         try:
             text = self._tokenizer.apply_chat_template(
-                list(messages),
+                [self._reply_defaults | m if m["role"] == "assistant" else m for m in messages],
                 tools=list(tools) or None,
                 tokenize=False,
                 add_generation_prompt=True,
@@ -63,8 +74,9 @@ class Template:
         return str(text)
 
     def probe_calls(self) -> str:
-        """A conversation with tools and a call, rendered: evidence of the model's format."""
-        return self._try(_exchange(self.abilities), [PROBE_TOOL])
+        """A conversation with tools and calls, rendered: evidence of the model's format."""
+        calls = 2 if self.abilities.parallel_calls else 1
+        return self._try(_exchange(self.abilities, calls=calls), [PROBE_TOOL])
 
     def _try(
         self, messages: Sequence[Json], tools: Sequence[Json] = (), options: Json | None = None
@@ -89,10 +101,19 @@ class Template:
         calls = self._find_call_abilities()
         # Some templates take a late system message after a reply, but not after a result.
         before_rule = [[ASK], [ASK, REPLY], *([_exchange(calls)] if calls.arguments else [])]
+        start = self._try([ASK, REPLY, ASK], [PROBE_TOOL]).partition("probe_reply")[0]
+        keeps_start = self._try([ASK, REPLY, rule, ASK], [PROBE_TOOL]).startswith(start)
+        # Some print the first one only when the user spoke last.
+        after_rule = [[ASK], *([_exchange(calls)] if calls.arguments else [])]
+        limit = {"type": "integer", "maximum": 8642}
+        referring = {"properties": {"key": {"$ref": "#/$defs/a"}}, "$defs": {"a": limit}}
+        whole = all("8642" in self._declare(s) for s in (referring, {"properties": {"key": limit}}))
         return replace(
             calls,
-            system=self._shows([rule, ASK], "probe_rule"),
-            late_system=all(
+            system=all(self._shows([rule, *after], "probe_rule") for after in after_rule),
+            shows_keyword=None if whole else functools.lru_cache(4096)(self._shows_keyword),
+            late_system=keeps_start
+            and all(
                 self._shows([*before, rule, ASK], "probe_ask", "probe_rule", "probe_ask")
                 for before in before_rule
             ),
@@ -101,6 +122,22 @@ class Template:
             added_tools="probe_purpose"
             in self._try([ASK, REPLY, added, ASK]).partition("probe_reply")[2],
         )
+
+    def _declare(self, parameters: Json) -> str:
+        function = {**PROBE_TOOL["function"], "parameters": {"type": "object", **parameters}}
+        return self._try([ASK], [{**PROBE_TOOL, "function": function}])
+
+    def _shows_keyword(self, types: tuple[str, ...], keyword: str) -> bool:
+        def nest(types: Sequence[str], value: Any) -> Json:
+            schema: Json = {"type": types[0]} if types[0] else {}
+            inner = nest(types[1:], value) if types[1:] else {"type": "string", "description": ""}
+            schema |= {"object": {"properties": {"key": inner}}, "array": {"items": inner}}.get(
+                types[0], {}
+            )
+            return {"description": "", **schema, **({} if types[1:] else {keyword: value})}
+
+        one, other = (self._declare(nest(types, value)) for value in CONTRASTS[keyword])
+        return one != other
 
     def _find_call_abilities(self) -> Abilities:
         for form in CALL_FORMS:
@@ -155,7 +192,7 @@ def _exchange(form: Abilities, extra: Json | None = None, calls: int = 1) -> lis
     """A question, calls and their results."""
     made, results = [], []
     for i in range(calls):
-        arguments = {"probe_key": f"probe_value{i}"}
+        arguments = {"probe_key": f"probe_value{i}", "probe_more": "probe_other"}
         given = json.dumps(arguments) if form.arguments == "text" else arguments
         function = {"name": "probe_tool", "arguments": given}
         made.append({"id": f"call0000{i}", "type": "function", "function": function})

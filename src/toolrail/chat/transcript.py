@@ -20,6 +20,7 @@ from toolrail.chat.conversation import (
     as_function,
 )
 from toolrail.chat.history import Entry, Round, arguments_of, in_rounds, paragraphs, result_text
+from toolrail.chat.limits import with_limits_shown
 from toolrail.chat.template import Abilities, Json, reasoning_fields
 from toolrail.formats import Format
 from toolrail.schema.quirks import with_plain_root
@@ -123,6 +124,8 @@ class Transcript:
             description = {} if tool.description is None else {"description": tool.description}
             parameters = with_plain_root(tool.parameters)
             function = {"name": tool.name, **description, "parameters": parameters}
+            if self._can.tools and self._can.shows_keyword:
+                function = with_limits_shown(function, self._can.shows_keyword)
             described.append({"type": "function", "function": self._shield(function)})
         return described
 
@@ -192,7 +195,8 @@ class Transcript:
         """Models imitate the ids that they see, so each family must see its own kind."""
         if self._counts_calls():
             return f"functions.{call.name}:{index}"
-        fits = NINE_CHARACTER_ID.fullmatch(call.id) if "mistral" in self._format.name else call.id
+        is_strict = "mistral" in self._format.name or "$id" in self._format.call[0]
+        fits = NINE_CHARACTER_ID.fullmatch(call.id) if is_strict else call.id
         id = call.id if fits else f"call{index:05}"
         while id in self._call_ids:
             id, index = f"call{index:05}", index + 1

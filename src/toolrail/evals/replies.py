@@ -61,6 +61,8 @@ class Reply(BaseModel, frozen=True):
 _CALL_MARKUP = re.compile(
     r"""
     <[/|｜]?(?:\w+[:｜])?(?:tool|function)[_▁]?calls?(?:[_▁]\w+)*[|｜]?>
+    | <(?:ifm\|)?tool_calls?[:>] | <TOOLCALL> | <function\ name=" | <\|content_invoke_tool
+    | <\|(?:tools_prefix|START_ACTION)\|> | function\ call<\|role_sep\|>
     | <\|tool_call | <｜tool▁call | <function= | <start_function_call> | <\|python_tag\|>
     | \[TOOL_CALLS\] | \bto=functions\. | <｜DSML｜ | <\|open\|>(?:tools|call)
     | \A\s*(?:<\|python_start\|>)?\[[\w.]+\((?:\w+=|\)[],])

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
-PLACEHOLDER = re.compile(r"\$(?:name|args|index|id|key|type|value)")
+PLACEHOLDER = re.compile(r"\$(?:name|recipient|args|index|id|key|type|value)")
+CDATA = ("<![CDATA[", "]]>")
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Tagged:
     sep: str = ""
     types: Literal["schema", "string_flag", "type_name"] = "schema"
     python_literals: bool = False
+    cdata: bool = False
+    """Whether a string may stand in an XML CDATA section."""
 
     def __post_init__(self) -> None:
         if self.types not in ("schema", "string_flag", "type_name"):

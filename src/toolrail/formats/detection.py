@@ -6,7 +6,11 @@ The template is the best evidence: vocabularies keep the markers of earlier gene
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from toolrail.formats.derivation import derive_format
+from toolrail.formats.format import Format
 
 # A format is recognised by all of its patterns, in a rendered call or in a template's source.
 # The first that fits wins. Each asks for the call's syntax, since others borrow the markers.
@@ -19,9 +23,32 @@ _SIGNATURES: tuple[tuple[str, ...], ...] = (
     ("deepseek_v3", "<｜tool▁call▁begin｜>", "(?s)<｜tool▁sep｜>.{0,200}```json"),
     ("deepseek_v3_1", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>"),
     ("minimax_m2", "<minimax:tool_call>", "<invoke name=", "<parameter name="),
+    ("apertus", r"<\|tools_prefix\|>", r"<\|tools_suffix\|>"),
+    ("apriel", r'<tool_calls>\[\s*\{"name"', r"BEGIN FINAL RESPONSE|<\|begin_assistant\|>"),
+    ("cohere_moe", r"<\|START_ACTION\|>", '"tool_name"', r"_TEXT\|>"),
+    ("cohere_command", r"<\|START_ACTION\|>", '"tool_name"'),
+    ("gigachat_3_1", r"<\|function_call\|>", r"<\|role_sep\|>"),
+    ("gigachat_3", "function call", r"<\|role_sep\|>", r"<\|message_sep\|>"),
+    ("granite_3", r"<\|tool_call\|> followed by a JSON list", r"<\|start_of_role\|>"),
+    ("hunyuan_v3", "<tool_sep", "<arg_key", ":opensource"),
+    (
+        "inkling",  # Its prompt opens the first block, and it writes even an empty text.
+        r"<\|content_invoke_tool_json\|>",
+        r"(generation_prompt\W*|<\|content_text\|><\|end_message\|>)<\|message_model\|>",
+    ),
+    ("inkling_2", r"<\|content_invoke_tool_json\|>"),
+    ("k2_horizon", r"<ifm\|tool_call>", r"<ifm\|arg_key>"),
+    ("minicpm5", '<function name="', '<param name="'),
+    ("minimax_m1", r'<tool_calls>\s*\{"name"', "<end_of_sentence>"),
+    ("muse", "<atem:function_calls>", "<atem:invoke name=", " to="),
+    ("nemotron_v2", r'<TOOLCALL>\[\{+"name"'),
+    ("olmo3", r"(?s)<function_calls>\w+\(|<functions>.*<function_calls>", r"<\|im_start\|>"),
+    ("seed_oss", "<seed:tool_call>", "<function=", "<parameter="),
+    ("solar_open", r"<\|tool_call:begin\|>", r"<\|tool_call:args\|>"),
     ("glm_4_5", "<tool_call>", "<arg_key>", r"</arg_key>\n|\n<arg_value>"),
     ("glm_4_7", "<tool_call>", "<arg_key>", "<arg_value>"),
     ("qwen_xml", "<tool_call>", "<function=", "<parameter="),
+    ("functionary_v3_1", "<function=", "</function>", r"<\|eom_id\|>"),
     ("gemma4", r"<\|tool_call>", "call:"),
     ("functiongemma", "<start_function_call>", "call:"),
     ("harmony", r"<\|channel\|>", r"<\|message\|>", r"to=", r"functions\."),
@@ -89,16 +116,23 @@ def detect_format(
     added_tokens: Collection[str] = (),
     model_name: str = "",
     probe: str | None = None,
-) -> str:
-    """The name of the model's format, or ValueError: a wrong guess would fight the model.
+    response_template: Mapping[str, Any] | None = None,
+    end_token: str = "",
+) -> str | Format:
+    """The model's format or its name, or ValueError: a wrong guess would fight the model.
 
-    `probe` is a conversation with one call, as the template renders it.
+    `probe` is a conversation with calls, as the template renders it.
     """
     source = _as_output(template or "")
     found = _first_fit(_SIGNATURES, probe or "") or _first_fit(_SIGNATURES, source)
     if found:
         return found
     subject = model_name or "this model"
+    if response_template and "tool_calls" in response_template.get("fields", ()):
+        try:
+            return derive_format(response_template, probe or "", end_token)
+        except ValueError as fault:
+            raise _unknown(f"the response_template of {subject} gives no format: {fault}") from None
     if _WRITES_CALLS.search(source):
         raise _unknown(f"the chat template of {subject} writes tool calls in an unknown syntax")
     found = _from_vocabulary(frozenset(added_tokens), model_name) or _first_fit(_LINEAGES, source)
@@ -131,4 +165,7 @@ def _from_vocabulary(added_tokens: frozenset[str], model_name: str) -> str | Non
 
 def _unknown(reason: str) -> ValueError:
     names = ", ".join(sorted(name for name, *_ in _SIGNATURES))
-    return ValueError(f"{reason}. Choose the tool-call format with --format, one of: {names}")
+    return ValueError(
+        f"{reason}. Choose the tool-call format with --format, one of: {names}; "
+        "or describe it in a JSON file and pass that"
+    )

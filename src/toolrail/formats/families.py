@@ -8,6 +8,9 @@ from toolrail.formats.format import Format
 
 _THINK = ("<think>", "</think>")
 _DEEPSEEK_STOP = "<｜end▁of▁sentence｜>"
+_NAME_AND_ARGUMENTS = '{"name": "$name", "arguments": $args}'
+_MUSE_NEXT = "<|eom|><|start|>assistant"
+_SOLAR_NEXT = "<|end|><|begin|>assistant"
 _GLM_STOP = ("<|observation|>", "<|user|>", "<|endoftext|>")
 
 
@@ -24,6 +27,36 @@ def _dsml(name: str, section: str, space: str = "") -> Format:
     )
 
 
+def _cohere(name: str, text: str) -> Format:
+    return Format(
+        name,
+        reasoning=("<|START_THINKING|>", "<|END_THINKING|>"),
+        content=(f"<|START_{text}|>", ""),
+        section=("<|START_ACTION|>[\n    ", ",\n    ", "\n]<|END_ACTION|>"),
+        call='{"tool_call_id": "$index", "tool_name": "$name", "parameters": $args}',
+        stop=("<|END_OF_TURN_TOKEN|>", f"<|END_{text}|><|END_OF_TURN_TOKEN|>"),
+    )
+
+
+def _gigachat(name: str, opener: str) -> Format:
+    stop = ("<|message_sep|>\n\n</s>", "</s>")
+    return Format(name, section=(opener, None, ""), call=_NAME_AND_ARGUMENTS, stop=stop)
+
+
+def _inkling(name: str, header: str = "") -> Format:
+    """`header` opens each block, where the prompt doesn't open the first."""
+    next_block = "<|end_message|>" + ("" if header else "<|message_model|>")
+    return Format(
+        name,
+        reasoning=(f"{header}<|content_thinking|>", next_block),
+        preamble=(f"{header}<|content_text|>", next_block),
+        content=(f"{header}<|content_text|>", ""),
+        section=("", next_block, ""),
+        call=header + '$recipient<|content_invoke_tool_json|>{"name":"$name","args":$args}',
+        stop="<|end_message|><|content_model_end_sampling|>",
+    )
+
+
 _FAMILIES = (
     Format(
         "hermes",
@@ -35,7 +68,7 @@ _FAMILIES = (
     Format(
         "smollm2",
         section=("<tool_call>[", ", ", "]</tool_call>"),
-        call='{"name": "$name", "arguments": $args}',
+        call=_NAME_AND_ARGUMENTS,
         empty_section=True,
         stop="<|im_end|>",
     ),
@@ -136,10 +169,7 @@ _FAMILIES = (
     Format(
         "mistral_array",
         section=("[TOOL_CALLS][", ", ", "]"),
-        call=(
-            '{"name": "$name", "arguments": $args, "id": "$id"}',
-            '{"name": "$name", "arguments": $args}',
-        ),
+        call=('{"name": "$name", "arguments": $args, "id": "$id"}', _NAME_AND_ARGUMENTS),
         stop="</s>",
     ),
     Format(
@@ -188,6 +218,116 @@ _FAMILIES = (
         call="<start_function_call>call:$name$args<end_function_call>",
         args=Quoted("<escape>"),
         stop=("<start_function_response>", "<end_of_turn>"),
+    ),
+    Format(
+        "apertus",
+        reasoning=("<|inner_prefix|>", "<|inner_suffix|>"),
+        section=("<|tools_prefix|>[", ", ", "]"),
+        call='{"$name": $args}',
+        stop=("<|tools_suffix|>", "<|assistant_end|>"),
+    ),
+    Format(
+        "apriel",
+        reasoning=("Here are my reasoning steps:\n", "[BEGIN FINAL RESPONSE]"),
+        section=("<tool_calls>[", ", ", "]</tool_calls>"),
+        call=(_NAME_AND_ARGUMENTS, '{"name": "$name", "arguments": $args, "id": "$id"}'),
+        stop=("<|end|>", "[END FINAL RESPONSE]<|end|>", "[END FINAL RESPONSE]\n<|end|>"),
+    ),
+    _cohere("cohere_command", "RESPONSE"),
+    _cohere("cohere_moe", "TEXT"),
+    Format(
+        "functionary_v3_1",
+        call="<function=$name>$args</function>",
+        stop=("<|eom_id|>", "<|eot_id|>"),
+    ),
+    _gigachat("gigachat_3", "<|message_sep|>\n\nfunction call<|role_sep|>\n"),
+    _gigachat("gigachat_3_1", "<|function_call|>"),
+    Format(
+        "granite_3",
+        reasoning=_THINK,
+        section=("<|tool_call|>[", ", ", "]"),
+        call=_NAME_AND_ARGUMENTS,
+        stop="<|end_of_text|>",
+    ),
+    Format(
+        "hunyuan_v3",
+        reasoning=("<think:opensource>", "</think:opensource>"),
+        section=("<tool_calls:opensource>\n", "\n", "\n</tool_calls:opensource>"),
+        call="<tool_call:opensource>$name<tool_sep:opensource>\n$args</tool_call:opensource>",
+        args=Tagged(
+            "<arg_key:opensource>$key</arg_key:opensource>\n"
+            "<arg_value:opensource>$value</arg_value:opensource>\n"
+        ),
+        stop="<｜hy_eos:opensource｜>",
+    ),
+    _inkling("inkling"),
+    _inkling("inkling_2", header="<|message_model|>"),
+    Format(
+        "k2_horizon",
+        reasoning=("<ifm|think>", "</ifm|think>"),
+        section=("<ifm|tool_calls>\n", "\n", "\n</ifm|tool_calls>"),
+        call="<ifm|tool_call>$name\n$args</ifm|tool_call>",
+        args=Tagged("<ifm|arg_key>$key</ifm|arg_key>\n<ifm|arg_value>$value</ifm|arg_value>\n"),
+        stop="<|ifm|im_end|>",
+    ),
+    Format(
+        "minicpm5",
+        reasoning=_THINK,
+        section=("", "\n", ""),
+        call='<function name="$name">$args</function>',
+        args=Tagged('<param name="$key">$value</param>', python_literals=True, cdata=True),
+        stop="<|im_end|>",
+    ),
+    Format(
+        "minimax_m1",
+        reasoning=_THINK,
+        section=("<tool_calls>\n", "\n", "\n</tool_calls>"),
+        call=_NAME_AND_ARGUMENTS,
+        stop="<end_of_sentence>",
+    ),
+    Format(
+        "muse",
+        reasoning=(" to=self<|message|>", _MUSE_NEXT),
+        preamble=(" to=commentary<|message|>", _MUSE_NEXT),
+        content=(" to=user<|message|>", ""),
+        section=("", _MUSE_NEXT, ""),
+        call=" to=$recipient<|message|><atem:function_calls>\n"
+        '<atem:invoke name="$name">\n$args</atem:invoke>\n</atem:function_calls>',
+        args=Tagged('<atem:parameter name="$key">$value</atem:parameter>\n'),
+        stop="<|eot|>",
+    ),
+    Format(
+        "nemotron_v2",
+        reasoning=_THINK,
+        section=("<TOOLCALL>[", ", ", "]</TOOLCALL>"),
+        call=_NAME_AND_ARGUMENTS,
+        stop="<SPECIAL_12>",
+    ),
+    Format(
+        "olmo3",
+        reasoning=_THINK,
+        section=("<function_calls>", "\n", "</function_calls>"),
+        call="$name($args)",
+        args="python",
+        stop=("<|im_end|>", "<|endoftext|>"),
+    ),
+    Format(
+        "seed_oss",
+        reasoning=("<seed:think>", "</seed:think>"),
+        section=("", "\n", ""),
+        call="<seed:tool_call>\n<function=$name>\n$args</function>\n</seed:tool_call>",
+        args=Tagged("<parameter=$key>$value</parameter>\n", python_literals=True),
+        stop="<seed:eos>",
+    ),
+    Format(
+        "solar_open",
+        reasoning=("<|think|>", _SOLAR_NEXT),
+        preamble=("<|content|>", _SOLAR_NEXT),
+        content=("<|content|>", ""),
+        section=("<|tool_calls|>", "", ""),
+        call="<|tool_call:begin|>$id<|tool_call:name|>$name"
+        "<|tool_call:args|>$args<|tool_call:end|>",
+        stop=("<|calls|>", "<|flush|>", "<|end|><|flush|>"),
     ),
 )
 

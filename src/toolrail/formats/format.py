@@ -12,6 +12,8 @@ from toolrail.formats.rendering import render_call
 
 MARKER = re.compile(r"<[^<>$\"]+>|<\|\"\|>|\[/?[A-Z_]+\]")
 
+_LABELS = ("$index", "$id", "$recipient")
+
 Texts = str | Sequence[str]
 
 
@@ -71,10 +73,10 @@ class Format:
 
     def _check_calls(self) -> None:
         for pattern in self.call:
-            found = [name for name in PLACEHOLDER.findall(pattern) if name not in ("$index", "$id")]
+            found = [name for name in PLACEHOLDER.findall(pattern) if name not in _LABELS]
             if found != ["$name", "$args"]:
                 raise ValueError(f"call must hold $name and then $args, once each: {pattern!r}")
-        if not all(opening.strip() for opening in self.openings):
+        if not self.content and not all(opening.strip() for opening in self.openings):
             raise ValueError("the section or the call must begin with markup, not a placeholder")
 
     @property

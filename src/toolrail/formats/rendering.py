@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from toolrail.formats.arguments import PLACEHOLDER, ArgumentEncoding, Quoted, Tagged
+from toolrail.formats.arguments import CDATA, PLACEHOLDER, ArgumentEncoding, Quoted, Tagged
 
 _TYPE_NAMES = {str: "string", bool: "boolean", dict: "object", list: "array", type(None): "null"}
 
@@ -18,7 +18,8 @@ def render_call(
     arguments: Mapping[str, Any],
     label: str | int,
 ) -> str:
-    return _fill(pattern, name=name, args=_arguments(encoding, arguments), index=label, id=label)
+    args = _arguments(encoding, arguments)
+    return _fill(pattern, name=name, recipient=name, args=args, index=label, id=label)
 
 
 def _fill(pattern: str, **values: object) -> str:
@@ -44,7 +45,10 @@ def _tagged(encoding: Tagged, key: str, value: object) -> str:
     is_string = isinstance(value, str)
     by_name = encoding.types == "type_name"
     type_ = _TYPE_NAMES.get(type(value), "number") if by_name else _json(is_string)
-    return _fill(encoding.arg, key=key, type=type_, value=value if is_string else _json(value))
+    text = value if isinstance(value, str) else _json(value)
+    if encoding.cdata and is_string and any(char in text for char in "<&\n"):
+        text = text.join(CDATA)
+    return _fill(encoding.arg, key=key, type=type_, value=text)
 
 
 def _quoted(quote: str, value: object) -> str:

@@ -15,6 +15,7 @@ from toolrail.formats.format import MARKER
 
 ANY_NAME = r"""[^"'<>(){}\[\],:=\\\x00-\x20]+"""
 
+_MAX_RECIPIENT = 128
 _ENVELOPE = re.compile(r'"name": "\$name", "(arguments|parameters)": \$args')
 
 
@@ -29,15 +30,23 @@ class Triggers:
 
 
 def has_unmarked_calls(format: Format) -> bool:
-    return not format.content and not all(MARKER.match(text.lstrip()) for text in format.openings)
+    return not format.content and not all(map(_marker_of, format.openings))
+
+
+def _marker_of(opening: str) -> str:
+    """Its first marker, or the start of a tag that holds the name; "" if it has neither."""
+    found = MARKER.match(opening.lstrip()) or re.match(r"<\w.+", opening.lstrip())
+    return found[0] if found else ""
 
 
 def triggers_of(format: Format) -> Triggers:
     markers, at_start = [], []
     for start in (opener + call for opener in format.section[0] for call in format.call):
         opening, after_name, *_ = PLACEHOLDER.split(start.lstrip())
-        if marker := MARKER.match(opening):
-            markers.append(marker[0])
+        if marker := _marker_of(opening):
+            markers.append(marker)
+        elif not opening:  # Text has a block of its own, so nothing needs to be kept out of it.
+            continue
         elif word := re.match(r'(\W)("?\w+"?)', opening):
             at_start.append(rf"{escaped(word[1])}[ \t\r\n]*{word[2]}")
         else:
@@ -50,6 +59,7 @@ def calls_rule(format: Format, arguments: Rule, *, may_be_empty: bool, lenient: 
     openers, separators, closers = format.section
     fields: dict[str, Rule] = {
         "$name": (Mark(Mode.NAME), Do(Op.KEY), Mark()),
+        "$recipient": Text(regex(ANY_NAME), _MAX_RECIPIENT),
         "$args": arguments,
         "$index": Text(regex("[0-9]+" if lenient else "[0-9]{1,6}")),
         "$id": Text(regex(r"[\w-]+" if lenient else "[a-zA-Z0-9]{9}")),

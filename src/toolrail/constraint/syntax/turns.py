@@ -85,6 +85,7 @@ class _Turn:
         self._format = format = kind.format
         self._gap = spacing(lenient=kind.lenient)
         self._triggers = triggers_of(format)
+        self._closings = [closing.strip() for closing, _ in format.endings if closing.strip()]
         may_be_empty = format.empty_section and kind.choice == "auto" and not kind.answer
         self._calls = calls_rule(format, arguments, may_be_empty=may_be_empty, lenient=kind.lenient)
 
@@ -135,7 +136,8 @@ class _Turn:
         kind, preamble = self._kind, self._format.preamble
         if kind.start == Start.IN_CONTENT:
             opener = ""
-        text = self._answer() if kind.answer else _text(Mode.CONTENT, *filter(None, [closer]))
+        enders = [closer] if closer else self._closings
+        text = self._answer() if kind.answer else _text(Mode.CONTENT, *enders)
         said = opener, text, closer
         if kind.choice == "none":
             return said
@@ -166,7 +168,7 @@ class _Turn:
         return self._gap, Mark(Mode.ANSWER), Run(Op.ANSWER, "json"), Mark(), self._gap
 
     def _content(self, not_first: tuple[str, ...] = ()) -> Rule:
-        dfa = without(*self._triggers.markers)
+        dfa = without(*self._triggers.markers, *self._closings)
         if not_first:
             dfa -= regex(rf"[ \t\r\n]*(?:{'|'.join(not_first)})[\s\S]*")
         return Mark(Mode.CONTENT), Text(dfa), Mark()

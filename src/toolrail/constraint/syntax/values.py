@@ -24,7 +24,7 @@ from toolrail.constraint.syntax.assembly import (
 )
 from toolrail.constraint.syntax.markup import read_pattern, regex, spacing
 from toolrail.formats import Format, Quoted, Tagged
-from toolrail.formats.arguments import PLACEHOLDER
+from toolrail.formats.arguments import CDATA, PLACEHOLDER
 from toolrail.formats.format import MARKER
 from toolrail.schema import Spelling
 from toolrail.schema.patterns import without
@@ -60,7 +60,8 @@ def spelling_of(format: Format) -> Spelling | None:
         ends = [
             after_value.rstrip() + markup for markup in (before_key, *after_arguments) if markup
         ]
-        return Spelling(without(_first_tag(after_key), "\n"), without(after_value, *ends))
+        strings = without(after_value, *ends, *(CDATA[:1] if encoding.cdata else ()))
+        return Spelling(without(_first_tag(after_key), "\n"), strings)
     if isinstance(encoding, Quoted):
         keys = regex(r"[^:,{}\[\]\x00-\x20][^:,{}\[\]\x00-\x1f]*") & without(encoding.quote)
         return Spelling(keys, without(encoding.quote), keys, without(encoding.quote))
@@ -199,6 +200,9 @@ class Values:
         else:
             # Text that reads as both a string and something else is the something else.
             self.rules["tagged"] = either(self._not_string(encoding), (_has(Kind.STRING), raw))
+        if encoding.cdata:
+            wrapped = _has(Kind.STRING), CDATA[0], raw, CDATA[1]
+            self.rules["tagged"] = either(wrapped, self.rules["tagged"])
         # The whitespace that touches a raw value is exact, so that the value keeps its own.
         lead = after_key.rstrip()
         before_value: Rule = after_key[len(lead) :]
