@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import AutoConfig, AutoModelForImageTextToText
 
 from tests.runtimes import tiny
 from tests.runtimes.tiny import END, GREEDY, job, run, run_together, tokens
@@ -52,6 +53,32 @@ def test_architectures_match_transformers(kind, tmp_path, tokenizer, open_runtim
         assert tokens(steps) == tiny.transformers_greedy(model, one, 12)
         expected = tiny.logprobs_after(model, one + tokens(steps[:-1]))[steps[-1].token]
         assert steps[-1].logprob == pytest.approx(expected, abs=1e-3)
+
+
+VISION = {"hidden_size": 16, "intermediate_size": 16}
+IMAGE_TEXT = {
+    "mistral3": ({"sliding_window": None}, {"num_hidden_layers": 1, "num_attention_heads": 2}),
+    "qwen3_vl": (
+        {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1]}},
+        {"depth": 1, "num_heads": 2, "out_hidden_size": 32, "deepstack_visual_indexes": [0]},
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", IMAGE_TEXT)
+def test_an_image_text_checkpoint_writes_text(kind, tmp_path, tokenizer, open_runtime, prompt):
+    text, vision = IMAGE_TEXT[kind]
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "head_dim": 8}
+    sizes |= {"num_attention_heads": 4, "num_key_value_heads": 2, "vocab_size": len(tokenizer)}
+    text = {**sizes, **text, "initializer_range": 0.2, "eos_token_id": END}
+    config = AutoConfig.for_model(kind, text_config=text, vision_config=VISION | vision)
+    torch.manual_seed(0)
+    model = AutoModelForImageTextToText.from_config(config).eval()
+    model.save_pretrained(tmp_path)
+    runtime = open_runtime("--prefill-chunk", "7", model=tmp_path)
+    prompts = [prompt, prompt[5:]]
+    outputs = run_together(runtime, [job(one, 12) for one in prompts])
+    assert list(map(tokens, outputs)) == [tiny.transformers_greedy(model, p, 12) for p in prompts]
 
 
 def test_longrope_is_right_on_both_sides_of_its_switch(tmp_path, tokenizer, open_runtime, prompt):

@@ -38,19 +38,39 @@ def load_tokenizer(model: str, chat_template: Path | None = None, kind: Any = No
         raise ValueError(f"its tokenizer can't be loaded: {cause}") from error
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise ValueError("it has no tokenizer.json")
-    tokenizer.chat_template = _text(chat_template) or tokenizer.chat_template
+    tokenizer.chat_template = (
+        _text(chat_template) or tokenizer.chat_template or _processors_template(find)
+    )
     return tokenizer
 
 
 def _load(model: str, find: Finder, kind: Any) -> Any:
     config = _text(find("tokenizer_config.json")) or ""
+    if not kind and not find("tokenizer.json") and (tekken := find("tekken.json")):
+        from transformers.integrations.mistral import convert_tekken_tokenizer
+
+        template = _text(find("chat_template.jinja")) or json.loads(config or "{}").get(
+            "chat_template"
+        )
+        tokenizer = convert_tekken_tokenizer(str(tekken), chat_template=template)
+        tokenizer.name_or_path = model
+        return tokenizer
     if not config and not Path(model).is_dir():
         raise ValueError("there is no such folder, and no such model could be had from the hub")
     if "tokenization_kimi" in config:
         return _kimi_tokenizer(model, json.loads(config), find)
     from transformers import AutoTokenizer
 
-    return (kind or AutoTokenizer).from_pretrained(model, trust_remote_code=False)
+    if kind:
+        return kind.from_pretrained(model, trust_remote_code=False)
+    # Where mistral-common is installed it would take over, and it has no template to render.
+    return AutoTokenizer.from_pretrained(model, trust_remote_code=False, mistral_format=False)
+
+
+def _processors_template(find: Finder) -> str | None:
+    """Where older image-text checkpoints keep theirs."""
+    text = _text(find("chat_template.json"))
+    return json.loads(text).get("chat_template") if text else None
 
 
 def _text(path: Path | None) -> str | None:

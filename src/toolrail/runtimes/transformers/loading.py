@@ -7,7 +7,14 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    PreTrainedModel,
+)
 
 from toolrail.runtimes.options import DTYPES, SchedulerOptions, flag
 
@@ -26,7 +33,7 @@ def load_model(source: str, options: TransformersOptions) -> PreTrainedModel:
     device = _device(options.device)
     try:
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
-        loaded: Any = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = _auto_class(config).from_pretrained(
             source,
             dtype=_dtype(options.dtype, device, config),
             device_map=None if device.type == "cpu" else device,
@@ -43,6 +50,15 @@ def load_model(source: str, options: TransformersOptions) -> PreTrainedModel:
     if missing := sorted(loaded[1]["missing_keys"]):
         raise ValueError(f"{source!r} lacks {len(missing)} of its weights, such as {missing[0]}")
     return model.requires_grad_(False)
+
+
+def _auto_class(config: Any) -> Any:
+    """Most image-text models have no class for text alone, but run without an image."""
+    kind = type(config)
+    reads_images = kind in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder
+    if reads_images and kind not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
 
 
 def _device(name: str) -> torch.device:
@@ -76,5 +92,5 @@ def _cpu_has_bfloat16() -> bool:
 
 def _parameters(config: Any) -> int:
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(config, trust_remote_code=False)  # type: ignore[no-untyped-call]
+        model = _auto_class(config).from_config(config, trust_remote_code=False)
     return int(model.num_parameters())
