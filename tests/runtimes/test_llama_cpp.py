@@ -94,6 +94,22 @@ def test_a_file_without_a_vocabulary_is_refused(original, tmp_path, monkeypatch)
         load_generator(str(path))
 
 
+def test_the_files_sampling_defaults_apply(original, tmp_path, monkeypatch):
+    def with_defaults(writer, *arguments, write=engines._write_tokenizer):
+        write(writer, *arguments)
+        writer.add_float32("general.sampling.temp", 0.6)
+        writer.add_int32("general.sampling.top_k", 20)
+        writer.add_float32("general.sampling.penalty_repeat", 1.1)
+
+    monkeypatch.setattr(engines, "_write_tokenizer", with_defaults)
+    path = write_gguf(tmp_path / "own.gguf", tiny.make_model(tmp_path, original), original)
+    generator = load_generator(str(path), engine_args=["--threads", "1"])
+    request = read(ChatRequest, {"messages": [{"role": "user", "content": "Hi"}], "top_k": 5})
+    found = generator.planner.plan(request.turn_requests()[0]).sampling
+    assert (found.temperature, found.top_k, found.repetition_penalty) == (0.6, 5, 1.1)
+    asyncio.run(generator.close())
+
+
 @pytest.mark.parametrize("flag", ["--prefill-chunk", "--draft-tokens"])
 def test_a_huge_limit_is_no_limit(gguf, flag):
     generator = load_generator(gguf, engine_args=["--threads", "1", flag, str(10**11)])

@@ -131,9 +131,10 @@ class Template:
         def nest(types: Sequence[str], value: Any) -> Json:
             schema: Json = {"type": types[0]} if types[0] else {}
             inner = nest(types[1:], value) if types[1:] else {"type": "string", "description": ""}
-            schema |= {"object": {"properties": {"key": inner}}, "array": {"items": inner}}.get(
-                types[0], {}
-            )
+            if types[0] in ("object", "array"):
+                schema |= (
+                    {"items": inner} if types[0] == "array" else {"properties": {"key": inner}}
+                )
             return {"description": "", **schema, **({} if types[1:] else {keyword: value})}
 
         one, other = (self._declare(nest(types, value)) for value in CONTRASTS[keyword])

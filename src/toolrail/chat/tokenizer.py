@@ -47,7 +47,7 @@ def load_tokenizer(model: str, chat_template: Path | None = None, kind: Any = No
 def _load(model: str, find: Finder, kind: Any) -> Any:
     config = _text(find("tokenizer_config.json")) or ""
     if not kind and not find("tokenizer.json") and (tekken := find("tekken.json")):
-        from transformers.integrations.mistral import convert_tekken_tokenizer
+        from transformers.integrations.mistral.tokenizer import convert_tekken_tokenizer
 
         template = _text(find("chat_template.jinja")) or json.loads(config or "{}").get(
             "chat_template"

@@ -14,6 +14,7 @@ from toolrail.generation.modes.canvas import Canvas
 from toolrail.generation.plan import Planner, StrictLevel
 from toolrail.runtimes.interface import FillsCanvas
 from toolrail.runtimes.registry import RUNTIMES, choose_runtime, load_runtime, load_text_tools
+from toolrail.runtimes.sampling_defaults import sampling_defaults
 from toolrail.sampling import HMM
 
 log = logging.getLogger("toolrail")
@@ -53,6 +54,12 @@ def load_generator(
     if isinstance(loaded, FillsCanvas):
         canvas = Canvas(loaded.canvas, prefers_closing=not (loaded.ends_turns or on_budget))
     planner = Planner(
-        prompter, vocabulary, loaded.context_length, on_budget or "length", strict_level, canvas
+        prompter,
+        vocabulary,
+        loaded.context_length,
+        on_budget or "length",
+        strict_level,
+        canvas,
+        sampling_defaults(loaded, model),
     )
     return LocalGenerator(model, planner, loaded, guide)

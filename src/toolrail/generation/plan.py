@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from toolrail.chat.conversation import (
     AnyTool,
@@ -67,6 +67,8 @@ class Planner:
     strict_level: StrictLevel = "parameter"
     canvas: Canvas | None = None
     """For a runtime that fills one."""
+    sampling_defaults: Mapping[str, Any] = field(default_factory=dict)
+    """The model's own, for the fields that a request leaves out."""
 
     def prompt(self, request: TurnRequest, hidden: frozenset[str] = frozenset()) -> Prompt:
         conversation = request.conversation
@@ -127,7 +129,12 @@ class Planner:
         return notes
 
     def _sampling(self, request: TurnRequest) -> Sampling:
-        sampling = Sampling(**request.sampling)
+        defaults = self.sampling_defaults
+        if self.canvas or request.options.sampler not in ("mask", "gcd"):
+            # These refuse cut-offs and penalties, and the samplers refuse temperature 0 too.
+            temperature = defaults.get("temperature", 1.0)
+            defaults = {"temperature": temperature} if temperature or self.canvas else {}
+        sampling = Sampling(**{**defaults, **request.sampling})
         if (token := max(sampling.logit_bias, default=0)) >= len(self.vocabulary):
             message = f"logit_bias names token {token}, but the model has {len(self.vocabulary)}."
             raise RequestError(message, param="logit_bias")

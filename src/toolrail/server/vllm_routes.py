@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from toolrail.chat.prompt import Prompt, Prompter
 from toolrail.chat.request import TurnRequest
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Plan, Planner, StrictLevel
-from toolrail.runtimes.interface import Sampling
+from toolrail.runtimes.sampling_defaults import sampling_defaults
 from toolrail.runtimes.vllm.tokenizer import tokenizer_of
 from toolrail.server import agent_routes, routes
 from toolrail.server.app import create_app
@@ -67,8 +67,9 @@ async def create_inner_app(engine: Any, args: Any) -> FastAPI:
         options.on_budget,
         options.tool_strict_level or _strict_level(args.tool_strict_level),
         template_defaults=args.default_chat_template_kwargs,
-        sampling_defaults=(defaults := config.model_config.get_diff_sampling_param()),
-        token_cap=_token_cap(config.model_config, defaults),
+        sampling_defaults=sampling_defaults(runtime, config.model_config.served_model_name),
+        default_max_tokens=(default := runtime.sampling_defaults().get("max_tokens")),
+        token_cap=default if _caps_tokens(config.model_config) else None,
     )
     generator = LocalGenerator(config.model_config.served_model_name, planner, runtime)
     limits = Settings(
@@ -91,11 +92,10 @@ def _strict_level(flag: StrictLevel | None) -> StrictLevel:
     return flag or "parameter"
 
 
-def _token_cap(model_config: Any, defaults: Mapping[str, Any]) -> int | None:
+def _caps_tokens(model_config: Any) -> bool:
     """As in vLLM, an operator's `max_new_tokens` is a cap, and a model's only a default."""
     from_operator = model_config.generation_config not in ("auto", "vllm")
-    is_cap = from_operator or "max_new_tokens" in model_config.override_generation_config
-    return defaults.get("max_tokens") if is_cap else None
+    return from_operator or "max_new_tokens" in model_config.override_generation_config
 
 
 def _tokenizer(model_config: Any, template: str | Path | None) -> Any:
@@ -112,16 +112,13 @@ class _Planner(Planner):
     """Keeps the defaults and the limit that the server had without us."""
 
     template_defaults: Mapping[str, Any] | None = None
-    sampling_defaults: Mapping[str, Any] = field(default_factory=dict)
+    default_max_tokens: int | None = None
     token_cap: int | None = None
 
     def plan(self, request: TurnRequest) -> Plan:
-        defaults = self.sampling_defaults
-        sampling = {f.name: defaults[f.name] for f in fields(Sampling) if f.name in defaults}
-        limits = (request.max_tokens or defaults.get("max_tokens"), self.token_cap)
+        limits = (request.max_tokens or self.default_max_tokens, self.token_cap)
         max_tokens = min(filter(None, limits), default=None)
-        sampling.update(request.sampling)
-        return super().plan(replace(request, sampling=sampling, max_tokens=max_tokens))
+        return super().plan(replace(request, max_tokens=max_tokens))
 
     def prompt(self, request: TurnRequest, hidden: frozenset[str] = frozenset()) -> Prompt:
         defaults = dict(self.template_defaults or {})

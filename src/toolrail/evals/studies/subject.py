@@ -85,7 +85,9 @@ class Model:
             )
         except ValueError as error:
             raise RunError(f"can't load {self.name}: {error}") from None
-        return Subject(self.name, generator.planner, generator.runtime)
+        # A study's conditions must draw from the one distribution that it states.
+        planner = replace(generator.planner, sampling_defaults={})
+        return Subject(self.name, planner, generator.runtime)
 
     @asynccontextmanager
     async def worker(self, work: Callable[[Subject, Json], Awaitable[Json]]) -> AsyncIterator[Work]:

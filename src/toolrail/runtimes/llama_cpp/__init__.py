@@ -30,6 +30,13 @@ MAX_BATCH = 63  # Older builds have 64 sequences, and one is kept for copying a 
 ALL_LAYERS = 999
 TRIAL_TOKENS = 12
 MAX_PASS_COST = 64
+SAMPLING_KEYS = {
+    "temperature": "temp",
+    "top_p": "top_p",
+    "top_k": "top_k",
+    "min_p": "min_p",
+    "repetition_penalty": "penalty_repeat",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +73,9 @@ def load(source: str, text: TextTools, flags: Sequence[str]) -> Scheduler:
     drafter = None
     if backend.batches and options.draft_tokens:
         drafter = Drafter(text.vocabulary, model.encode, options.draft_tokens, *_costs(backend))
-    return _Runtime(backend, limits, drafter)
+    runtime = _Runtime(backend, limits, drafter)
+    runtime.model = model
+    return runtime
 
 
 def _costs(backend: LlamaBackend) -> tuple[float, float]:
@@ -87,6 +96,12 @@ def _costs(backend: LlamaBackend) -> tuple[float, float]:
 
 
 class _Runtime(Scheduler):
+    model: Model
+
+    def sampling_defaults(self) -> dict[str, str | None]:
+        keys = SAMPLING_KEYS.items()
+        return {name: self.model.metadata(f"general.sampling.{key}") or None for name, key in keys}
+
     def close(self) -> None:
         super().close()
         assert isinstance(self._backend, LlamaBackend)

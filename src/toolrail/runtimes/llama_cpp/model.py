@@ -78,9 +78,10 @@ class Model:
         found = (llama_cpp.llama_model_chat_template(self.handle, n) for n in (b"tool_use", None))
         return next((template.decode() for template in found if template), None)
 
-    def name(self) -> str:
+    def metadata(self, key: str) -> str:
+        """Empty if the file lacks it."""
         buffer = ctypes.create_string_buffer(256)
-        llama_cpp.llama_model_meta_val_str(self.handle, b"general.name", buffer, len(buffer))
+        llama_cpp.llama_model_meta_val_str(self.handle, key.encode(), buffer, len(buffer))
         return buffer.value.decode(errors="ignore")
 
 

@@ -31,7 +31,8 @@ def read_text_tools(source: str, chat_template: Path | None, flags: Sequence[str
     vocabulary = _vocabulary(model)
     template = read_text(chat_template) if chat_template else model.chat_template()
     renderer = _renderer(model, vocabulary, template)
-    renderer.name_or_path = f"{model.name()} {Path(source).name}"  # Evidence of the format.
+    # Evidence of the format.
+    renderer.name_or_path = f"{model.metadata('general.name')} {Path(source).name}"
     encoder = GgufEncoder(model, renderer.backend_tokenizer, vocabulary)
     return TextTools(renderer, vocabulary, encoder)
 

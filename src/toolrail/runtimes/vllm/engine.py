@@ -25,8 +25,6 @@ log = logging.getLogger("toolrail")
 FRONT_END_FLAGS: dict[str, tuple[Any, ...]] = {
     "served_model_name": (None,),
     "enable_lora": (None, False),
-    "generation_config": ("auto", "vllm"),
-    "override_generation_config": ({},),
 }
 
 
@@ -54,7 +52,9 @@ def read_flags(model: str, flags: Sequence[str]) -> Any:
 
 def idle_flags(arguments: Any) -> list[str]:
     given = (name for name, idle in FRONT_END_FLAGS.items() if getattr(arguments, name) not in idle)
-    return ["--" + name.replace("_", "-") for name in given]
+    flags = ["--" + name.replace("_", "-") for name in given]
+    caps_tokens = "max_new_tokens" in arguments.override_generation_config
+    return flags + ["max_new_tokens in --override-generation-config"] * caps_tokens
 
 
 def _prepare_environment() -> None:

@@ -51,6 +51,10 @@ class VllmRuntime:
         self.context_length: int = model.max_model_len
         self._vocabulary_size = min(len(vocabulary), model.get_vocab_size())
 
+    def sampling_defaults(self) -> dict[str, Any]:
+        """The model's own, as changed by vLLM's flags."""
+        return dict(self._engine.vllm_config.model_config.get_diff_sampling_param())
+
     async def check_masks(self) -> None:
         """Dictate random tokens through masks on every engine core, or raise ValueError."""
         parallel = self._engine.vllm_config.parallel_config
