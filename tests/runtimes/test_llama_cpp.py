@@ -102,7 +102,9 @@ def test_the_files_sampling_defaults_apply(original, tmp_path, monkeypatch):
         writer.add_float32("general.sampling.penalty_repeat", 1.1)
 
     monkeypatch.setattr(engines, "_write_tokenizer", with_defaults)
-    path = write_gguf(tmp_path / "own.gguf", tiny.make_model(tmp_path, original), original)
+    path = write_gguf(
+        tmp_path / "own.gguf", tiny.make_model(tmp_path, original), original, TEMPLATE
+    )
     generator = load_generator(str(path), engine_args=["--threads", "1"])
     request = read(ChatRequest, {"messages": [{"role": "user", "content": "Hi"}], "top_k": 5})
     found = generator.planner.plan(request.turn_requests()[0]).sampling
@@ -113,7 +115,7 @@ def test_the_files_sampling_defaults_apply(original, tmp_path, monkeypatch):
 @pytest.mark.parametrize("flag", ["--prefill-chunk", "--draft-tokens"])
 def test_a_huge_limit_is_no_limit(gguf, flag):
     generator = load_generator(gguf, engine_args=["--threads", "1", flag, str(10**11)])
-    assert len(tiny.run(generator._runtime, tiny.job([5, 6] * 200, 1))) == 1
+    assert len(tiny.run(generator.runtime, tiny.job([5, 6] * 200, 1))) == 1
     asyncio.run(generator.close())
 
 

@@ -76,14 +76,20 @@ class Format:
             found = [name for name in PLACEHOLDER.findall(pattern) if name not in _LABELS]
             if found != ["$name", "$args"]:
                 raise ValueError(f"call must hold $name and then $args, once each: {pattern!r}")
-        if not self.content and not all(opening.strip() for opening in self.openings):
+            if not self.content and "$recipient" in pattern:
+                raise ValueError("$recipient needs a format whose content has a block of its own")
+        if not all(opening.strip() for opening in self.openings):
             raise ValueError("the section or the call must begin with markup, not a placeholder")
 
     @property
     def openings(self) -> tuple[str, ...]:
-        """The fixed texts that can begin the first call."""
+        """The fixed texts that can begin the first call, after its recipient if it has one."""
         starts = (opener + call for opener in self.section[0] for call in self.call)
-        return tuple(dict.fromkeys(PLACEHOLDER.split(start)[0] for start in starts))
+        return tuple(
+            dict.fromkeys(
+                PLACEHOLDER.split(start.rpartition("$recipient")[2])[0] for start in starts
+            )
+        )
 
     @property
     def endings(self) -> tuple[tuple[str, str], ...]:

@@ -16,12 +16,11 @@ from toolrail.formats import FORMATS
 from toolrail.gateway.reply import UpstreamReply
 from toolrail.generation.delivery import StopStrings
 
-CALL_TAG = re.compile(r"<[^<>/]*(?:call|invoke_tool)[^<>]*>|\[\w*CALLS\]")
-# Other openings, such as a bare bracket or brace, are too like ordinary text to be a sign.
-_SIGN = re.compile(r"\s*(?:<|to=functions)")
+CALL_TAG = re.compile(r"<[^<>/]*call[^<>]*>|\[\w*CALLS\]")
+# An opening that starts with a bare bracket or brace is too like ordinary text to be a sign.
 CALL_MARKERS = sorted(
     {tag for f in FORMATS.values() for text in f.markers for tag in CALL_TAG.findall(text)}
-    | {text.strip() for f in FORMATS.values() for text in f.openings if _SIGN.match(text)}
+    | {text.strip() for f in FORMATS.values() for text in f.openings if text[0] not in "[{"}
 )
 
 

@@ -59,7 +59,7 @@ def calls_rule(format: Format, arguments: Rule, *, may_be_empty: bool, lenient: 
     openers, separators, closers = format.section
     fields: dict[str, Rule] = {
         "$name": (Mark(Mode.NAME), Do(Op.KEY), Mark()),
-        "$recipient": Text(regex(ANY_NAME), _MAX_RECIPIENT),
+        "$recipient": Text(regex(r"[\w./\-\u00c0-\uffff]+"), _MAX_RECIPIENT),
         "$args": arguments,
         "$index": Text(regex("[0-9]+" if lenient else "[0-9]{1,6}")),
         "$id": Text(regex(r"[\w-]+" if lenient else "[a-zA-Z0-9]{9}")),

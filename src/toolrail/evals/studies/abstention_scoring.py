@@ -24,7 +24,7 @@ def label_decision(text: str, labels: Sequence[str], format: Format) -> str | No
 def native_decision(text: str, labels: Sequence[str], format: Format) -> str | None:
     """The first tool named once a call opens, whole or not. Words without a call abstain."""
     text = _without_reasoning(text, format)
-    openers = [(opening or format.markers[0]).split()[0] for opening in format.openings]
+    openers = [opening.split()[0] for opening in format.openings]
     if starts := [start for opener in openers if (start := text.find(opener)) >= 0]:
         tools = [label for label in labels if label != NONE]
         return next(iter(_labels_in(text[min(starts) :], tools)), None)
