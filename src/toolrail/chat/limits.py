@@ -102,7 +102,9 @@ class _Inliner:
         return self.plain(value, within)
 
     def _target(self, ref: object, within: tuple[str, ...]) -> Json | None:
-        if not isinstance(ref, str) or not ref.startswith("#/") or ref in within or not self._left:
+        if not isinstance(ref, str) or not ref.startswith("#/") or ref in within:
+            return None
+        if not self._left or len(within) > _MAX_DEPTH:
             return None
         self._left -= 1
         target: Any = self._root
