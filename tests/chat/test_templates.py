@@ -157,7 +157,7 @@ LIMITED = {
             "type": "object",
             "properties": {
                 "the_town": {"type": "string", "enum": ["the_option"], "description": "the_hint"},
-                "next": {"$ref": "#/$defs/Stop"},
+                "another_town_with_a_long_name": {"type": "string"},
             },
         }
     },

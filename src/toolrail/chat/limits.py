@@ -11,11 +11,12 @@ Json = dict[str, Any]
 Shows = Callable[[tuple[str, ...], str], bool]
 """Whether a keyword reaches the model, given the types from the arguments down to its schema."""
 
+LONG_KEY = "key" * 30  # Some templates show the type of an array's items only if it is short.
 # Two values for each keyword: a template shows it if they render differently.
 CONTRASTS: dict[str, tuple[Any, Any]] = {
     "type": ("string", "integer"),
     "enum": (["a", "b"], ["c", "d"]),
-    "required": (["key"], []),
+    "required": ([LONG_KEY], []),
     **dict.fromkeys(("description", "const", "pattern", "format"), ("a", "b")),
     **dict.fromkeys(("nullable", "uniqueItems"), (True, False)),
     **dict.fromkeys(("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"), (1, 2)),

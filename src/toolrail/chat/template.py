@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from toolrail.chat.limits import CONTRASTS, Shows
+from toolrail.chat.limits import CONTRASTS, LONG_KEY, Shows
 
 Json = dict[str, Any]
 
@@ -133,7 +133,7 @@ class Template:
             inner = nest(types[1:], value) if types[1:] else {"type": "string", "description": ""}
             if types[0] in ("object", "array"):
                 schema |= (
-                    {"items": inner} if types[0] == "array" else {"properties": {"key": inner}}
+                    {"items": inner} if types[0] == "array" else {"properties": {LONG_KEY: inner}}
                 )
             return {"description": "", **schema, **({} if types[1:] else {keyword: value})}
 
