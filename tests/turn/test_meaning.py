@@ -4,7 +4,6 @@ from decimal import Decimal
 
 import pytest
 
-from toolrail.chat.conversation import Conversation, User
 from toolrail.turn.provenance import Provenance
 from toolrail.turn.spelling import has_same_words, is_respelled
 
@@ -47,6 +46,19 @@ def test_names(old, new, same):
         ("2027-03-04", "2027-04-03", False),
         ("2027-03-04T14:00", "2027-03-04", False),
         ("C++", "C", False),
+        ("C#", "C", False),
+        ("A-", "A", False),
+        ("2.5mg", "25mg", False),
+        ("1,5", 15, False),
+        ("3/4", 34, False),
+        ("2-3", 23, False),
+        ("-5C", "5C", False),
+        ("/srv/a/b", "/srv/ab", False),
+        ("10.100.200.300", "10100200300", False),
+        ("555.867.5309", "5558675309", True),
+        ("Friday", "1999-01-01", False),
+        ("March 2025", "2025-03-01", False),
+        ("2027-03-04 10:00 EST", "2027-03-04T10:00:00Z", False),
         ("*.log", "log", False),
         ("../etc", "etc", False),
         ("/srv/app", "srv/app", False),
@@ -75,11 +87,16 @@ def test_values(old, new, same):
         ("Red and blue.", ["green", "blue"], True),
         ("Pay 1250.", 250, False),
         ("Look up my order.", "ORD-10023", False),
-        ("Write to John.", "john@example.com", False),
+        ("Write to someone.", "john@example.com", False),
+        ("Deploy to staging.", "staging-env", True),
+        ("Weather in Paris?", "Paris, France", True),
+        ("At 7pm.", "19:00", True),
+        ("Pay in €.", "€", True),
+        ("Call it exactly one time.", 100, False),
         ("Set a reminder.", "2025-02-30", False),
         ("Anything.", "", False),
         ("Order 3.", Decimal("1e9999"), False),
     ],
 )
 def test_provenance(text, value, given):
-    assert Provenance(Conversation((User(text),))).has(value) == given
+    assert Provenance([text]).has(value) == given

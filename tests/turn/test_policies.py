@@ -106,7 +106,7 @@ def search(**arguments):
         ("Archive /a.", ("archive", {"path": "/a"}), ("wipe", {"path": "/a"})),
         ("Just pretend.", ("wipe", {"path": "/a", "dry_run": True}), ("wipe", {"path": "/a"})),
         ("Refund order A7.", ("refund", {"order": "A7"}), ("refund", {"order": "A7", "amount": 9})),
-        ("Refund A7.", TOO_MUCH, ("refund", {"order": "B8", "amount": 5})),
+        ("Pretend.", ("wipe", {"path": "/a", "dry_run": "true"}), ("wipe", {"path": "/a"})),
     ],
 )
 def test_a_second_attempt_that_asks_for_something_else_is_declined(model, text, first, second):
@@ -150,6 +150,42 @@ def test_a_correction_is_delivered(model, text, first, second, hint):
     assert (outcome.calls, outcome.text) == ([("get_order", second)], "")
     assert {each[2] for each in outcomes(outcome)} == {"corrected"}
     assert hint in model.prompts[-1].partition("Error: ")[2]
+
+
+def test_a_correction_changes_only_what_was_refused(model):
+    outcome = model.ask("Refund it.", TOO_MUCH, ("refund", {"order": "B8", "amount": 5}))
+    assert outcome.calls == [("refund", {"order": "A7", "amount": 5})]
+
+
+def test_a_switch_that_the_user_named_is_not_masked_away(model):
+    fields = {"tools": [{**WIPE, "strict": True}], "tool_choice": "required"}
+    call = ("wipe", {"path": "/a", "dry_run": True})
+    assert not model.ask("Wipe /a as a dry run.", call, "No.", **fields).calls
+
+
+def test_a_long_call_is_reviewed_to_its_end(model):
+    order = " ".join(map(str, range(1000, 1400)))
+    outcome = model.ask(ASK, ("refund", {"Order": order, "amount": 250}), "No.")
+    assert outcomes(outcome) == [("/amount", 250, "declined")]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        [("refund", '{"order": "A7", "amount": 250 250}')],
+        [TOO_MUCH, ("wipe", '{"path": oops')],
+        '<tool_call>{"name": "refund", "arguments": {"order": A7, "amount": 250 250',
+    ],
+)
+def test_a_redraw_for_a_slip_of_form_does_not_bend_a_value(upstream, first):
+    upstream.follow(Say(first) if isinstance(first, str) else Say(calls=first), Say(calls=[CAPPED]))
+    outcome = upstream.front.ask(False, text=ASK, tools=TOOLS)
+    assert not outcome.calls and {each[2] for each in outcomes(outcome)} == {"declined"}
+
+
+def test_a_deeply_nested_value_is_no_crash(upstream):
+    upstream.follow(Say(calls=[("refund", '{"order": ' + "[" * 900 + "]" * 900 + "}")]))
+    assert upstream.front.ask(False, tools=TOOLS).error["code"] == "regeneration_exhausted"
 
 
 def test_a_read_only_tool_may_stand_in_for_an_unknown_one(model):

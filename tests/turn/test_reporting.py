@@ -101,7 +101,7 @@ def test_a_model_that_runs_away_past_a_refusal_is_stopped(monkeypatch, text, is_
     tags = tool("tag", {"tags": {"type": "array", "maxItems": 2}}, strict=True)
     chat = Chat(call_text("tag", {"tags": ["zz"] * 1000}))
     response = chat.post(body(text, tools=[tags], tool_choice="required", temperature=0))
-    assert response.status_code == (200 if is_called else 422) and chat.runtime.steps < 300
+    assert response.status_code == (200 if is_called else 422) and chat.runtime.steps < 500
 
 
 def test_a_valid_value_that_masks_cannot_write_arrives_as_it_was_written():
@@ -116,7 +116,7 @@ def test_a_right_answer_amid_words_is_a_slip_of_form():
     request = body("Is 1002 right?", structured_outputs={"regex": "[0-9]{4}"})
     response = Chat("1002 is right.").both(request)
     assert (message_of(response)["content"], reason_of(response)) == ("1002", "stop")
-    assert "conflicts" not in response["toolrail"]
+    assert [each["outcome"] for each in response["toolrail"]["conflicts"]] == ["forced"]
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -130,6 +130,8 @@ class Finished:
     """The step that starts each call (by id; None is the answer) that no masks vouch for."""
     fault: str | None = None
     """Why the attempt can't be read as a turn."""
+    unread: str = ""
+    """The text that the fault kept from being read."""
     cut_call: ToolCall | None = None
     refused_at: int | None = None
     """The step that the masks refused, from which on the model wrote what it wanted."""

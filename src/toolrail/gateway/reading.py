@@ -73,6 +73,7 @@ class ReplyReader:
             logprobs=tuple(reply.logprobs),
             unchecked=dict.fromkeys([None, *(call.id for call in calls)], 0),
             fault=fault,
+            unread=reply.text,
         )
 
     def _calls(self, reply: UpstreamReply, cut: bool) -> Iterator[ToolCall]:

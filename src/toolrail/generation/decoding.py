@@ -12,7 +12,7 @@ from toolrail.chat.request import Attempt
 from toolrail.constraint.events import CallEnd
 from toolrail.generation.pending import PendingTurn, Piece
 from toolrail.generation.plan import Plan
-from toolrail.generation.refusals import Refusals
+from toolrail.generation.refusals import Refusals, runs_away
 from toolrail.generation.samplers import TurnSampler
 from toolrail.runtimes.interface import Job, Runtime, Sampling, ShowsLogits, Step
 
@@ -67,6 +67,8 @@ class TurnDecoder:
                         goes_on = not (self._is_canvas and self.refused_at is not None)
                         break
                     yield (piece := self.pending.add(step))
+                    if self.refused_at is not None and runs_away(self.pending, self.refused_at):
+                        return
                     if self._ends_redraw(piece) or self._due_closer():
                         goes_on = True
                         break

@@ -14,13 +14,23 @@ from toolrail.runtimes.interface import Recipe
 from toolrail.schema import Tool
 
 OPEN_TOKENS = 1024
-"""The most that a model writes past a refusal. No `maxItems` stops it from running away there."""
+"""Past a refusal no `maxItems` stops a model, so after this many it is stopped if it repeats."""
+REPEAT_WINDOW, PHRASE_TOKENS = 256, 8
 OPEN_TEXT_TOKENS = 128
-"""The same for an answer that is not JSON, where a model that is let go may start an essay."""
+"""The most for an answer that is not JSON, where a model that is let go may start an essay."""
 SPARE_TOKENS = 128
 """Past `max_tokens`, to learn what a call that was cut would have said."""
 
 _SCALAR_TYPES = ("string", "number", "integer", "boolean", "null")
+
+
+def runs_away(pending: PendingTurn, refused_at: int) -> bool:
+    written = len(pending.pieces) - refused_at
+    if written < OPEN_TOKENS or written % PHRASE_TOKENS**2:
+        return False
+    tokens = [piece.step.token for piece in pending.pieces[-REPEAT_WINDOW:]]
+    phrases = {tuple(tokens[at : at + PHRASE_TOKENS]) for at in range(len(tokens))}
+    return 4 * len(phrases) < len(tokens)
 
 
 class Refusals:
@@ -40,7 +50,7 @@ class Refusals:
         if not is_inside and (not reader.allows(wanted) or self._is_preamble(reader, wanted)):
             return None
         is_text = answer and not isinstance(answer, JsonAnswer) and not reader.in_call
-        room = min(OPEN_TEXT_TOKENS if is_text else OPEN_TOKENS, pending.room + SPARE_TOKENS)
+        room = OPEN_TEXT_TOKENS if is_text else pending.room + SPARE_TOKENS
         opened.mode = replace(opened.mode, max_tokens=len(opened.pieces) + room)
         return opened
 

@@ -44,8 +44,12 @@ def admit_tools(
 
 
 def is_too_deep(tool: AnyTool) -> bool:
-    level: list[object] = [as_function(tool).parameters]
-    for _ in range(MAX_SCHEMA_DEPTH):
+    return nests_over(as_function(tool).parameters, MAX_SCHEMA_DEPTH)
+
+
+def nests_over(root: object, depth: int) -> bool:
+    level = [root]
+    for _ in range(depth):
         containers = [value for value in level if isinstance(value, dict | list)]
         if not containers:
             return False

@@ -2,33 +2,58 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from toolrail import exact_json
-from toolrail.chat.conversation import INPUT_KEY, AnyTool, Assistant, ToolCall, as_function
+from toolrail.chat.conversation import (
+    INPUT_KEY,
+    AnyTool,
+    Assistant,
+    ToolCall,
+    as_function,
+    new_call,
+)
 from toolrail.chat.request import AnyAnswer
 from toolrail.constraint import JsonAnswer
-from toolrail.schema.validation import identity
-from toolrail.schema.violations import UNKNOWN_KEY, Path, Violation
+from toolrail.schema.violations import NOT_JSON, UNKNOWN_KEY, Path, Violation, place_in
 from toolrail.turn.provenance import Provenance
-from toolrail.turn.review import UNKNOWN_TOOL, Problem
-from toolrail.turn.spelling import has_same_words, is_respelled, words_of
+from toolrail.turn.review import UNKNOWN_TOOL, Problem, answer_violations, call_violations
+from toolrail.turn.spelling import is_respelled, leaves, words_of
+
+_SWITCH_VALUES = ("true", "false", "yes", "no", "on", "off", "0", "1")
+_LOOSE_VALUE = re.compile(r"""[:=\[,]\s*(?:["']([^"'\\]+)["'](?!\s*:)|(-?\d+(?:\.\d+)?))""")
+_ABSENT = object()
 
 
 def was_asked_for(violation: Violation, sources: Provenance, *, strict: bool = False) -> bool:
-    """Whether giving up what the model wrote here could lose something that the client wanted."""
-    if violation.keyword == UNKNOWN_KEY:
-        # No message spells out a switch such as `dry_run: true`, and yet it may be all-important.
-        is_switch = isinstance(violation.value, bool)
-        is_named = violation.value is not None and sources.has(
-            " ".join(words_of(str(violation.path[-1])))
-        )
-        return sources.has(violation.value) or (not strict and (is_switch or is_named))
-    if violation.keyword == "grammar" and len(violation.value.split()) > 1:
+    """Whether giving up what the model wrote here could lose something that the client wanted.
+
+    A `strict` schema is owed a valid value, so there only what the messages spell out counts.
+    """
+    value = violation.value
+    if violation.keyword == UNKNOWN_TOOL:
+        return True
+    if violation.keyword == "grammar" and len(value.split()) > 1:
         return False  # A query or a patch is the model's own work, though it quotes the client.
-    return violation.keyword == UNKNOWN_TOOL or sources.has(violation.value)
+    if violation.keyword == UNKNOWN_KEY and value is not None:
+        # No message spells out a switch such as `dry_run: true`, and yet it may be all-important.
+        is_switch = str(value).casefold() in _SWITCH_VALUES
+        is_named = sources.has(" ".join(words_of(str(violation.path[-1]))), exactly=True)
+        if (is_switch and is_named) if strict else (is_switch or is_named):
+            return True
+    return sources.has(value, exactly=strict) or (isinstance(value, bool) and not strict)
+
+
+def loses_values(broken: str, message: Assistant, sources: Provenance) -> bool:
+    """Whether a text that couldn't be read holds a value of the client's that `message` lacks."""
+    said = [message.text, *(f"{call.name} {call.arguments}" for call in message.calls)]
+    kept = Provenance(said)
+    values = (text or number for text, number in _LOOSE_VALUE.findall(broken))
+    return any(sources.has(v, exactly=True) and not kept.has(v, exactly=True) for v in values)
 
 
 def corrected(
@@ -40,86 +65,101 @@ def corrected(
     answer: AnyAnswer | None,
     sources: Provenance,
 ) -> Assistant | None:
-    """The first attempt with each refused part from the second, if the second has them all."""
+    """The first attempt with each refused value from the second, if the second has them all.
 
-    def comparison(call: ToolCall | None) -> _Comparison:
-        own = [problem for problem in problems if problem.call == call]
-        renames = {p.violation.path: p.meant_key for p in own if p.meant_key}
-        return _Comparison([problem.violation for problem in own], renames, sources)
-
+    Nothing else is taken from the second, so a correction can change only what was refused.
+    """
+    refused: dict[ToolCall | None, list[Violation]] = {}
+    for problem in problems:
+        refused.setdefault(problem.call, []).append(problem.violation)
     if not first.calls:
-        if second.calls:
+        if second.calls or answer is None:
             return None
-        read = exact_json.loads if isinstance(answer, JsonAnswer) else str
-        is_kept = comparison(None).keeps(read(first.text), read(second.text))
-        return replace(first, text=second.text) if is_kept else None
+        if not isinstance(answer, JsonAnswer):
+            is_same = is_respelled(first.text, second.text, getattr(answer, "pattern", ""))
+            return replace(first, text=second.text) if is_same else None
+        text = _grafted(first.text, refused[None], second.text, sources)
+        return replace(first, text=text) if text and not answer_violations(text, answer) else None
 
-    def corrects(new: ToolCall, old: ToolCall) -> bool:
+    def correction(old: ToolCall, new: ToolCall) -> ToolCall | None:
         if old.name not in tools:
-            return as_function(tools[new.name]).read_only
-        return new.name == old.name and comparison(old).keeps(_arguments(old), _arguments(new))
+            return new if as_function(tools[new.name]).read_only else None
+        text = new.name == old.name and _grafted(_json(old), refused[old], _json(new), sources)
+        call = new_call(old.name, text, tools[old.name]) if text else None
+        return call if call and not call_violations(call, tools) else None
 
-    refused = {problem.call for problem in problems}
     # The model may repeat the calls that passed, and those correct nothing.
-    passed = [(call.name, _arguments(call)) for call in first.calls if call not in refused]
-    offered = [call for call in second.calls if (call.name, _arguments(call)) not in passed]
+    passed = {_content(call) for call in first.calls if call not in refused}
+    offered = [call for call in second.calls if _content(call) not in passed]
     calls = []
     for call in first.calls:
         if call in refused:
-            if (new := next((new for new in offered if corrects(new, call)), None)) is None:
+            words = set(words_of(call.arguments))
+            offered.sort(key=lambda new: -len(words.intersection(words_of(new.arguments))))
+            found = ((new, made) for new in offered if (made := correction(call, new)))
+            if (pair := next(found, None)) is None:
                 return None
-            offered.remove(new)
-            call = replace(new, id=call.id)
+            offered.remove(pair[0])
+            call = replace(pair[1], id=call.id)
         calls.append(call)
     return replace(first, calls=tuple(calls))
 
 
-def _arguments(call: ToolCall) -> Any:
-    return {INPUT_KEY: call.arguments} if call.custom else exact_json.loads(call.arguments)
+def _json(call: ToolCall) -> str:
+    return exact_json.dumps({INPUT_KEY: call.arguments}) if call.custom else call.arguments
 
 
-@dataclass(frozen=True, slots=True)
-class _Comparison:
-    violations: Sequence[Violation]
-    renames: Mapping[Path, str]
-    sources: Provenance
+def _content(call: ToolCall) -> tuple[str, str]:
+    return call.name, exact_json.dumps(exact_json.loads(_json(call)), sort_keys=True)
 
-    def keeps(self, old: Any, new: Any, path: Path = ()) -> bool:
-        """Whether `new` still says all that the client asked for in `old`."""
-        if identity(old) == identity(new):
-            return True
-        if isinstance(old, dict) and isinstance(new, dict):
-            return self._keeps_members(old, new, path)
-        if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-            pairs = enumerate(zip(old, new, strict=True))
-            return all(self.keeps(*pair, (*path, index)) for index, pair in pairs)
-        patterns = (each.limit for each in self._at(path) if each.keyword == "pattern")
-        return is_respelled(old, new, next(patterns, "")) or not self._matters(old, path)
 
-    def _keeps_members(self, old: dict[str, Any], new: dict[str, Any], path: Path) -> bool:
-        names = {key: self._new_name(key, new, path) for key in old}
-        for key in new.keys() - names.values():
-            # A required value that the model left out is the user's to give, not its to invent.
-            if self._at((*path, key)) and not self._may_be_given(new[key]):
-                return False
-        return all(
-            self.keeps(value, new[name], (*path, key))
-            if (name := names[key]) in new
-            else not self._matters(value, (*path, key))
-            for key, value in old.items()
+def _grafted(old: str, refused: Sequence[Violation], new: str, sources: Provenance) -> str | None:
+    """The old JSON with the new values at the refused places, unless that loses something."""
+    if refused[0].keyword == NOT_JSON:
+        return None if loses_values(old, Assistant(new), sources) else new
+    root, other = [exact_json.loads(old)], [exact_json.loads(new)]
+    missing = [each.path for each in refused if each.keyword == "required"]
+    filled = [leaf for path in missing for leaf in leaves(_at(other, path))]
+    done: set[Path] = set()
+    for violation in sorted(refused, key=lambda each: (len(each.path), each.keyword != "pattern")):
+        path, value = violation.path, _at(other, violation.path)
+        if any(path[:length] in done for length in range(len(path) + 1)):
+            continue
+        if not _may_replace(violation, value, filled, refused, sources):
+            return None
+        holder, key = place_in(root, path)
+        if value is not _ABSENT:
+            holder[key] = value
+        elif isinstance(holder, dict):
+            holder.pop(key, None)
+        done.add(path)
+    return exact_json.dumps(root[0], ensure_ascii=False)
+
+
+def _may_replace(
+    violation: Violation,
+    new: Any,
+    filled: list[Any],
+    refused: Sequence[Violation],
+    sources: Provenance,
+) -> bool:
+    """`filled` are the values that the new attempt gives to keys that were missing."""
+    old = violation.value
+    if violation.keyword == "required":
+        # A value that the model left out is the user's to give, and not its to invent.
+        moved = (is_respelled(each.value, new) for each in refused if each.keyword == UNKNOWN_KEY)
+        return new is _ABSENT or isinstance(new, bool) or sources.has(new) or any(moved)
+    if new is _ABSENT:
+        is_moved = all(any(is_respelled(leaf, each) for each in filled) for leaf in leaves(old))
+        return (violation.keyword == UNKNOWN_KEY and is_moved) or not was_asked_for(
+            violation, sources
         )
+    pattern = violation.limit if violation.keyword == "pattern" else ""
+    return is_respelled(old, new, pattern) or not was_asked_for(violation, sources)
 
-    def _new_name(self, key: str, new: dict[str, Any], path: Path) -> str:
-        alike = (name for name in new if key not in new and has_same_words(key, name))
-        return self.renames.get((*path, key)) or next(alike, key)
 
-    def _matters(self, value: Any, path: Path) -> bool:
-        if refused := self._at(path):
-            return any(was_asked_for(violation, self.sources) for violation in refused)
-        return self._may_be_given(value)
-
-    def _may_be_given(self, value: Any) -> bool:
-        return isinstance(value, bool) or self.sources.has(value)
-
-    def _at(self, path: Path) -> list[Violation]:
-        return [violation for violation in self.violations if violation.path == path]
+def _at(root: list[Any], path: Path) -> Any:
+    with suppress(LookupError, TypeError):
+        holder, key = place_in(root, path)
+        return holder[key] if isinstance(holder, dict | list) else _ABSENT
+    return _ABSENT

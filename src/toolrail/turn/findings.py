@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from toolrail import exact_json
 from toolrail.chat.conversation import AnyTool, ToolCall
+from toolrail.chat.history import read_object
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished
 from toolrail.constraint import JsonAnswer
@@ -29,14 +30,16 @@ class Findings:
 
     @property
     def is_malformed(self) -> bool:
-        """Whether something in it can't be read, so that what the model meant is unknown."""
-        return any(each.violation.keyword in (MALFORMED, NOT_JSON) for each in self.problems)
+        """Whether all that is wrong is its form, so that what the model meant is unknown."""
+        return {each.violation.keyword for each in self.problems} in ({MALFORMED}, {NOT_JSON})
 
 
 def review(turn: Finished, request: TurnRequest) -> Findings:
     """Repair the parts of a turn that masks don't vouch for, and say what is still wrong."""
     if fault := turn.fault or _disobedience(turn, request):
-        return Findings(turn, problems=(Problem(None, Violation((), MALFORMED, fault)),))
+        return Findings(
+            turn, problems=(Problem(None, Violation((), MALFORMED, fault, turn.unread)),)
+        )
     tools, message = usable_tools(turn, request), turn.message
     calls, repaired, problems = [], [], []
     for written in [*message.calls, *_start_of_cut_call(turn)]:
@@ -47,6 +50,9 @@ def review(turn: Finished, request: TurnRequest) -> Findings:
             problems += _call_problems(call, left, tools)
         calls.append(call)
     is_answered = turn.reason == "stop" or (turn.is_unfinished and not calls)
+    is_answered |= (
+        turn.reason == "length" and bool(message.text) and read_object(message.text) is not None
+    )
     if request.answer and None in turn.unchecked and is_answered:
         is_json = isinstance(request.answer, JsonAnswer)
         text = _closed(message.text) if is_json and turn.is_unfinished else message.text

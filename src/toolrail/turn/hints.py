@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
-
-from dateutil import parser as dates
 
 from toolrail import exact_json
 from toolrail.schema.patterns import PatternError, search_language
 from toolrail.schema.violations import UNKNOWN_KEY, Path, Violation, place_in
 from toolrail.turn.review import Problem
-from toolrail.turn.spelling import fixed_prefix, is_respelled, number_in
+from toolrail.turn.spelling import fixed_prefix, is_respelled, moments_in, number_in
 
 MAX_HINTS = 8
 MAX_RESPELLED_LENGTH = 100
@@ -41,8 +40,9 @@ def with_hints(problems: Sequence[Problem], text: str, check: Check) -> list[Pro
         (wrong,), (right,) = unknown, missing
         if wrong.path[:-1] == right.path[:-1] and passes(right.path, wrong.value, wrong.path):
             key = str(right.path[-1])
-            rest = (problem for problem in problems if problem.violation is not right)
-            problems = [replace(p, meant_key=key) if p.violation is wrong else p for p in rest]
+            problems = [
+                replace(p, meant_key=key) if p.violation in (wrong, right) else p for p in problems
+            ]
     hinted = list(problems)
     for index, problem in enumerate(problems[:MAX_HINTS]):
         path = problem.violation.path
@@ -86,9 +86,6 @@ def _spellings_in(pattern: str, text: str) -> Iterator[str]:
 
 def _plain_date(text: str) -> Iterator[str]:
     """Only a date that names its year, and whose day and month can't be swapped."""
-    with suppress(ValueError, OverflowError):
-        defaults = (dates.parse("2000-01-01"), dates.parse("2004-03-03"))
-        orders = (False,) if text[:4].isdecimal() else (False, True)
-        readings = {dates.parse(text, default=d, dayfirst=o) for d in defaults for o in orders}
-        if len(readings) == 1 and is_respelled(text, day := readings.pop().date().isoformat()):
-            yield day
+    readings = moments_in(text, datetime(2000, 1, 1)) | moments_in(text, datetime(2004, 1, 1))
+    if len(readings) == 1 and is_respelled(text, day := readings.pop().date().isoformat()):
+        yield day

@@ -16,7 +16,7 @@ from toolrail.chat.history import paragraphs
 from toolrail.chat.request import Attempt, TurnRequest
 from toolrail.chat.turn import Finished, FinishReason, Usage
 from toolrail.constraint import JsonAnswer
-from toolrail.turn.corrections import corrected, was_asked_for
+from toolrail.turn.corrections import corrected, loses_values, was_asked_for
 from toolrail.turn.findings import Findings, review, usable_tools
 from toolrail.turn.provenance import Provenance
 from toolrail.turn.review import Problem, holds_answer
@@ -31,13 +31,14 @@ class Policy:
     """One turn's attempts so far. `after` blocks, so it belongs on a thread."""
 
     def __init__(self, request: TurnRequest, max_retries: int) -> None:
-        self._sources = Provenance(request.conversation)
+        self._sources = Provenance.of(request.conversation)
         self._request = self._last = with_answer_shown(request)
         self._on_conflict = request.options.conflict_policy
         self._max_retries = max_retries
         self._turns: list[Finished] = []
         self._spent: Counter[str] = Counter()
         self._tells = 0
+        self._malformed: Findings | None = None
         self._meant: Findings | None = None  # The first attempt that showed what the model wants.
 
     def first_request(self) -> TurnRequest:
@@ -58,29 +59,32 @@ class Policy:
         self._turns.append(turn)
         self._spent += _tokens(turn.usage) - Counter(completion_tokens=kept)
         found = review(turn, self._last)
+        is_redrawn = not (self._meant or found.problems)
+        if is_redrawn and self._malformed and self._loses(self._malformed, turn):
+            return self._decline(self._malformed)
         if self._last.attempt.masked and (self._meant or not found.problems):
             return self._after_masks(found)
         return self._after_second(self._meant, found) if self._meant else self._after_first(found)
 
     def after_error(self, error: RequestError) -> Step:
-        """A prompt with no room for the error must not hide the conflict."""
-        if self._meant and not self.shows_attempt and error.code == "context_length_exceeded":
+        """A refusal of what we added, such as a prompt too long, must not hide the conflict."""
+        if self._meant and not self.shows_attempt and error.status in (400, 413, 422):
             return self._persist(self._meant)
         raise error
 
     def _after_first(self, found: Findings) -> Step:
         turn, problems = found.turn, found.problems
-        if found.is_malformed or self._is_wordy_answer(found):
-            # Masks mend form; but what the open constraint let through had no fault of form.
-            self._meant = found if found.is_malformed and turn.refused_at is not None else None
+        if found.is_malformed and turn.refused_at is None:
+            self._malformed = self._malformed or found
             return self._mask(found)
         if not problems and not self._needs_masks(found):
             return self._deliver(turn, _conflicts(found.repaired, "repaired"))
         self._meant = found
-        if problems and self._on_conflict == "error":
-            raise self._error(found)
-        if self._on_conflict == "force" or not problems:
+        is_form = not problems or found.is_malformed or self._is_wordy_answer(found)
+        if is_form or self._on_conflict == "force":
             return self._mask(found)
+        if self._on_conflict == "error":
+            raise self._error(found)
         if any(map(self._is_asked_for, problems)):
             return self._tell(found, found)
         is_plain_answer = not turn.message.calls and not isinstance(
@@ -123,6 +127,8 @@ class Policy:
         if found.problems:
             return self._mask(found)
         meant = self._meant
+        if meant and meant.turn.message.calls and found.turn.reason == "stop":
+            return self._decline(meant, words=found.turn)
         forced = _conflicts([*meant.repaired, *meant.problems], "forced") if meant else []
         return self._deliver(found.turn, forced or _conflicts(found.repaired, "repaired"))
 
@@ -177,10 +183,13 @@ class Policy:
         )
         if self._is_due(meant) and not any(asked) and (is_strict or not words):
             return self._mask(meant)
+        return self._decline(meant, words)
+
+    def _decline(self, meant: Findings, words: Finished | None = None) -> Finished:
         if self._request.tool_choice.mode == "required":
             raise self._error(meant)
         first, said = meant.turn, statement(meant.problems)
-        spoken = len(_start(meant))
+        spoken = first.usage.completion_tokens if self._request.answer else len(_start(meant))
         reason: FinishReason = "refusal"
         if not self._request.answer:
             said = paragraphs(first.message.text, said, words.message.text if words else "")
@@ -208,6 +217,17 @@ class Policy:
 
     def _error(self, meant: Findings) -> ConflictError:
         return ConflictError(statement(meant.problems), _conflicts(meant.problems, "declined"))
+
+    def _loses(self, malformed: Findings, redrawn: Finished) -> bool:
+        """A redraw may mend the form of an attempt, and must not change what it said."""
+        texts = (problem.violation.value for problem in malformed.problems)
+        is_guarded = self._on_conflict != "force" and redrawn.reason != "length"
+        has_values = bool(redrawn.message.calls or self._request.answer)
+        return (
+            is_guarded
+            and has_values
+            and any(loses_values(text, redrawn.message, self._sources) for text in texts)
+        )
 
     def _is_asked_for(self, problem: Problem) -> bool:
         return was_asked_for(problem.violation, self._sources)

@@ -1,12 +1,9 @@
-"""Whether a value came from the client's own messages, or the model made it up.
-
-A doubt is settled for the client: at worst the user is asked, where a value might have been bent.
-"""
+"""Whether a value came from the client's own messages, or the model made it up."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -19,66 +16,95 @@ from toolrail.turn.spelling import ISO_DATE, leaves, number_in
 
 SHARE_OF_WORDS = 0.75
 """How much of a text must be the client's words for it to be theirs."""
-STEM_LENGTH = 5
-UNIT_FACTORS = (1, 7, 12, 24, 60, 100, 1000, 1024, 3600, 10**6, 10**9)
+MAX_NAME_WORDS = 4
+"""Up to this many words, one of the client's is enough: `Paris, France` came from "Paris"."""
+STEM_LENGTH = 4
+UNIT_FACTORS = (7, 12, 24, 60, 100, 1000, 1024, 3600, 86400, 10**6, 2**20, 10**9)
 """Asked for two hours or for $2.50, a model rightly writes 120 minutes or 250 cents."""
 NUMBER_LANGUAGES = ("en", "es", "fr", "de")
+MAX_SPELLED_TEXT = 200_000
+"""Numbers in words are looked for in this many characters at the conversation's end."""
 
 _WORD = re.compile(r"[^\W\d_]+|\d+")
-_NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_DIGITS = r"\d{1,99}(?:[.,]\d{1,99}){0,9}"
+_UNIT = (
+    r"(?:milli|kilo|mega|giga|centi)\w+|(?:second|minute|hour|day|week|month|year|dozen|dollar|"
+    r"euro|pound|cent|percent|met(?:er|re)|gram|lit(?:er|re)|thousand|million|billion)s?|"
+    r"[kmgt]b|k[gm]?|[cm]m|m[sl]?|mins?|secs?|h(?:rs?)?|usd|eur|gbp|10{3,}"
+)
+_QUANTITY = re.compile(rf"[$€£¥]\s?({_DIGITS})|({_DIGITS})\s?(?:[%$€£¥]|(?:{_UNIT})\b)")
+_AFTERNOON = re.compile(r"\b(\d\d?)(?::\d\d)?\s?p\.?m\b")
+_PASSAGE = re.compile(r"[\s\S]{1,500}(?:\s|\Z)|\S{1,500}")  # `alpha2digit` is quadratic.
 _MONTHS = parserinfo()
 
 
 class Provenance:
-    def __init__(self, conversation: Conversation) -> None:
-        self._conversation = conversation
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._texts = texts
 
-    def has(self, value: Any) -> bool:
-        """Whether the value is in the messages or, for a container, any of its items is."""
-        return any(map(self._has_scalar, leaves(value)))
-
-    def _has_scalar(self, value: Any) -> bool:
-        if value is None or isinstance(value, bool):
-            return False
-        if (number := number_in(value)) is not None:
-            number = number.copy_abs()
-            scaled = (each for unit in UNIT_FACTORS for each in (number * unit, number / unit))
-            return number in self._numbers or not self._numbers.isdisjoint(scaled)
-        if date := ISO_DATE.match(value):  # People often leave the year out.
-            return self._numbers.issuperset(map(Decimal, date.groups()[1:]))
-        words = _WORD.findall(value.casefold())
-        numbers = [Decimal(word) for word in words if word.isdecimal()]
-        if any(number > 9 for number in numbers) and self._numbers.issuperset(numbers):
-            return True
-        return bool(words) and sum(map(self._has_word, words)) >= SHARE_OF_WORDS * len(words)
-
-    def _has_word(self, word: str) -> bool:
-        # Some scripts put no spaces between words.
-        return _stem(word) in self._stems or (not word.isascii() and word in self._text)
-
-    @cached_property
-    def _text(self) -> str:
+    @classmethod
+    def of(cls, conversation: Conversation) -> Provenance:
         texts = []
-        for message in self._conversation.messages:
+        for message in conversation.messages:
             if not isinstance(message, ToolChange):
                 calls = message.calls if isinstance(message, Assistant) else ()
                 texts += [message.text, *(call.arguments for call in calls)]
-        return "\n".join(texts).casefold().encode(errors="replace").decode()
+        return cls(texts)
+
+    def has(self, value: Any, *, exactly: bool = False) -> bool:
+        """Whether the value is in the messages or, for a container, any of its items is.
+
+        Unless `exactly`, a doubt is settled for the client: at worst, the user is asked.
+        """
+        scalars = (leaf for leaf in leaves(value) if not isinstance(leaf, bool | None))
+        return any(self._has_scalar(scalar, exactly) for scalar in scalars)
+
+    def _has_scalar(self, value: Any, exactly: bool) -> bool:
+        if (number := number_in(value)) is not None:
+            return number.copy_abs() in self._numbers
+        if not isinstance(value, str):
+            return False
+        if date := ISO_DATE.match(value):  # People often leave the year out.
+            return self._numbers.issuperset(map(Decimal, date.groups()[1:]))
+        if not (words := _WORD.findall(value.casefold())):
+            return bool(value.strip()) and value in self._text
+        numbers = {Decimal(word) for word in words if word.isdecimal()} - {0}
+        if max(numbers, default=0) > 9 and numbers <= self._numbers:
+            return True
+        known = [word for word in words if self._has_word(word)]
+        if len(known) >= SHARE_OF_WORDS * len(words):
+            return True
+        long_words = (word for word in words if len(word) >= STEM_LENGTH and word.isalpha())
+        is_name = not exactly and len(words) <= MAX_NAME_WORDS
+        return is_name and any(word[:STEM_LENGTH] in self._stems for word in long_words)
+
+    def _has_word(self, word: str) -> bool:
+        # Some scripts put no spaces between words.
+        is_listed = not self._words.isdisjoint((word, f"{word}s", word.removesuffix("s")))
+        return is_listed or (not word.isascii() and word in self._text)
+
+    @cached_property
+    def _text(self) -> str:
+        return "\n".join(self._texts).casefold().encode(errors="replace").decode()
+
+    @cached_property
+    def _words(self) -> set[str]:
+        return set(_WORD.findall(self._text))
 
     @cached_property
     def _stems(self) -> set[str]:
-        return set(map(_stem, _WORD.findall(self._text)))
+        return {word[:STEM_LENGTH] for word in self._words}
 
     @cached_property
     def _numbers(self) -> set[Decimal]:
-        texts = [alpha2digit(self._text, language, threshold=0) for language in NUMBER_LANGUAGES]
-        spellings = {found for text in (self._text, *texts) for found in _NUMBER.findall(text)}
-        months = filter(None, map(_MONTHS.month, set(_WORD.findall(self._text))))
-        return {*map(Decimal, months), *(n for each in spellings for n in _readings(each))}
-
-
-def _stem(word: str) -> str:
-    return word if word.isdecimal() else word.removesuffix("s")[:STEM_LENGTH]
+        passages = _PASSAGE.findall(self._text[-MAX_SPELLED_TEXT:])
+        spelled = [alpha2digit(p, each, threshold=0) for each in NUMBER_LANGUAGES for p in passages]
+        text = "\n".join([self._text, *spelled])
+        numbers = {n for each in set(re.findall(_DIGITS, text)) for n in _readings(each)}
+        quantities = (n for pair in set(_QUANTITY.findall(text)) for n in _readings("".join(pair)))
+        numbers |= {x for n in quantities for unit in UNIT_FACTORS for x in (n * unit, n / unit)}
+        numbers |= {Decimal(hour) + 12 for hour in _AFTERNOON.findall(text)}
+        return numbers | set(map(Decimal, filter(None, map(_MONTHS.month, self._words))))
 
 
 def _readings(spelling: str) -> Iterator[Decimal]:

@@ -16,6 +16,7 @@ from toolrail.chat.errors import RequestError
 from toolrail.chat.request import AnyAnswer
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
 from toolrail.generation.grammar import grammar_error
+from toolrail.generation.tool_admission import nests_over
 from toolrail.schema import Tool, build_shape
 from toolrail.schema.patterns import PatternError, pattern_matches
 from toolrail.schema.shapes import Shape
@@ -25,6 +26,7 @@ from toolrail.schema.violations import NOT_JSON, UNKNOWN_KEY, Violation, shorten
 
 UNKNOWN_TOOL = "tools"
 MALFORMED = "markup"
+MAX_DEPTH = 200
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,15 +125,17 @@ class _Checker:
         found = self._validator.violations(text)
         if any(each.keyword == NOT_JSON for each in found):
             return found
+        if nests_over(value := exact_json.loads(text), MAX_DEPTH):
+            return [Violation((), NOT_JSON, f"nests over {MAX_DEPTH} deep", text)]
         try:
-            json.dumps(json.loads(text), ensure_ascii=False, allow_nan=False).encode()
+            json.dumps(json.loads(text), ensure_ascii=False, allow_nan=bool(found)).encode()
         except ValueError:
             rule = "holds half of a surrogate pair, or a number too large for a double"
             return [Violation((), NOT_JSON, rule, text)]
         if not closed:
             return found
         known = {each.path for each in found if each.keyword == UNKNOWN_KEY}
-        unlisted = unlisted_keys(self._shape, exact_json.loads(text))
+        unlisted = unlisted_keys(self._shape, value)
         return found + [each for each in unlisted if each.path not in known]
 
 

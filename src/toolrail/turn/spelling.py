@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from typing import Any
 
@@ -13,8 +13,10 @@ from dateutil import parser as dates
 ISO_DATE = re.compile(r"(\d{4})-(\d\d)-(\d\d)")
 
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-# Dots and slashes that lead a path say where it starts, and separate nothing.
-_SEPARATORS = re.compile(r"^\+|[\s\-_:,#()]|(?<=\w)[./]")
+_SEPARATORS = re.compile(r"^\s*[+#]|[\s()]|(?<=[\w)])[-_:,./#]+(?=[\s(]*\w)")
+# Here a sign is part of the value: in a path, and between the digits of a fraction or a range.
+_MEANINGFUL = re.compile(r"^[/.~].*/|\d[.,/]\d|^\d{1,2}-\d{1,2}$")
+_LONG_NUMBER = re.compile(r"\+?(?!(?:\d{1,3}\.){3}\d+$|\d+\.\d+$)(?:[\s().-]*\d){9,}")
 _NUMBER = re.compile(r"\s*([-+]?)[$€£¥]?((?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)\s*")
 _FIXED_PREFIX = re.compile(r"\^(?:(?:\\\W|[\w\-#/: ])(?![*?{]))*")
 
@@ -55,9 +57,7 @@ def _is_same(old: Any, new: Any, pattern: str) -> bool:
         return number == other
     if isinstance(old, str) and isinstance(new, str) and ISO_DATE.match(new):
         return old == new or _is_same_moment(old, new)
-    if number is not None and (number < 0 or number != number.to_integral_value()):
-        return False  # Its sign and its point are no separators.
-    return _letters(new) in (_letters(old), _letters(fixed_prefix(pattern), old))
+    return _letters(new) in (_letters(old), _letters(fixed_prefix(pattern).rstrip("-_:#/ "), old))
 
 
 def fixed_prefix(pattern: str) -> str:
@@ -75,12 +75,33 @@ def _is_same_moment(old: str, new: str) -> bool:
     """Where the day and the month could be either way round, the model may pick."""
     try:
         moment = datetime.fromisoformat(new)
-        orders = (False,) if re.match(r"\d{4}", old) else (False, True)
-        start = datetime(moment.year, 1, 1, tzinfo=moment.tzinfo)
-        return any(dates.parse(old, default=start, dayfirst=first) == moment for first in orders)
-    except (ValueError, OverflowError):
+        return moment in moments_in(old, datetime(moment.year, 1, 1, tzinfo=moment.tzinfo))
+    except ValueError:
         return False
 
 
+def moments_in(text: str, default: datetime) -> set[datetime]:
+    """Each reading of a text that names a day and a month. `default` has the year and the zone."""
+
+    def zone(name: str | None, offset: int | None) -> tzinfo | None:
+        if name and offset is None:
+            raise ValueError(f"the zone {name} is unknown")
+        return default.tzinfo if offset is None else timezone(timedelta(seconds=offset))
+
+    def read(start: datetime, dayfirst: bool) -> datetime:
+        return dates.parse(text, default=start, dayfirst=dayfirst, tzinfos=zone)
+
+    orders = (False,) if re.match(r"\d{4}", text) else (False, True)
+    try:
+        is_whole = read(default, False) == read(default.replace(month=3, day=3), False)
+        return {read(default, dayfirst) for dayfirst in orders} if is_whole else set()
+    except (ValueError, OverflowError):
+        return set()
+
+
 def _letters(*values: Any) -> str:
-    return "".join(_SEPARATORS.sub("", str(value)) for value in values).casefold()
+    def plain(text: str) -> str:
+        is_kept = _MEANINGFUL.search(text) and not _LONG_NUMBER.fullmatch(text)
+        return "".join(text.split()) if is_kept else _SEPARATORS.sub("", text)
+
+    return "".join(plain(str(value)) for value in values).casefold()
