@@ -1,11 +1,12 @@
 """What large tool sets, other formats, batches and many schemas cost.
 
-python benchmarks/scaling.py DATA [tools] [formats] [batch] [memory]
+python benchmarks/scaling.py DATA [tools] [formats] [batch] [unique] [memory]
 """
 
 import argparse
 import copy
 import gc
+import itertools
 import json
 import time
 from pathlib import Path
@@ -138,6 +139,32 @@ def batch(data, tokenizer):
     print(f"  applied to float32 logits: {taken:.1f} ms")
 
 
+def unique(data, tokenizer):
+    """The masks of ten further items, after 50 and after 500. No mask is met twice."""
+    mask = tokenizer.new_mask()
+    orders = {"rising": range(510), "shuffled": np.random.default_rng(0).permutation(999).tolist()}
+    for (order, values), bounds in itertools.product(orders.items(), ({}, {"maximum": 999})):
+        schema = {"type": "array", "items": {"type": "integer", **bounds}, "uniqueItems": True}
+        costs = []
+        for size in (50, 500):
+            earlier = tokenizer.encode(json.dumps([*values[:size]])[:-1])
+            further = tokenizer.encode("".join(f", {value}" for value in values[size : size + 10]))
+            times = []
+            for _ in range(5 * REPEATS):
+                matcher = toolrail.compile_schema(schema, tokenizer.vocabulary).matcher()
+                assert all(map(matcher.accept, earlier))
+                begun = time.perf_counter()
+                for token in further:
+                    matcher.fill_mask(mask)
+                    matcher.accept(token)
+                times.append(1e6 * (time.perf_counter() - begun) / len(further))
+            costs.append(np.median(times))
+        print(
+            f"uniqueItems, {order}, {bounds or 'unbounded'}: {costs[0]:.0f} µs a token after 50, "
+            f"{costs[1]:.0f} after 500 ({costs[1] / costs[0]:.2f}x)"
+        )
+
+
 def memory(data, tokenizer):
     """Real schemas, each made distinct by a key, a bound and a pattern of its own."""
     cases = [case for case in maskbench(data) if len(json.dumps(case[1])) < 20_000][::5]
@@ -162,7 +189,7 @@ def memory(data, tokenizer):
 
 
 def main():
-    parts = {part.__name__: part for part in (tools, formats, batch, memory)}
+    parts = {part.__name__: part for part in (tools, formats, batch, unique, memory)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")

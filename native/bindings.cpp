@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "batch.hpp"
+#include "gil.hpp"
 #include "load.hpp"
 #include "token_automaton.hpp"
 
@@ -77,7 +78,7 @@ void fill_mask(const Matcher& matcher, nb::handle object) {
   const MaskArray mask(object, 1);
   mask.must_fit(matcher);
   const Matcher snapshot = matcher;  // Another thread may advance the original meanwhile.
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   snapshot.fill_mask(mask.data(), mask.words(), WithinBudget);
 }
 
@@ -89,7 +90,7 @@ void fill_batch(const std::vector<std::optional<Matcher>>& matchers, nb::handle 
                                 std::to_string(masks.rows()) + " masks");
   for (const auto& matcher : matchers)
     if (matcher) masks.must_fit(*matcher);
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   fill_masks(matchers, masks.data(), masks.words(), threads);
 }
 
@@ -97,7 +98,7 @@ void apply_rows(nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu> l
                 nb::ndarray<const std::int32_t, nb::ndim<2>, nb::c_contig, nb::device::cpu> masks) {
   if (masks.shape(0) != 1 && masks.shape(0) != logits.shape(0))
     throw std::invalid_argument("row counts differ");
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   for (std::size_t row = 0; row < logits.shape(0); ++row) {
     const auto* mask =
         reinterpret_cast<const u32*>(masks.data()) + row % masks.shape(0) * masks.shape(1);
@@ -111,7 +112,7 @@ std::shared_ptr<Vocabulary> make_vocabulary(nb::sequence tokens, const std::vect
     const auto bytes = nb::cast<nb::bytes>(token);
     spellings.emplace_back(bytes.c_str(), bytes.size());
   }
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   return std::make_shared<Vocabulary>(std::move(spellings), reserved);
 }
 
@@ -139,7 +140,7 @@ nb::object export_automaton(const Program& program, std::optional<std::array<u32
   std::optional<ByteAutomaton> bytes;
   TokenAutomaton tokens;
   {
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     bytes = byte_automaton(program, limits, max_states);
     if (bytes) tokens = token_automaton(program, *bytes);
   }

@@ -12,6 +12,9 @@ namespace toolrail {
 inline constexpr u32 kMaxChar = 0x10FFFF;
 inline constexpr u32 kNoChar = kUnbounded;
 
+// The printable ASCII that neither needs an escape nor is given one by common encoders.
+inline constexpr ByteSet kSeldomEscaped = ByteSet::range(' ', '~') - ByteSet::of("\"'\\/<>&");
+
 // Inclusive; empty when first > last.
 struct CharRange {
   u32 first = 1, last = 0;
@@ -31,6 +34,7 @@ struct Pending {
   u8 left = 0;  // Bytes or hex digits still to come.
 
   explicit operator bool() const { return phase != None; }
+  bool is_escape() const { return phase >= Escape; }
   u64 packed() const { return u64(base) << 16 | phase << 8 | left; }
 
   // What it can still become. The second range is what a surrogate pair would reach.

@@ -230,6 +230,7 @@ Fingerprint interior_key(const TokenTrie::Node& node, const TextSite& site,
 
   Fingerprint key = language.dfa().identity();
   key.add(&node).add(at.state, site.codec.identity()).add(at.pending.packed()).add(room, missing);
+  key.add(site.text.escapes_anything);
   for (u64 word : site.follow.words) key.add(word);
   return key;
 }
@@ -246,7 +247,8 @@ std::shared_ptr<const Interior> interior_of(const Vocabulary& vocabulary,
                         language.dfa()[at.state].successors == std::vector{at.state};
     const bool is_short = at.length < language.min_length();
     if (counts ? room != kUnbounded || is_short : room != kUnbounded && room >= kMinRoomToTrim) {
-      const Text looser{.language = language.loosened(counts ? 0 : language.min_length())};
+      const Text looser{.language = language.loosened(counts ? 0 : language.min_length()),
+                        .escapes_anything = site.text.escapes_anything};
       Interior trimmed = *interior_of(vocabulary, node, {looser, site.codec, site.follow}, at);
       if (trimmed.inside.dense()) {
         counts ? builder.trim_by_count(at, trimmed.inside) : builder.trim(node, at, trimmed.inside);

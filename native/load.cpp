@@ -6,6 +6,8 @@
 
 #include <numeric>
 
+#include "gil.hpp"
+
 namespace toolrail {
 namespace {
 
@@ -96,8 +98,12 @@ Numbers load_numbers(nb::handle source) {
 }
 
 Text load_language(nb::handle source, nb::handle native_dfa) {
-  Text text{.cost = amount(FIELD(source, "cost"))};
-  text.language.emplace(nb::cast<std::shared_ptr<Dfa>>(native_dfa(FIELD(source, "dfa"))),
+  const nb::object dfa = FIELD(source, "dfa");
+  PyObject* loaded;
+  parking_at_exit([&] { loaded = PyObject_CallOneArg(native_dfa.ptr(), dfa.ptr()); });
+  if (!loaded) throw nb::python_error();
+  Text text{.cost = amount(FIELD(source, "cost")), .escapes_anything = dfa.is_none()};
+  text.language.emplace(nb::cast<std::shared_ptr<Dfa>>(nb::steal(loaded)),
                         amount(FIELD(source, "min_length")), bound(FIELD(source, "max_length")));
   return text;
 }
@@ -128,6 +134,7 @@ std::vector<std::u32string> set_members(Objects& objects, Members members, bool 
 void add_extras(Objects& objects, Text keys, const Shape* value) {
   keys.words = objects.names.words->size() ? objects.names.words : nullptr;
   keys.member = u32(objects.values.size());
+  objects.names.escapes_anything |= keys.escapes_anything;  // No key is refused for its meaning.
   objects.extras.push_back(std::move(keys));
   objects.values.push_back(value);
 }

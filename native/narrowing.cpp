@@ -92,6 +92,7 @@ void blur_character(Frame& text) {
   const bool is_utf8 = at.pending.phase <= Pending::Utf4;
   const u64 full_size = 1ull << (is_utf8 ? 6 : 4) * at.pending.left;
   if (direct.last - direct.first + 1 != full_size || !(range & kSurrogates).empty()) return;
+  if (direct.first < 0x80 && !text.text->escapes_anything) return;
   const auto is_inside = [&](const Letters& letter) { return range.has(letter.ch); };
   if (at.taken || (at.word && std::ranges::any_of(at.word->next(), is_inside))) return;
 
@@ -127,7 +128,7 @@ bool Narrower::admits_text(const Frame& before, const Frame& after, u8 byte) {
   // Hexadecimal escapes stay only where a listed word holds a control character.
   if (at.pending.phase > Pending::Escape && (text.language || at.pending.base >= 0x20))
     return refuse(Escapes);
-  if (was.pending.phase >= Pending::Escape) {
+  if (was.pending.is_escape()) {
     const Codec& codec = stepper_.syntax[after.address].codec;
     Pending pending = was.pending;
     u32 ch;

@@ -62,16 +62,18 @@ std::optional<Magnitude> Step::round_up(Magnitude value) const {
   return Magnitude::of(result, exponent);
 }
 
-bool NumberLexer::allows_zero() const {
-  return numbers_.zero && !(taken_ && is_taken(taken_, taken_word(false, {})));
+bool NumberLexer::is_fresh(bool negative, Magnitude value) const {
+  return !taken_ || !is_taken(taken_, taken_word(negative, value));
 }
 
-// The smallest allowed magnitude that is `value` or more.
+bool NumberLexer::allows_zero() const { return numbers_.zero && is_fresh(false, {}); }
+
+// The smallest allowed magnitude that is `value` or more, taken or not.
 std::optional<Magnitude> NumberLexer::at_least(bool negative, Magnitude value) const {
   const Numbers::Side& values = side(negative);
-  if (!values.any) return std::nullopt;
+  if (!values.any || value > values.high) return std::nullopt;
   value = std::max(value, values.low);
-  for (int avoided = 0; avoided < kMaxAvoidedInARow; value = successor(value)) {
+  for (int avoided = 0; avoided < kMaxAvoidedInARow; ++avoided, value = successor(value)) {
     if (!values.listed.empty()) {
       const auto found = std::ranges::lower_bound(values.listed, value);
       if (found == values.listed.end()) break;
@@ -82,10 +84,9 @@ std::optional<Magnitude> NumberLexer::at_least(bool negative, Magnitude value) c
       value = *multiple;
     }
     if (value > values.high) break;
-    if (std::ranges::any_of(numbers_.avoided,
-                            [&](const Step& step) { return step.divides(value); }))
-      ++avoided;
-    else if (!taken_ || !is_taken(taken_, taken_word(negative, value))) return value;
+    if (std::ranges::none_of(numbers_.avoided,
+                             [&](const Step& step) { return step.divides(value); }))
+      return value;
   }
   return std::nullopt;
 }
@@ -93,13 +94,26 @@ std::optional<Magnitude> NumberLexer::at_least(bool negative, Magnitude value) c
 // Whether an allowed value has its digits in [low_digits, end_digits) at one of the exponents.
 bool NumberLexer::finds(bool negative, u128 low_digits, u128 end_digits, int low_exponent,
                         int high_exponent) const {
-  for (int exponent = low_exponent; exponent <= high_exponent;) {
-    const auto value = at_least(negative, {exponent, low_digits});
-    if (!value || value->exponent > high_exponent) return false;
-    if (low_digits <= value->digits && value->digits < end_digits) return true;
-    exponent = value->exponent + (value->digits >= end_digits);
+  const auto first_from = [&](Magnitude from) -> std::optional<Magnitude> {
+    while (from.exponent <= high_exponent) {
+      if (from.digits >= end_digits) from = {from.exponent + 1, low_digits};
+      const auto value = at_least(negative, from);
+      if (!value || value->exponent > high_exponent) break;
+      if (low_digits <= value->digits && value->digits < end_digits) return value;
+      from = {value->exponent + (value->digits >= end_digits), low_digits};
+    }
+    return std::nullopt;
+  };
+  auto value = first_from({low_exponent, low_digits});
+  for (int passed = 0; value && !is_fresh(negative, *value); ++passed) {
+    // Arrays tend to count upwards, so a look at the far end spares a walk over all their items.
+    if (passed == 1) {
+      const auto far = first_from(std::min(side(negative).high, {high_exponent, low_digits}));
+      if (far && is_fresh(negative, *far)) return true;
+    }
+    value = first_from(successor(*value));
   }
-  return false;
+  return value.has_value();
 }
 
 // Only a single whole digit may count on an exponent part. Otherwise "75" would pass under a
@@ -147,8 +161,8 @@ bool NumberLexer::can_end(const NumberPosition& at) const {
   if (at.phase != Zero && at.phase != Whole && at.phase != Fraction && at.phase != Exponent)
     return false;
   if (!at.count) return allows_zero();
-  if (taken_ && is_taken(taken_, identity(at))) return false;
-  return at_least(at.negative, value_of(at)) == value_of(at);
+  const Magnitude value = value_of(at);
+  return at_least(at.negative, value) == value && is_fresh(at.negative, value);
 }
 
 // JSON's number syntax, and the bounds on digit runs.

@@ -78,6 +78,7 @@ class NumberLexer {
   }
   bool spell(NumberPosition& at, u8 byte) const;
   bool allows_zero() const;
+  bool is_fresh(bool negative, Magnitude value) const;
   std::optional<Magnitude> at_least(bool negative, Magnitude value) const;
   bool finds(bool negative, u128 low_digits, u128 end_digits, int low_exponent,
              int high_exponent) const;

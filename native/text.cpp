@@ -12,11 +12,6 @@ bool any_bit(const u64* bits, u32 begin, u32 end) {
   return false;
 }
 
-bool can_become(Pending pending, u32 ch) {
-  const auto [direct, paired] = pending.ranges();
-  return direct.has(ch) || paired.has(ch);
-}
-
 }  // namespace
 
 ByteSet leads_of(const Letters* node) {
@@ -25,6 +20,11 @@ ByteSet leads_of(const Letters* node) {
     for (const Letters& child : node->next())
       if (child.ch <= kMaxChar) leads.add(Codec::lead_byte(child.ch));
   return leads;
+}
+
+bool TextLexer::can_become(Pending pending, u32 ch) const {
+  const auto [direct, paired] = pending.ranges();
+  return (direct.has(ch) || paired.has(ch)) && (!pending.is_escape() || may_escape(ch));
 }
 
 bool TextLexer::viable(const TextPosition& at) const {
@@ -63,9 +63,10 @@ u32 TextLexer::next_char(const TextPosition& at) const {
   u32 found = kNoChar;
   const auto search = [&](CharRange chars, int target) {
     if (!language.feasible(target, language.longer(at.length))) return false;
-    // Only a character that continues an excluded word can fail, so this loop is short.
+    // Only ASCII, or a character that continues an excluded word, can fail, so this loop is short.
     for (u32 ch = chars.first; ch <= chars.last; ++ch)
-      if (!at.tangled() || leads_on(ch)) return found = ch, true;
+      if ((!at.pending.is_escape() || may_escape(ch)) && (!at.tangled() || leads_on(ch)))
+        return found = ch, true;
     return false;
   };
   for (CharRange range : at.pending.ranges())

@@ -16,6 +16,9 @@ struct Text {
   u32 cost = 0;
   u32 member = 0;  // For an object's extra keys: the index of their value.
   std::optional<std::string> usual_spacing;  // For whitespace: what templates write here.
+  // Otherwise kSeldomEscaped can only be written plainly. A model whose next character is refused
+  // would take a backslash as its way round, and then have to spell some other character.
+  bool escapes_anything = false;
 };
 
 struct TextPosition {
@@ -53,8 +56,9 @@ class TextLexer {
 
   // Sets `ch` to the character that `byte` completes, or to kNoChar.
   bool shift(TextPosition& at, u8 byte, u32& ch) const {
+    const bool is_escape = at.pending.is_escape();
     switch (codec_.decode(at.pending, byte, ch)) {
-      case Codec::Complete: return advance(at, ch);
+      case Codec::Complete: return (!is_escape || may_escape(ch)) && advance(at, ch);
       case Codec::Partial: ch = kNoChar; return next_char(at) != kNoChar;
       default: return false;
     }
@@ -71,6 +75,11 @@ class TextLexer {
   static bool is_open(const TextPosition& at, u32 word) {
     return !at.open_words || at.open_words[word >> 6] >> (word & 63) & 1;
   }
+
+  bool may_escape(u32 ch) const {
+    return text_.escapes_anything || ch >= 0x80 || !kSeldomEscaped.has(ch);
+  }
+  bool can_become(Pending pending, u32 ch) const;
 
   bool advance(TextPosition& at, u32 ch) const {
     at.word = follow(at.word, ch);

@@ -193,3 +193,22 @@ def test_the_cache_goes_by_content_and_not_by_identity():
     assert caching.compiled(copy.deepcopy(schema)) is first
     schema["const"] = True
     assert accepts(toolrail.compile_schema(schema, BYTES), "true")
+
+
+@pytest.mark.parametrize("work", ["matcher.fill_mask(mask)", "fill_masks([matcher], mask[None])"])
+def test_python_exits_cleanly_while_a_daemon_thread_fills_masks(work):
+    program = f"""
+import threading
+from toolrail import *
+constraint = compile_regex("a*", Vocabulary([b"a", b""], [1]))
+matcher, mask, busy = constraint.matcher(), constraint.new_mask(), threading.Event()
+def fill():
+    while True:
+        {work}
+        busy.set()
+for _ in range(4):
+    threading.Thread(target=fill, daemon=True).start()
+busy.wait()
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=60)
+    assert (result.returncode, result.stderr) == (0, b"")

@@ -100,6 +100,56 @@ def test_keys_are_compared_after_decoding():
     assert not accepts(constraint, r'{"b": 1, "\u0062": 2}')
 
 
+@pytest.mark.parametrize(
+    ("schema", "text"),
+    [
+        ({"type": "string", "format": "date"}, '"2024-02-29"'),
+        ({"type": "string", "pattern": "^ORD-[0-9]{4}$"}, '"ORD-1002"'),
+        ({"enum": ["on_call", "off duty"]}, '"off duty"'),
+        ({"properties": {"id": {"const": 1}}, "additionalProperties": False}, '{"id":1}'),
+    ],
+)
+def test_no_backslash_is_offered_where_only_plain_characters_can_follow(schema, text):
+    constraint = compiled(**schema)
+    matcher = constraint.matcher()
+    for byte in text.encode():
+        assert matcher.accept(byte)
+        assert ord("\\") not in allowed(constraint, matcher)
+
+
+@pytest.mark.parametrize(
+    "keywords", [{"pattern": '^[a0é/"\n🦩-]$'}, {"enum": list('a0é/"\n🦩-')}], ids=str
+)
+def test_a_constrained_string_escapes_only_what_encoders_do(keywords):
+    constraint = compiled(type="string", **keywords)
+    spelled, unfinished = set(), [b'"\\']
+    while unfinished:
+        prefix, matcher = unfinished.pop(), constraint.matcher()
+        assert all(map(matcher.accept, prefix))
+        following = [int(byte) for byte in allowed(constraint, matcher)]
+        assert following, prefix
+        if following == [256]:
+            spelled.add(json.loads(prefix))
+        else:
+            unfinished += [prefix + bytes([byte]) for byte in following]
+    assert spelled == set('é/"\n🦩')
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_unique_number_may_begin_exactly_when_an_unused_one_does(seed):
+    rng = random.Random(seed)
+    high, step = rng.choice((9, 30, 100, 125)), rng.choice((1, 1, 3))
+    values = list(range(-12, high + 1, step))
+    items = {"type": "integer", "minimum": -12, "maximum": high, "multipleOf": step}
+    unused = rng.sample(values, 3)
+    constraint = compiled(type="array", items=items, uniqueItems=True)
+    matcher = constraint.matcher()
+    assert all(map(matcher.accept, f"{[v for v in values if v not in unused]}"[:-1].encode()))
+    for prefix in map(str, range(-20, 140)):
+        expected = any(str(value).startswith(prefix) for value in unused)
+        assert all(map(matcher.fork().accept, f",{prefix}".encode())) == expected, prefix
+
+
 def test_unique_numbers_are_compared_by_value():
     constraint = compiled(type="array", items={"type": "number"}, uniqueItems=True)
     assert accepts(constraint, "[1, 10, -1, 0]")
