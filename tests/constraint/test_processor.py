@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import toolrail
+from tests.constraint.walking import allowed
 from tests.runtimes import tiny
 
 PATTERNS = [r'\{"city": "[A-Za-z]+", "days": [0-9]\}', r"(ab|ba)+!"]
@@ -123,3 +124,31 @@ def test_bad_arguments_are_refused(generate, constraints):
         toolrail.LogitsProcessor(constraints, budget=2)
     with pytest.raises(ValueError, match="2 constraints, but 3 rows"):
         generate(["a", "b", "c"], toolrail.LogitsProcessor(constraints))
+
+
+@pytest.mark.parametrize("options", [{}, {"num_beams": 3, "num_return_sequences": 2}], ids=str)
+def test_it_tells_where_a_mask_overruled_the_model(model, tokenizer, constraints, options):
+    processor = toolrail.LogitsProcessor(constraints[1], 8)
+    inputs = tokenizer(["Hi", "Ho"], return_tensors="pt")
+    start = inputs.input_ids.shape[1]
+    output = model.generate(
+        **inputs, logits_processor=[processor], do_sample=False, max_new_tokens=8, **options
+    )
+    for row, records in zip(output, processor.overruled(output), strict=True):
+        chances = model(row[None]).logits[0, start - 1 :].detach().softmax(-1)
+        matcher, expected = constraints[1].matcher(8), []
+        for position, token in enumerate(row[start:].tolist()):
+            permitted, best = allowed(constraints[1], matcher), int(chances[position].argmax())
+            if not matcher.finished and best not in permitted:
+                removed = pytest.approx(1 - float(chances[position, permitted].sum()), abs=1e-4)
+                expected.append((position, best, removed))
+            matcher.accept(token)
+        assert expected and [(r.position, r.preferred, r.removed) for r in records] == expected
+
+
+def test_a_model_that_keeps_to_the_constraint_is_not_overruled():
+    constraint = toolrail.compile_regex("a", toolrail.Vocabulary([b"a", b"b", b""], [2]))
+    processor = toolrail.LogitsProcessor(constraint)
+    processor(torch.tensor([[1]]), torch.tensor([[1.0, 0.9, 0.9]]))
+    processor(torch.tensor([[1, 0]]), torch.tensor([[0.0, 0.0, 1.0]]))
+    assert processor.overruled(torch.tensor([[1, 0, 2]])) == [[]]

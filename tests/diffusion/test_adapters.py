@@ -83,7 +83,7 @@ def test_wordpiece_writes_valid_json(tmp_path):
     checkpoints.make_masked(tmp_path, tokenizer, "bert")
     model, schema = load(tmp_path), WEATHER["function"]["parameters"]
     constraint = toolrail.compile_schema(schema | {"additionalProperties": False}, model.vocabulary)
-    tokens = denoise(model, constraint, [2], length=24, steps=3, temperature=1)
+    tokens = denoise(model, constraint, [2], length=24, steps=3, temperature=1, seed=0)
     text = b"".join(model.vocabulary.token_bytes[token] for token in tokens if token != 3)
     jsonschema.validate(json.loads(text), schema)
 

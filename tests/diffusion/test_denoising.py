@@ -68,7 +68,7 @@ def test_a_schedule_sees_the_exact_marginals(temperature, fourth):
         assert found.model_probabilities().numpy() == pytest.approx(np.exp(tempered[drawn]))
         return found.positions
 
-    options = {"length": 6, "committed": committed, "temperature": temperature}
+    options = {"length": 6, "committed": committed, "temperature": temperature, "seed": 0}
     tokens = denoise(lambda *_: logits, CONSTRAINT, schedule=schedule, **options)
     assert seen == [[1, 2, 4, 5]] and (tokens[0], tokens[3]) == (2, fourth)
 

@@ -11,6 +11,7 @@ import torch
 
 import toolrail
 from benchmarks.diffusion_depth import operations
+from tests.constraint.walking import BYTES
 from tests.diffusion.enumeration import (
     accepted_by,
     automaton_of,
@@ -61,7 +62,7 @@ def test_random_automata_match_enumeration(method, spread):
         assert weights[tuple(found.best())] == pytest.approx(max(weights.values()), **exactly)
         expected = marginals_of(weights, logprobs.shape)
         assert found.marginals().numpy() == pytest.approx(expected, **exactly)
-        assert tuple(found.sample()) in weights
+        assert tuple(found.sample(0)) in weights
     assert len(seen) == 4 and min(seen.values()) >= 5
 
 
@@ -72,7 +73,9 @@ def test_random_automata_match_enumeration(method, spread):
 def test_draws_pass_chi_square(method, length, committed, temperature):
     logprobs = np.random.default_rng(length).normal(size=(length, 6))
     batch = np.broadcast_to(logprobs, (6000, length, 6))
-    draws = sample_parallel(batch, CONSTRAINT, method, committed=committed, temperature=temperature)
+    draws = sample_parallel(
+        batch, CONSTRAINT, method, 0, committed=committed, temperature=temperature
+    )
     counts = Counter(map(tuple, draws))
     assert chi_square_p(counts, enumerated(logprobs / temperature, matches, committed)) > 0.001
     assert chi_square_p(counts, enumerated(logprobs / temperature / 1.3, matches, committed)) < 1e-6
@@ -118,7 +121,7 @@ def test_extreme_logits_at_length_256(method):
 def test_huge_and_narrow_logits_give_valid_outputs(method, dtype):
     logits = torch.randn(256, 8, generator=torch.manual_seed(0)).sign() * torch.finfo(dtype).max
     for temperature in (0, 1e-300, 1e-5, 1, 1e50):
-        tokens = sample_parallel(logits.to(dtype), CONSTRAINT, method, temperature=temperature)
+        tokens = sample_parallel(logits.to(dtype), CONSTRAINT, method, 0, temperature=temperature)
         assert len(tokens) == 256 and matches(tokens)
 
 
@@ -138,10 +141,29 @@ def test_any_kind_of_array_will_do():
     logprobs = np.random.default_rng(0).integers(-4, 0, (4, 6))
     forms = [logprobs.astype(kind) for kind in (">f8", np.longdouble, object, np.float16)]
     forms.append(list(torch.tensor(logprobs).bfloat16()))
-    expected = sample_parallel(logprobs, CONSTRAINT)
-    assert all(sample_parallel(form, CONSTRAINT) == expected for form in forms)
+    expected = sample_parallel(logprobs, CONSTRAINT, seed=0)
+    assert all(sample_parallel(form, CONSTRAINT, seed=0) == expected for form in forms)
     batch = sample_parallel(np.zeros((4, 4, 6)), CONSTRAINT, committed=[1, None, None, None])
     assert [row[0] for row in batch] == [1] * 4
+
+
+def test_by_default_draws_differ():
+    assert len({tuple(sample_parallel(np.zeros((200, 6)), CONSTRAINT)) for _ in range(2)}) == 2
+
+
+def test_an_output_says_what_its_automaton_left_out():
+    narrowed, logprobs = toolrail.compile_schema({"type": "array"}, BYTES), np.zeros((2, 4, 257))
+    notes = list(token_automaton(narrowed).notes)
+    assert notes and [row.notes for row in sample_parallel(logprobs, narrowed)] == [notes] * 2
+    assert sample_parallel(np.zeros((4, 6)), CONSTRAINT).notes == []
+
+
+def test_overruled_tokens_are_those_that_no_valid_output_has():
+    constraint = toolrail.compile_regex("c[ad]", VOCABULARY)
+    chances = np.full((3, 6), 0.1)
+    chances[[0, 1, 2], [3, 1, END]] = 0.5
+    found = ParallelPosterior(np.log(chances), constraint).overruled()
+    assert found == [toolrail.Overruled(1, 1, pytest.approx(0.8))]
 
 
 def test_seeds_repeat_and_greedy_is_the_best():

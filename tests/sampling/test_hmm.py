@@ -59,7 +59,7 @@ def test_tokens_that_share_a_bucket_are_each_counted():
     shared = HMM([0.3, 0.7], [[0.6, 0.4], [0.1, 0.9]], [[0.3, 0.1], [0.2, 0.4]], [0, 0, 0, 1])
     model, pattern = from_hmm(shared), "[ab]+b"
     constraint = toolrail.compile_regex(pattern, VOCABULARY)
-    drawn = sample(model, constraint, method="pgcd", budget=5, particles=1, hmm=shared)
+    drawn = sample(model, constraint, method="pgcd", budget=5, particles=1, seed=0, hmm=shared)
     expected = sum(valid_outputs(model, pattern, 5).values())
     assert np.exp(drawn.log_total_probability) == pytest.approx(expected)
 

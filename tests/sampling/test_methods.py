@@ -142,7 +142,9 @@ def test_pgcd_does_not_underflow_over_a_long_unlikely_output():
     constraint = toolrail.compile_regex("a{200}", VOCABULARY)
     with np.errstate(divide="ignore"):
         row = np.log(rare.emissions)
-    drawn = sample(lambda _: row, constraint, method="pgcd", budget=256, particles=1, hmm=rare)
+    drawn = sample(
+        lambda _: row, constraint, method="pgcd", budget=256, particles=1, seed=0, hmm=rare
+    )
     assert drawn.log_total_probability == pytest.approx(200 * math.log(1e-9) + math.log(0.5))
 
 
@@ -176,8 +178,28 @@ def test_the_model_sees_the_prompt_and_each_distinct_prefix_once():
         calls.append(sequences)
         return KNOWS([sequence[2:] for sequence in sequences])
 
-    sample(model, EITHER, prompt=(7, 9), particles=64)
+    sample(model, EITHER, prompt=(7, 9), particles=64, seed=0)
     assert calls[0] == [[7, 9]] and sorted(calls[1]) == [[7, 9, A], [7, 9, B]]
+
+
+@pytest.mark.parametrize("method", ["mask", "gcd", "retry", "smc"])
+def test_by_default_draws_differ_and_no_budget_cuts_them(method):
+    def writes_a_hundred(sequences):
+        rows = {True: [0, 0, -np.inf, -np.inf], False: [-np.inf] * 4}
+        rows[False][END] = 0
+        return [rows[len(sequence) < 100] for sequence in sequences]
+
+    constraint = toolrail.compile_regex("[ab]*", VOCABULARY)
+    first, second = (sample(writes_a_hundred, constraint, method=method) for _ in range(2))
+    assert len(first.tokens) == 101 and first.finished and not first.overruled
+    assert first.tokens != second.tokens
+
+
+@pytest.mark.parametrize("method", ["mask", "gcd", "retry", "smc"])
+def test_a_sample_tells_where_the_model_was_overruled(method):
+    prefers_ab = from_corpus([[A, B, END]] * 3 + [[A, A, END]], 4)
+    drawn = sample(prefers_ab, toolrail.compile_regex("aa", VOCABULARY), method=method)
+    assert drawn.overruled == (toolrail.Overruled(1, B, pytest.approx(0.75)),)
 
 
 def test_temperature_comes_before_the_constraint_and_logits_may_be_padded():
@@ -198,10 +220,11 @@ def test_temperature_comes_before_the_constraint_and_logits_may_be_padded():
         ({"temperature": 0}, "temperature must be above 0"),
         ({"budget": 1}, "too small"),
         ({"method": "pgcd"}, "needs hmm"),
+        ({"method": "pgcd", "hmm": HMM}, "needs budget"),
         ({"hmm": HMM}, "only pgcd"),
         ({"method": "pgcd", "hmm": HMM, "budget": 1}, "too small"),
         ({"method": "pgcd", "hmm": HMM, "budget": 10**9}, "too large"),
-        ({"method": "pgcd", "hmm": random_hmm(0, size=5)}, "vocabulary of 5 tokens"),
+        ({"method": "pgcd", "hmm": random_hmm(0, size=5), "budget": 4}, "vocabulary of 5 tokens"),
         ({"model": lambda _: np.zeros(4)}, "must return"),
         ({"model": lambda _: np.full((1, 4), np.nan)}, "NaN"),
         ({"model": from_corpus([[B, B, END]], 4)}, "probability zero"),
@@ -238,7 +261,8 @@ for method in ("mask", "gcd", "retry", "smc"):
 assert "torch" not in sys.modules
 sys.modules["torch"] = None
 try:
-    sample(print, constraint, method="pgcd", hmm=toolrail.sampling.HMM([1], [[1]], [[0.5, 0.5]]))
+    hmm = toolrail.sampling.HMM([1], [[1]], [[0.5, 0.5]])
+    sample(print, constraint, method="pgcd", budget=2, hmm=hmm)
 except ImportError as error:
     print(error)
 """

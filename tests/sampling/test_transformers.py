@@ -39,9 +39,16 @@ def test_a_tree_gives_each_sequence_its_own_logits(tmp_path, monkeypatch):
 def test_a_model_in_training_is_sampled_without_dropout_and_left_as_it_was(tmp_path):
     model = make_model(tmp_path, TOKENIZER, attention_dropout=0.5)
     constraint = toolrail.compile_regex("[a-z ]{6}", VOCABULARY)
-    expected = sample(model, constraint, [5, 6, 7])
-    assert sample(model.train(), constraint, torch.tensor([5, 6, 7])) == expected
+    expected = sample(model, constraint, [5, 6, 7], seed=0)
+    assert sample(model.train(), constraint, torch.tensor([5, 6, 7]), seed=0) == expected
     assert all(module.training for module in model.modules())
+
+
+def test_without_a_budget_an_output_stops_where_the_context_does(tmp_path):
+    model = make_model(tmp_path, TOKENIZER)
+    model.config.max_position_embeddings = 8
+    drawn = sample(model, toolrail.compile_regex("[0-9]{200}", VOCABULARY), [5, 6, 7], "gcd")
+    assert len(drawn.tokens) == 5 and not drawn.finished
 
 
 @pytest.mark.parametrize("method", ["smc", "retry"])
@@ -53,7 +60,9 @@ def test_a_loaded_model_samples_as_its_callable_does(tmp_path, overrides, method
     def from_scratch(sequences):
         return [logprobs_after(model, sequence) for sequence in sequences]
 
-    loaded, called = (sample(each, constraint, [5, 6, 7], method) for each in (model, from_scratch))
+    loaded, called = (
+        sample(each, constraint, [5, 6, 7], method, seed=0) for each in (model, from_scratch)
+    )
     assert loaded.tokens == called.tokens
     with pytest.raises(ValueError, match="needs a prompt"):
         sample(model, constraint)
@@ -83,7 +92,7 @@ def test_drafts_save_passes_and_change_no_sample(tmp_path, monkeypatch, method):
 
     def draw(predict):
         passes.clear()
-        drawn = sample(predict, constraint, [5, 6, 7], method, attempts=8)
+        drawn = sample(predict, constraint, [5, 6, 7], method, seed=0, attempts=8)
         return drawn.tokens, drawn.log_total_probability or 0, len(passes)
 
     with closing(runtime):

@@ -6,6 +6,7 @@ from toolrail.constraint.calls import Call
 from toolrail.constraint.compiling import compile_regex, compile_schema, compile_tools, compile_turn
 from toolrail.constraint.constraint import Constraint
 from toolrail.constraint.logits import apply_mask, fill_masks
+from toolrail.constraint.overruled import Overruled
 from toolrail.constraint.parsing import Turn, parse
 from toolrail.constraint.processor import LogitsProcessor
 from toolrail.constraint.reader import TurnReader
@@ -18,6 +19,7 @@ __all__ = [
     "JsonAnswer",
     "LogitsProcessor",
     "Matcher",
+    "Overruled",
     "RegexAnswer",
     "Turn",
     "TurnReader",

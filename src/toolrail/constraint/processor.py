@@ -11,6 +11,7 @@ import numpy as np
 from toolrail._native import Matcher
 from toolrail.constraint.constraint import Constraint
 from toolrail.constraint.logits import apply_mask, fill_masks
+from toolrail.constraint.overruled import Overruled
 
 LAST_RESORT = -1e4  # A score that loses to any live beam's, and fits in 16 bits.
 
@@ -41,6 +42,24 @@ class LogitsProcessor:
         self._prompts: Any = None
         self._last_outputs: list[list[int]] = [[]]
         self._known: dict[tuple[int, tuple[int, ...]], Matcher] = {}
+        self._overruled: dict[tuple[int, tuple[int, ...]], Overruled] = {}  # By owner and input.
+
+    def overruled(self, sequences: Any) -> list[list[Overruled]]:
+        """For each row that `generate` returned, prompt included: where a mask forbade the model's
+        likeliest token."""
+        rows: list[list[int]] = sequences.tolist()
+        if self._prompts is None or sequences.ndim != 2 or len(rows) % len(self._starts):
+            raise ValueError("expected the sequences that generate returned with this processor")
+        copies = len(rows) // len(self._starts)
+        found = sorted(self._overruled.items(), key=lambda item: item[1].position)
+        return [
+            [
+                record
+                for (owner, seen), record in found
+                if owner == row // copies and len(seen) < len(ids) and (*ids[: len(seen)],) == seen
+            ]
+            for row, ids in enumerate(rows)
+        ]
 
     def __call__(self, input_ids: Any, scores: Any) -> Any:
         outputs = self._outputs(input_ids)
@@ -56,11 +75,18 @@ class LogitsProcessor:
                 mask[:] = 0
                 for end in self._constraints[owner].end_tokens:
                     mask.view(np.uint32)[end >> 5] |= 1 << (end & 31)
-        scores = scores.clone()  # `generate` may return the originals as the model's logits.
-        apply_mask(scores, masks)
-        for row in scores.amax(-1).isneginf().nonzero().flatten().tolist():
-            _revive(scores[row], masks[row], is_live=live[row] is not None)
-        return scores
+        masked = scores.clone()  # `generate` may return the originals as the model's logits.
+        apply_mask(masked, masks)
+        best = masked.amax(-1)
+        for row in (best.isneginf() | (best < scores.amax(-1))).nonzero().flatten().tolist():
+            owner, tokens = rows[row]
+            if live[row] is not None and not scores[row].max().isneginf():
+                removed = scores[row].float().softmax(-1)[masked[row].isneginf()].sum()
+                record = Overruled(len(tokens), int(scores[row].argmax()), min(float(removed), 1.0))
+                self._overruled[owner, tuple(input_ids[row].tolist())] = record
+            if best[row].isneginf():
+                _revive(masked[row], masks[row], is_live=live[row] is not None)
+        return masked
 
     def _outputs(self, input_ids: Any) -> list[list[int]]:
         """The tokens after the prompts, which are what the first call saw."""

@@ -140,7 +140,7 @@ class TurnSampler:
             size, sent = len(self._constraint._vocabulary), 0
             predictor = Predictor(branches, job.prompt, size, job.sampling.temperature)
             for prefix in self._prefixes(predictor, start, job.sampling.seed):
-                for token, removed, forced in prefix.choices[sent:]:
+                for token, removed, forced, _ in prefix.choices[sent:]:
                     send(Step(token, branches.cached_tokens, forced, removed=removed))
                 sent = len(prefix.choices)
 

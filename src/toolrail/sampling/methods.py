@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 
-from toolrail.constraint import Constraint, TurnReader
+from toolrail.constraint import Constraint, Overruled, TurnReader
 from toolrail.constraint.automaton import token_automaton
 from toolrail.errors import BudgetError
 from toolrail.sampling.distances import exact_distances
@@ -29,7 +30,7 @@ class Sample:
     tokens: list[int]
     """What was generated, up to and including the end token."""
     finished: bool
-    """False only if `mask`, which ignores the budget, was cut by it."""
+    """False if the budget cut `mask`, or if there was none and the model's context ran out."""
     log_total_probability: float | None = None
     """The logarithm of an unbiased estimate of the chance that the model, left alone, writes a
     valid output within the budget. `retry` gives none."""
@@ -40,6 +41,8 @@ class Sample:
     """`retry` ran out of attempts and used masks, so this is valid but not an exact sample."""
     notes: tuple[Note, ...] = ()
     """The valid outputs that the automaton of `pgcd` leaves out."""
+    overruled: tuple[Overruled, ...] = ()
+    """Where the constraint or the budget forbade the model's likeliest token."""
 
 
 def sample(
@@ -47,16 +50,16 @@ def sample(
     constraint: Constraint,
     prompt: Sequence[int] = (),
     method: Method = "smc",
-    budget: int = 64,
+    budget: int | None = None,
     particles: int = 8,
-    seed: int | None = 0,
+    seed: int | None = None,
     *,
     temperature: float = 1.0,
     attempts: int = 32,
     scope: Scope = "call",
     hmm: HMM | None = None,
 ) -> Sample:
-    """Sample an output of at most `budget` tokens that satisfies the constraint.
+    """Sample an output that satisfies the constraint, within `budget` tokens if one is given.
 
     `model` is a transformers causal language model, or any callable from token lists (the prompt
     and what was generated) to log-probabilities [lists, vocabulary].
@@ -66,19 +69,23 @@ def sample(
     - `retry` is exact unless its `attempts` run out. It backs up to the start of the `scope`;
       a constraint without tools has only the whole output.
     - `smc` weighs and resamples `particles` samples of `gcd`, and is exact in the limit.
-    - `pgcd` is `smc` whose particles look ahead through an `hmm` of the model.
+    - `pgcd` is `smc` whose particles look ahead through an `hmm` of the model. It needs a budget.
 
     A `seed` of None takes fresh randomness.
     """
-    _check(method, scope, hmm, budget=budget, particles=particles, attempts=attempts)
+    limit = {} if budget is None else {"budget": budget}
+    _check(method, scope, hmm, **limit, particles=particles, attempts=attempts)
     rng, count = generator_for(seed), particles if method in ("smc", "pgcd") else 1
     start = start_of(constraint, budget, budgeted=method != "mask", hmm=hmm)
     with _as_model(model) as predict:
         predictor = Predictor(predict, prompt, len(constraint._vocabulary), temperature)
+        context = getattr(getattr(model, "config", None), "max_position_embeddings", None)
+        if budget is None and context:  # A model that never ends stops there.
+            start = replace(start, room=max(context - len(predictor.prompt), 0))
         if method == "retry":
             retry = Retry(predictor, rng, scope if constraint._turn else "turn", attempts)
             [whole] = deque(retry.run(start), maxlen=1)
-            return Sample(whole.tokens, True, None, retry.rejections, retry.fell_back)
+            return _sample_of(whole, rejections=retry.rejections, fell_back=retry.fell_back)
         population, rejections = run_particles(predictor, start, count, rng), 0
         # Only the first run's estimate is unbiased, even where it is zero.
         log_total = population.without_cut().log_mean_weight
@@ -86,12 +93,21 @@ def sample(
             population = run_particles(predictor, start, count, rng)
     chosen = population.choose(rng)
     notes = token_automaton(constraint).notes if hmm else ()
-    return Sample(chosen.tokens, chosen.finished, log_total, rejections, notes=notes)
+    return _sample_of(chosen, log_total_probability=log_total, rejections=rejections, notes=notes)
+
+
+def _sample_of(output: Prefix, **figures: Any) -> Sample:
+    overruled = tuple(choice.overruled for choice in output.choices if choice.overruled)
+    return Sample(output.tokens, output.finished, overruled=overruled, **figures)
 
 
 def start_of(
-    constraint: Constraint, budget: int, *, budgeted: bool = True, hmm: HMM | None = None
+    constraint: Constraint, budget: int | None, *, budgeted: bool = True, hmm: HMM | None = None
 ) -> Prefix:
+    if budget is None:
+        if hmm:
+            raise ValueError("pgcd looks ahead to the end of a budget, so it needs budget=")
+        return Prefix(TurnReader(constraint), sys.maxsize)
     lookahead: Lookahead | None = None
     if hmm:
         require("torch", "pgcd")

@@ -29,14 +29,14 @@ class Predictor:
         if not 0 < temperature < math.inf:
             raise ValueError(f"temperature must be above 0 and finite, not {temperature}")
         self._model = model
-        self._prompt = _token_ids(prompt)
+        self.prompt = _token_ids(prompt)
         self._size = vocabulary_size
         self._temperature = temperature
         self.predictions = 0
 
     def after(self, outputs: Sequence[Sequence[int]]) -> list[Floats]:
         """Normalised log-probabilities, one row for each output."""
-        rows = self._model([[*self._prompt, *output] for output in outputs])
+        rows = self._model([[*self.prompt, *output] for output in outputs])
         rows = np.asarray(rows.detach().cpu().double() if hasattr(rows, "detach") else rows)
         if rows.ndim != 2 or len(rows) != len(outputs) or not rows.size:
             raise ValueError(

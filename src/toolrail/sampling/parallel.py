@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from toolrail.constraint import Constraint
+from toolrail.constraint import Constraint, Overruled
 from toolrail.constraint.automaton import TokenAutomaton
 from toolrail.sampling.automaton_position import AutomatonPosition
 from toolrail.sampling.hmm import require
 from toolrail.sampling.model import generator_for
 from toolrail.sampling.schedules import Remasking, Schedule
+from toolrail.schema.notes import Note
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,11 +27,19 @@ Committed = Mapping[int, int] | Sequence[int | None]
 """Tokens by position, or one for each position with None or -1 where it is open."""
 
 
+class Tokens(list[int]):
+    """An output, whose `notes` say which valid outputs its automaton could not have given."""
+
+    def __init__(self, tokens: Iterable[int], notes: Iterable[Note] = ()) -> None:
+        super().__init__(tokens)
+        self.notes = list(notes)
+
+
 def sample_parallel(
     logprobs: Any,
     constraint: Constraint | TokenAutomaton,
     method: str = "auto",
-    seed: int | None = 0,
+    seed: int | None = None,
     *,
     committed: Committed | Sequence[Committed] | None = None,
     temperature: float = 1.0,
@@ -42,7 +51,7 @@ def sample_parallel(
     those. Temperature 0 gives the likeliest valid output.
 
     Valid means accepted by `token_automaton(constraint)`. Where that has to leave out some of what
-    the constraint allows, as for open objects, its `notes` say what.
+    the constraint allows, as for open objects, each output's `notes` say what.
     """
     posterior = ParallelPosterior(
         logprobs, constraint, method, committed=committed, temperature=temperature
@@ -68,7 +77,7 @@ class ParallelPosterior:
         from toolrail.sampling.denoising import as_logits, usable_temperature
         from toolrail.sampling.posterior import Posterior
 
-        start = AutomatonPosition.of(constraint)
+        start = self._start = AutomatonPosition.of(constraint)
         self.notes = list(start.automaton.notes)
         """The valid outputs that the automaton, and so this distribution, leaves out."""
         self._size = len(start.automaton.class_of)
@@ -85,8 +94,8 @@ class ParallelPosterior:
             raise ValueError(f"committed has {len(rows)} rows, and the batch has {batch}")
         canvases = [read_canvas(row, length, self._size) for row in rows]
         self._canvas = torch.tensor(canvases, device=logits.device).T
-        opened, temperature = logits[self._canvas < 0], usable_temperature(temperature)
-        self._posterior = Posterior(start, self._canvas, opened, temperature, method)
+        self._open_logits, temperature = logits[self._canvas < 0], usable_temperature(temperature)
+        self._posterior = Posterior(start, self._canvas, self._open_logits, temperature, method)
 
     @property
     def log_total(self) -> Any:
@@ -102,11 +111,29 @@ class ParallelPosterior:
         """The same for `best` alone."""
         return self._each(self._posterior.log_total(best=True)).tolist()
 
-    def sample(self, seed: int | None = 0) -> Any:
-        return self._each(self._posterior.draw(generator_for(seed)).T).tolist()
+    def sample(self, seed: int | None = None) -> Any:
+        return self._outputs(self._posterior.draw(generator_for(seed)))
 
     def best(self) -> Any:
-        return self._each(self._posterior.draw(generator_for(0), best=True).T).tolist()
+        return self._outputs(self._posterior.draw(generator_for(0), best=True))
+
+    def overruled(self) -> Any:
+        """The open positions at which no valid output has the likeliest token."""
+        import torch
+
+        from toolrail.sampling.posterior import Posterior
+
+        # Under equal weights, only a token that no valid output has there gets no probability.
+        equal = torch.zeros_like(self._open_logits)
+        forbidden = Posterior(self._start, self._canvas, equal, 1.0, "chain").marginals() == 0
+        places = (self._canvas < 0).nonzero().tolist()
+        preferred = self._open_logits.argmax(1)
+        found: list[list[Overruled]] = [[] for _ in self._canvas.T]
+        for row in forbidden.gather(1, preferred[:, None]).nonzero()[:, 0].tolist():
+            position, member = places[row]
+            removed = float(self._open_logits[row].double().softmax(0)[forbidden[row]].sum())
+            found[member].append(Overruled(position, int(preferred[row]), min(removed, 1.0)))
+        return found if self._is_batch else found[0]
 
     def marginals(self) -> Tensor:
         """[positions, tokens]: each position's distribution, given that the whole is valid."""
@@ -114,6 +141,10 @@ class ParallelPosterior:
         marginals = opened.new_zeros((*self._canvas.shape, self._size))
         marginals.scatter_(2, self._canvas.clamp_min(0)[..., None], 1.0)
         return self._each(marginals.index_put_((self._canvas < 0,), opened).transpose(0, 1))
+
+    def _outputs(self, drawn: Tensor) -> Any:
+        outputs = [Tokens(row, self.notes) for row in drawn.T.tolist()]
+        return outputs if self._is_batch else outputs[0]
 
     def _each(self, results: Tensor) -> Tensor:
         return results if self._is_batch else results[0]
@@ -124,7 +155,7 @@ def denoise(
     constraint: Constraint | TokenAutomaton | None,
     prompt: Sequence[int] = (),
     *,
-    length: int = 128,
+    length: int,
     steps: int = 32,
     block: int | None = None,
     schedule: str | Schedule = "confidence",
@@ -132,8 +163,8 @@ def denoise(
     committed: Committed | None = None,
     temperature: float = 0.0,
     method: str = "auto",
-    seed: int | None = 0,
-) -> list[int]:
+    seed: int | None = None,
+) -> Tokens:
     """Fill `length` positions in about `steps` passes of the model; without a constraint, freely.
 
     Each pass draws a whole valid output and commits the part of it that `schedule` picks.
@@ -154,7 +185,7 @@ def denoise(
         denoiser.step()
     if start and not start.after(denoiser.padded()).fits(0):  # If it needed no step.
         raise ValueError("the committed tokens are not a valid output")
-    return denoiser.padded()
+    return Tokens(denoiser.padded(), start.automaton.notes if start else ())
 
 
 def read_canvas(committed: Committed | None, length: int, size: float) -> list[int]:

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from toolrail.constraint import TurnReader
+from toolrail.constraint import Overruled, TurnReader
 from toolrail.constraint.events import CallEnd
 from toolrail.sampling.model import Floats, log_sum
 
@@ -33,6 +33,7 @@ class Choice(NamedTuple):
     """The probability of the tokens that the constraint forbade here, whatever the budget."""
     budget_forced: bool
     """The budget ruled out most of what remained."""
+    overruled: Overruled | None
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -81,6 +82,10 @@ class NextTokens:
         log_valid = self.log_mass if np.array_equal(valid, fitting) else log_sum(logprobs[valid])
         self._removed = max(-math.expm1(log_valid), 0.0)
         self._budget_forced = self.log_mass < log_valid - math.log(2)
+        self._overruled = None
+        if self.scores.max(initial=-np.inf) < logprobs.max():
+            preferred, removed = int(logprobs.argmax()), -math.expm1(self.log_mass)
+            self._overruled = Overruled(len(prefix.choices), preferred, removed)
         if self._potentials is not None:
             self.scores += self._potentials[self.tokens]
             self.log_mass = log_sum(self.scores)
@@ -95,7 +100,7 @@ class NextTokens:
             prefix.room - 1,
             self._lookahead and self._lookahead.after(token),
             0.0 if self._potentials is None else float(self._potentials[token]),
-            (*prefix.choices, Choice(token, self._removed, self._budget_forced)),
+            (*prefix.choices, Choice(token, self._removed, self._budget_forced, self._overruled)),
             CallEnd() in events,
             prefix.logprob + float(self._logprobs[token]),
         )
