@@ -17,13 +17,14 @@ from tests.constraint.walking import (
     cases,
     errors,
     split,
+    streamed,
     text_of,
+    turn_with,
     walk,
     with_markers,
 )
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, TurnReader, compile_turn
-from toolrail.constraint.calls import calls_in
-from toolrail.constraint.events import Arguments, CallEnd, Content, Reasoning
+from toolrail.constraint.events import Arguments, CallEnd, Content
 from toolrail.formats import FORMATS
 from toolrail.schema import read_tools
 
@@ -53,24 +54,6 @@ TOOLS = [{"name": name, "parameters": schema} for name, schema in SCHEMAS.items(
 @functools.cache
 def vocabulary_for(name):
     return with_markers(awkward_tokens(), FORMATS[name])
-
-
-def streamed(constraint, tokens):
-    reader = TurnReader(constraint)
-    events = [event for token in tokens for event in reader.feed(token)]
-    reasoning, content = (
-        "".join(event.text for event in events if isinstance(event, kind)) or None
-        for kind in (Reasoning, Content)
-    )
-    return toolrail.Turn(reasoning, content, list(calls_in(events)))
-
-
-def turn_with(name, tool, arguments):
-    """One call, as a whole turn."""
-    format = FORMATS[name]
-    empty_text = "".join(format.content) if format.content and format.content[1] else ""
-    label = "abcde1234" if "$id" in format.call[0] else 1
-    return empty_text + format.render_calls([(tool, arguments, label)]) + format.endings[0][0]
 
 
 @pytest.mark.parametrize("row", cases("turns.jsonl"), ids=lambda row: row["family"])

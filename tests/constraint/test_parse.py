@@ -1,12 +1,15 @@
 """`parse` on text that no constraint watched over."""
 
+import json
 import random
+from decimal import Decimal
 
 import pytest
 
 import toolrail
-from tests.constraint.walking import cases
+from tests.constraint.walking import cases, exact, turn_with
 from toolrail import Call, Turn
+from toolrail.formats import FORMATS
 
 SCHEMA = {
     "type": "object",
@@ -34,7 +37,11 @@ CALL = Call("f", {"a": 1})
         ),
         ("qwen_xml", "<tool_call>\n<function=f>\n<parameter=a>\n1\n</parameter>\n</function>"),
         ("qwen_xml", "<tool_call><function=f><parameter=a>1</parameter></function></tool_call>"),
-        ("glm_4_7", "</think><tool_call>f\n<arg_key>a</arg_key>\n<arg_value>1</arg_value>"),
+        (
+            "glm_4_7",
+            "</think><tool_call>f\n<arg_key>a</arg_key>\n<arg_value>1</arg_value></tool_call>",
+        ),
+        ("llama3_json", r'{"name": "f", "parameters": {"\u0061": 1}}'),
         ("llama4_pythonic", "<|python_start|>[ f(a = 1) ]<|python_end|>"),
         ("llama3_json", '<|python_tag|>{"name":"f","parameters":{"a":1}}'),
         ("mistral_array", '[TOOL_CALLS] [{"name": "f", "arguments": {"a": 1}}]'),
@@ -55,6 +62,7 @@ def test_sloppy_calls_are_read(format, text):
         ("hermes", "Write <tool_call> to call."),
         ("hermes", "<tool_call>" * 400),
         ("glm_4_7", "<tool_call>f"),
+        ("glm_4_7", "<tool_call>f\n<arg_key>a</arg_key>\n<arg_value>1</arg_value>"),
         ("llama4_pythonic", "[f(a=1"),
         ("llama4_pythonic", "[note] Use [dict(a=1)] here."),
         ("llama3_json", '{"name": "Ada", "age": 36}'),
@@ -75,6 +83,34 @@ def test_calls_around_a_broken_one_survive():
 def test_calls_are_not_validated():
     text = '<tool_call>{"name": "g", "arguments": {"b": "x\ny", "n": 1e999999}}</tool_call>'
     assert toolrail.parse(text, TOOLS).calls == [Call("g", {"b": "x\ny", "n": float("inf")})]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_numbers_of_any_length_keep_every_digit(name):
+    rng, format = random.Random(name), FORMATS[name]
+    for length in (17, 27, 28, 400):
+        digits = "".join(rng.choices("123456789", k=length))
+        for number in (digits, f"-0.{digits}", f"{digits}.{digits}e-7"):
+            arguments = {"a": 777, "s": "x", "list": [777, {"k": 777}]}
+            text = turn_with(name, "f", arguments).replace("777", number)
+            expected = exact(json.dumps(arguments).replace("777", number))
+            assert exact(toolrail.parse(text, TOOLS, format).calls[0].arguments_json) == expected
+
+
+@pytest.mark.parametrize(
+    ("format", "text"),
+    [
+        ("hermes", '<tool_call>{"name": "f", "arguments": {"b": ["é\n", N]}}</tool_call>'),
+        (
+            "glm_4_7",
+            "<tool_call>f<arg_key>b</arg_key><arg_value>['é\\n',\nN]</arg_value></tool_call>",
+        ),
+    ],
+)
+def test_mending_a_sloppy_string_changes_no_number(format, text):
+    number = "-0." + "123456789" * 5
+    (call,) = toolrail.parse(text.replace("N", number), TOOLS, format).calls
+    assert exact(call.arguments_json) == {"b": ["é\n", Decimal(number)]}
 
 
 def test_an_invalid_tagged_call_is_still_typed_by_its_schema():

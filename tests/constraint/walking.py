@@ -10,6 +10,10 @@ import jsonschema
 import numpy as np
 
 import toolrail
+from toolrail.constraint import TurnReader
+from toolrail.constraint.calls import calls_in
+from toolrail.constraint.events import Content, Reasoning
+from toolrail.formats import FORMATS
 from toolrail.formats.format import MARKER
 
 CASES = Path(__file__).parents[1] / "cases"
@@ -82,6 +86,24 @@ def text_of(constraint, tokens):
 def accepts(constraint, text):
     """For constraints over `BYTES`."""
     return all(map(constraint.matcher().accept, [*text.encode(), 256]))
+
+
+def streamed(constraint, tokens):
+    reader = TurnReader(constraint)
+    events = [event for token in tokens for event in reader.feed(token)]
+    reasoning, content = (
+        "".join(event.text for event in events if isinstance(event, kind)) or None
+        for kind in (Reasoning, Content)
+    )
+    return toolrail.Turn(reasoning, content, list(calls_in(events)))
+
+
+def turn_with(name, tool, arguments):
+    """One call, as a whole turn."""
+    format = FORMATS[name]
+    empty_text = "".join(format.content) if format.content and format.content[1] else ""
+    label = "abcde1234" if "$id" in format.call[0] else 1
+    return empty_text + format.render_calls([(tool, arguments, label)]) + format.endings[0][0]
 
 
 def split(vocabulary, text, rng):

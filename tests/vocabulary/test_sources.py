@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import sentencepiece
 
+from toolrail import compile_tools
 from toolrail.vocabulary import Vocabulary
 
 tokenizers = pytest.importorskip("tokenizers")
@@ -87,6 +88,27 @@ def test_a_folder_and_its_transformers_object_agree(byte_level, tmp_path):
         assert ends(vocabulary) == ["<|im_end|>", "<|stop|>"]
         assert spelled(vocabulary, backend.encode(TEXT).ids) == TEXT
     assert Vocabulary.from_tokenizer(tmp_path, end_tokens=[7]).end_tokens == (7,)
+
+
+def test_tools_are_compiled_in_the_format_of_the_tokenizers_template(byte_level, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    backend = tokenizers.Tokenizer.from_str(byte_level.to_str())
+    wrapped = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<|im_end|>")
+
+    def takes(source, text):
+        matcher = compile_tools([{"name": "f"}], Vocabulary.from_tokenizer(source)).matcher()
+        return all(map(matcher.accept, backend.encode(text).ids))
+
+    xml, hermes = "<tool_call>\n<function=f>", '<tool_call>\n{"name": "f"'
+    assert takes(wrapped, hermes) and not takes(wrapped, xml)
+    wrapped.chat_template = "<tool_call>\n<function={{ name }}>\n<parameter={{ key }}>"
+    wrapped.save_pretrained(tmp_path / "file")
+    wrapped.save_pretrained(tmp_path / "config", save_jinja_files=False)
+    for source in (wrapped, tmp_path / "file", tmp_path / "config"):
+        assert takes(source, xml) and not takes(source, hermes)
+    wrapped.chat_template = "{{ message.tool_calls }}"
+    with pytest.raises(ValueError, match=r"unknown syntax.*format="):
+        takes(wrapped, hermes)
 
 
 def test_a_folder_needs_no_tokenizer_library(byte_level, tmp_path):

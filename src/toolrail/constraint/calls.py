@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Event
+
+_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +46,10 @@ def _refuse(constant: str) -> None:
     raise ValueError(f"{constant} is not JSON")
 
 
+def _with_escapes(string: re.Match[str]) -> str:
+    return json.dumps(read_json(string[0]), ensure_ascii=False)
+
+
 def _call(name: str, source: str) -> Call | None:
     try:
         arguments = read_json(source)
@@ -55,5 +62,5 @@ def _call(name: str, source: str) -> Call | None:
     try:
         json.loads(source)
     except ValueError:
-        source = json.dumps(arguments, ensure_ascii=False)
+        source = _STRING.sub(_with_escapes, source)  # Numbers stay as they were written.
     return Call(name, arguments, source)

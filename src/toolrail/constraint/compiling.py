@@ -12,6 +12,7 @@ from toolrail.constraint.answers import Answer, JsonAnswer, RegexAnswer, compile
 from toolrail.constraint.caching import KeyOrder, compiled
 from toolrail.constraint.choice import select
 from toolrail.constraint.constraint import MAX_CALLS, Constraint
+from toolrail.constraint.syntax.spelling import spelling_of
 from toolrail.constraint.syntax.turns import (
     Choice,
     Start,
@@ -20,7 +21,7 @@ from toolrail.constraint.syntax.turns import (
     start_after,
     turn_syntax,
 )
-from toolrail.constraint.syntax.values import spelling_of
+from toolrail.constraint.tokens import index_of
 from toolrail.constraint.tolerant import open_graphs
 from toolrail.errors import SchemaError
 from toolrail.formats import Format, get_format
@@ -61,7 +62,7 @@ def compile_regex(pattern: str, vocabulary: Vocabulary) -> Constraint:
 def compile_tools(
     tools: Iterable[object],
     vocabulary: Vocabulary,
-    format: str | Format = "hermes",
+    format: str | Format | None = None,
     tool_choice: str | Mapping[str, Any] | None = "auto",
     parallel: bool = True,
     prompt: str = "",
@@ -70,6 +71,7 @@ def compile_tools(
 ) -> Constraint:
     """A whole assistant turn, whose every call names one of the tools and satisfies its schema.
 
+    `format` defaults to the model's own.
     `prompt` is the rendered prompt or its tail, which tells whether reasoning is already open.
     """
     _check_key_order(key_order)
@@ -77,7 +79,7 @@ def compile_tools(
     return compile_turn(
         callable_tools,
         vocabulary,
-        get_format(format),
+        get_format(index_of(vocabulary).own_format if format is None else format),
         choice=choice,
         parallel=parallel and not single,
         prompt=prompt,

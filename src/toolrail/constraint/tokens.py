@@ -8,6 +8,7 @@ import weakref
 
 from toolrail import _native
 from toolrail.formats import Format
+from toolrail.formats.detection import detect_format
 from toolrail.vocabulary import Vocabulary
 
 
@@ -16,6 +17,7 @@ class TokenIndex:
         self.spellings = vocabulary.token_bytes
         self._ends = vocabulary.end_tokens
         self._controls = vocabulary.control_tokens
+        self._template, self._model_name = vocabulary._template, vocabulary._model_name
         self.native = _native.load_vocabulary(self.spellings, [*self._controls, *self._ends])
         self._roles: dict[Format | None, tuple[list[int], list[int]]] = {None: ([], [*self._ends])}
 
@@ -23,6 +25,17 @@ class TokenIndex:
     def _ids(self) -> dict[bytes, int]:
         ids = {spelling: token for token, spelling in enumerate(self.spellings)}
         return ids | {self.spellings[token]: token for token in self._controls}
+
+    @functools.cached_property
+    def own_format(self) -> str | Format:
+        """The model's format. Hermes if there is no template, and nothing else tells."""
+        markers = [self.spellings[token].decode(errors="replace") for token in self._controls]
+        try:
+            return detect_format(self._template, added_tokens=markers, model_name=self._model_name)
+        except ValueError as fault:
+            if self._template:
+                raise ValueError(str(fault).replace("--format", "format=")) from None
+            return "hermes"
 
     def roles(self, format: Format | None) -> tuple[list[int], list[int]]:
         """The control tokens that the format's markup uses, and the tokens that end its turn."""

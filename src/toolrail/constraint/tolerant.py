@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Sequence
+from contextlib import suppress
 
 from toolrail import _native
 from toolrail._native import Matcher, ShapeGraph
@@ -18,12 +19,13 @@ from toolrail.constraint.events import Content, Event
 from toolrail.constraint.marks import Mode
 from toolrail.constraint.syntax.calls import ANY_NAME, has_unmarked_calls
 from toolrail.constraint.syntax.markup import regex
+from toolrail.constraint.syntax.spelling import arguments_closer, opened_keys, spelling_of
 from toolrail.constraint.syntax.turns import Start, TurnKind, turn_syntax
-from toolrail.constraint.syntax.values import spelling_of
 from toolrail.constraint.untyped import ValueTypes
-from toolrail.formats import Format
+from toolrail.formats import Format, Tagged
 from toolrail.formats.arguments import PLACEHOLDER
 from toolrail.schema import Tool, build_shape
+from toolrail.schema.patterns import UnsupportedPattern
 from toolrail.schema.shapes import Shape, Strings
 
 _ANY_NUMBER_OF_CALLS = 2**32 - 1
@@ -31,34 +33,41 @@ _MAX_RESTARTS = 256  # Each may read to the end of the text, so this keeps the t
 
 
 def read_freely(data: bytes, tools: Sequence[Tool], kind: TurnKind) -> list[Event]:
-    return _Reader(tools, dataclasses.replace(kind, lenient=True)).read(data)
+    return _Reader(tools, dataclasses.replace(kind, lenient=True), data).read(data)
 
 
 @functools.lru_cache(maxsize=64)
-def open_graphs(format: Format) -> tuple[ShapeGraph, ShapeGraph]:
-    """Any tool's name, and any arguments."""
+def open_graphs(
+    format: Format, keys: frozenset[str] | None = None
+) -> tuple[ShapeGraph, ShapeGraph]:
+    """Any tool's name, and any arguments. `spelling_of` explains `keys`."""
     schema = {"type": ["object", "string"] if format.args == "json" else "object"}
-    arguments = build_shape(schema, spelling=spelling_of(format)).shape
+    arguments = build_shape(schema, spelling=spelling_of(format, keys)).shape
     return load(Shape(strings=(Strings(dfa=regex(ANY_NAME)),))), load(arguments)
 
 
 def _closers(format: Format) -> bytes:
-    """All the markup from the last argument to the end of the turn."""
+    """The markup that may be missing, from the end of the arguments to the end of the turn."""
     call = PLACEHOLDER.split(format.call[0])[-1]
     if format.args == "python":
         call = call.removeprefix(")")  # Without it, the last value itself may be cut.
+    elif isinstance(format.args, Tagged):  # Without it, further arguments may be lost.
+        call = call.lstrip().removeprefix(arguments_closer(format.call[0]))
     closing = format.endings[0][0] if format.endings else ""
     return (call + format.section[2][0] + closing).encode()
 
 
 class _Reader:
-    def __init__(self, tools: Sequence[Tool], kind: TurnKind) -> None:
+    def __init__(self, tools: Sequence[Tool], kind: TurnKind, data: bytes) -> None:
         self._kind = kind
         self._tools = {tool.name: tool for tool in tools}
-        self._decoder = EventDecoder((), typed=ValueTypes(tools))
+        types = ValueTypes(tools)
+        self._decoder = EventDecoder((), typed=types)
+        self._graphs = self._graphs_for(data.decode(), types)
         self._events: list[Event] = []
         self._reasoned_last = False
         self._has_content = False
+        self._ends_in_tags = False  # Then a call that the cut one's values spell is text too.
 
     def read(self, data: bytes) -> list[Event]:
         start = self._kind.start
@@ -66,13 +75,24 @@ class _Reader:
             rest = data[self._read_from(start, data) :].decode()
             reasons = self._still_reasons(rest)
             start = Start.IN_REASONING if reasons else Start.IN_CONTENT
-            skip = len(rest) - len(rest.lstrip()) + 1 if restarts_left else len(rest)
+            goes_on = restarts_left and (reasons or not self._ends_in_tags)
+            skip = len(rest) - len(rest.lstrip()) + 1 if goes_on else len(rest)
             self._keep(
                 self._decoder.restart(rest[:skip], Mode.REASONING if reasons else Mode.CONTENT)
             )
             if not (data := rest[skip:].encode()):
                 break
         return self._events
+
+    def _graphs_for(self, text: str, types: ValueTypes) -> tuple[ShapeGraph, ShapeGraph]:
+        """In a raw value, the opening tag of a key that no tool declares is text."""
+        format = self._kind.format
+        if isinstance(format.args, Tagged) and (opened := opened_keys(text, format.args)):
+            declared = {key for name in self._tools if name in text for key in types.keys(name)}
+            if not opened <= declared:
+                with suppress(UnsupportedPattern):  # Too many keys for an automaton.
+                    return open_graphs(format, frozenset(opened & declared))
+        return open_graphs(format)
 
     def _keep(self, events: list[Event]) -> None:
         self._events += events
@@ -102,15 +122,16 @@ class _Reader:
                 continue
             self._keep(unsettled)
             settled, unsettled = position, []
+        in_tags = self._decoder.in_call and isinstance(self._kind.format.args, Tagged)
+        self._ends_in_tags = in_tags and taken == len(data)
         return len(data) if finished else settled
 
     def _matcher(self, start: Start) -> Matcher:
         syntax = turn_syntax(dataclasses.replace(self._kind, start=start))
         self._decoder.marks = syntax.marks
-        others = open_graphs(self._kind.format)
-        offered = dict.fromkeys(self._tools, others[1])
+        offered = dict.fromkeys(self._tools, self._graphs[1])
         program = _native.link(
-            syntax.native, None, [], [], offered, others, _ANY_NUMBER_OF_CALLS, None
+            syntax.native, None, [], [], offered, self._graphs, _ANY_NUMBER_OF_CALLS, None
         )
         return program.matcher(None, True)
 

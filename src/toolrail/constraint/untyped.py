@@ -6,11 +6,31 @@ import ast
 import json
 import warnings
 from collections.abc import Sequence
+from decimal import Decimal
+from typing import Any, cast
 
+from toolrail import exact_json
 from toolrail.constraint.calls import read_json
 from toolrail.errors import SchemaError
 from toolrail.schema import Tool, build_shape
 from toolrail.schema.shapes import Objects, Shape
+
+
+class _ExactFloats(ast.NodeTransformer):
+    """Reads each float again from its source, as a decimal."""
+
+    def __init__(self, source: str) -> None:
+        self._lines = source.encode().splitlines()
+
+    def visit(self, node: ast.AST) -> Any:
+        match node:
+            case ast.Constant(float()):
+                digits = self._lines[node.lineno - 1][node.col_offset : node.end_col_offset]
+                return ast.Constant(cast(Any, Decimal(digits.decode())))
+            case ast.UnaryOp(ast.USub() | ast.UAdd() as sign, ast.Constant(float()) as operand):
+                size = self.visit(operand).value
+                return ast.Constant(size.copy_negate() if isinstance(sign, ast.USub) else size)
+        return self.generic_visit(node)
 
 
 def _as_json(text: str) -> str | None:
@@ -23,8 +43,9 @@ def _as_json(text: str) -> str | None:
             return None
     try:
         with warnings.catch_warnings(action="ignore"):  # About unknown escapes.
-            return json.dumps(ast.literal_eval(text), ensure_ascii=False, allow_nan=False)
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            tree = _ExactFloats(text).visit(ast.parse(text, mode="eval"))
+        return exact_json.dumps(ast.literal_eval(tree), ensure_ascii=False, encoding=None)
+    except (ValueError, TypeError, SyntaxError, ArithmeticError, MemoryError, RecursionError):
         return None
 
 
@@ -44,6 +65,9 @@ class ValueTypes:
         if isinstance(value, str) or (not suits and any(shape.strings for shape in shapes)):
             return as_string
         return source
+
+    def keys(self, tool: str) -> list[str]:
+        return [key for objects in self._objects_of(tool) for key in objects.properties]
 
     def _objects_of(self, name: str) -> tuple[Objects, ...]:
         if name not in self._objects and name in self._tools:

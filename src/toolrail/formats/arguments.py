@@ -29,6 +29,11 @@ class Tagged:
         if not all(before) or not after.strip():
             raise ValueError(f"arg needs markup around each placeholder: {self.arg!r}")
 
+    @property
+    def has_lines(self) -> bool:
+        """Whether each argument begins a line."""
+        return (self.arg + self.sep).endswith("\n")
+
 
 @dataclass(frozen=True)
 class Quoted:

@@ -23,6 +23,13 @@ _RANK_LINE = re.compile(rb"\s*[A-Za-z0-9+/]+=* [0-9]+\r?\n")
 
 
 def read_source(source: object) -> TokenTable:
+    table = _read_any(source)
+    name = source if isinstance(source, str | os.PathLike) else getattr(source, "name_or_path", "")
+    table.model_name = str(name)
+    return table
+
+
+def _read_any(source: object) -> TokenTable:
     if isinstance(source, os.PathLike):
         return _read_path(Path(source).expanduser())
     if not isinstance(source, str):
@@ -37,6 +44,7 @@ def read_source(source: object) -> TokenTable:
 def _read_object(tokenizer: Any) -> TokenTable:
     table = _read_backend(tokenizer)
     table.add_end_tokens(getattr(tokenizer, "eos_token_id", None))
+    table.set_template(getattr(tokenizer, "chat_template", None))
     # A model's other end tokens are named only beside it.
     name = str(getattr(tokenizer, "name_or_path", ""))
     if name and Path(name).is_dir():
@@ -114,6 +122,10 @@ def _configured(table: TokenTable, find: Finder) -> TokenTable:
             for token, added in (config.get("added_tokens_decoder") or {}).items():
                 _add_token(table, int(token), added["content"], special=added.get("special"))
             table.add_end_tokens(config.get("eos_token"))
+            table.set_template(config.get("chat_template"))
+    if path := find("chat_template.jinja"):
+        with _reading(path):
+            table.set_template(path.read_text("utf-8-sig"))
     _add_model_end_tokens(table, find)
     return table
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
 MAX_TOKENS = 1 << 22
 
@@ -40,10 +41,21 @@ class TokenTable:
     controls: set[int] = field(default_factory=set)
     end_tokens: list[int] = field(default_factory=list)
     leading_space: bool = False
+    template: str | None = None
+    model_name: str = ""
 
     def add_control(self, token: int, spelling: str) -> None:
         self.tokens[token] = spelling.encode()
         self.controls.add(token)
+
+    def set_template(self, named: Any) -> None:
+        """Take what a configuration may hold: a chat template, or several by name."""
+        if isinstance(named, list):
+            named = {each["name"]: each["template"] for each in named}
+        if isinstance(named, dict):
+            named = named.get("tool_use") or named.get("default")
+        if isinstance(named, str):
+            self.template = named
 
     def add_end_tokens(self, named: object) -> None:
         """Take what a configuration may hold: an id, a spelling, an added token or a list."""

@@ -14,7 +14,15 @@ class Vocabulary:
     empty token, unless it is an end token.
     """
 
-    __slots__ = ("__weakref__", "_controls", "_end_tokens", "_leading_space", "_tokens")
+    __slots__ = (
+        "__weakref__",
+        "_controls",
+        "_end_tokens",
+        "_leading_space",
+        "_model_name",
+        "_template",
+        "_tokens",
+    )
 
     def __init__(
         self, tokens: Sequence[bytes], end_tokens: Iterable[int], control_tokens: Iterable[int] = ()
@@ -23,6 +31,8 @@ class Vocabulary:
         self._end_tokens = _checked_ids("end_tokens", end_tokens, len(self._tokens))
         self._controls = frozenset(_checked_ids("control_tokens", control_tokens, len(self)))
         self._leading_space = False  # Whether the tokenizer puts a space before what it encodes.
+        self._template: str | None = None  # With the name, it tells the model's format.
+        self._model_name = ""
         if not self._end_tokens:
             raise ValueError("end_tokens is empty, so no output could ever finish")
 
@@ -44,6 +54,7 @@ class Vocabulary:
         vocabulary = cls(table.as_list(), end_tokens, table.controls)
         vocabulary._controls |= frozenset(vocabulary.end_tokens)
         vocabulary._leading_space = table.leading_space
+        vocabulary._template, vocabulary._model_name = table.template, table.model_name
         return vocabulary
 
     @property

@@ -5,7 +5,6 @@ JSON is copied to the caller as written. The others carry marks that translate t
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from enum import IntFlag
 
@@ -25,9 +24,6 @@ from toolrail.constraint.syntax.assembly import (
 from toolrail.constraint.syntax.markup import read_pattern, regex, spacing
 from toolrail.formats import Format, Quoted, Tagged
 from toolrail.formats.arguments import CDATA, PLACEHOLDER
-from toolrail.formats.format import MARKER
-from toolrail.schema import Spelling
-from toolrail.schema.patterns import without
 
 
 class Kind(IntFlag):
@@ -49,31 +45,6 @@ _NOT_STRING = Kind(127) & ~Kind.STRING
 _ANY_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 
 
-@functools.lru_cache(maxsize=64)
-def spelling_of(format: Format) -> Spelling | None:
-    """Raw text has no escapes, so it can't hold what would end it."""
-    encoding = format.args
-    if isinstance(encoding, Tagged):
-        before_key, after_key, *_, after_value = PLACEHOLDER.split(encoding.arg)
-        # The closer alone is text. It ends a value when whole, or when more markup follows it.
-        after_arguments = (_first_tag(call.partition("$args")[2].lstrip()) for call in format.call)
-        ends = [
-            after_value.rstrip() + markup for markup in (before_key, *after_arguments) if markup
-        ]
-        strings = without(after_value, *ends, *(CDATA[:1] if encoding.cdata else ()))
-        return Spelling(without(_first_tag(after_key), "\n"), strings)
-    if isinstance(encoding, Quoted):
-        keys = regex(r"[^:,{}\[\]\x00-\x20][^:,{}\[\]\x00-\x1f]*") & without(encoding.quote)
-        return Spelling(keys, without(encoding.quote), keys, without(encoding.quote))
-    if encoding == "python":
-        return Spelling(top_key=regex(r"""[^=,(){}\[\]"'\x00-\x20]+"""))
-    return None
-
-
-def _first_tag(markup: str) -> str:
-    return found[0] if (found := MARKER.match(markup)) else markup[:1]
-
-
 def _say(json: str) -> Mark:
     return Mark(Mode.MARKUP, json)
 
@@ -91,6 +62,7 @@ class Values:
 
     def __init__(self, *, lenient: bool) -> None:
         self._lenient = lenient
+        self._in_tags = False  # There, a line break would let an unclosed quote swallow the tags.
         self._gap = spacing(lenient=lenient)
         self._space = spacing(" ", lenient=lenient)
         self._number: Rule = Text(regex(_ANY_NUMBER)) if lenient else Do(Op.NUMBER)
@@ -125,7 +97,8 @@ class Values:
         return either(*(rule for kind, rule in options.items() if kind & kinds))
 
     def _codec(self, escapes: Escapes, quote: str) -> Codec:
-        return Codec(escapes, ord(quote), self._lenient or escapes == Escapes.PYTHON)
+        bare_controls = self._lenient or (escapes == Escapes.PYTHON and not self._in_tags)
+        return Codec(escapes, ord(quote), bare_controls)
 
     def _add_json(self) -> None:
         gap, comma = self._gap, (",", self._space)
@@ -191,6 +164,7 @@ class Values:
     def _tagged(self, encoding: Tagged) -> Rule:
         before_key, after_key, *after_type, after_value = PLACEHOLDER.split(encoding.arg)
         closer = after_value.rstrip()
+        self._in_tags = True
         raw = _as_string(Mode.RAW_STRING, Do(Op.STRING))
         if after_type:
             self.rules["tagged"] = self._self_typed(encoding, after_type[0], raw)
@@ -209,11 +183,14 @@ class Values:
         closers = [closer]
         if self._lenient:
             before_value, closers = optional(before_value), [closer, closer.lstrip()]
-        member = (
+        unclosed = (
             (before_key, _as_string(Mode.KEY, Do(Op.KEY)), _say(": ")),
-            (self._between_tags(lead), before_value, Run(Op.VALUE, "tagged"), either(*closers)),
-            self._between_tags(after_value[len(closer) :]),
+            (self._between_tags(lead), before_value, Run(Op.VALUE, "tagged")),
         )
+        member: Rule = unclosed, either(*closers), self._between_tags(after_value[len(closer) :])
+        if self._lenient:  # A closer may be forgotten where the next argument opens.
+            new_line = Text(regex(r"\r?\n[ \t]*")) if encoding.has_lines else ()
+            member = either(member, (Several((unclosed, new_line, MORE, _say(", "))), member))
         members = self._members(member, (_say(", "), self._between_tags(encoding.sep)))
         return self._between_tags(""), members
 
