@@ -6,7 +6,7 @@ import pytest
 
 from tests.gateway.conftest import Front, _gateway
 from tests.gateway.faulty import FaultyUpstream, Say, refuse
-from tests.server.chatting import FORCE, Chat, tool
+from tests.server.chatting import FORCE, Chat, body, calls_of, tool
 from tests.server.harness import call_text, serving
 
 AMOUNT = {"type": "number", "maximum": 100}
@@ -150,6 +150,18 @@ def test_a_correction_is_delivered(model, text, first, second, hint):
     assert (outcome.calls, outcome.text) == ([("get_order", second)], "")
     assert {each[2] for each in outcomes(outcome)} == {"corrected"}
     assert hint in model.prompts[-1].partition("Error: ")[2]
+
+
+@pytest.mark.parametrize(
+    ("text", "amount", "is_called"),
+    [("A7, for 40.", 40, True), ("A7.", 40, False), ("A7.", 7, False)],
+)
+def test_masks_ask_for_a_forgotten_value_and_keep_only_one_that_was_given(text, amount, is_called):
+    whole = call_text("refund", {"order": "A7", "amount": amount})
+    chat = Chat([call_text("refund", {"order": "A7"})] * 2 + [whole, "How much?"])
+    response = chat.whole(body(text, tools=[REFUND], temperature=0))
+    assert calls_of(response) == [("refund", {"order": "A7", "amount": amount})] * is_called
+    assert ("Error" in chat.runtime.prompt) != is_called
 
 
 def test_a_correction_changes_only_what_was_refused(model):

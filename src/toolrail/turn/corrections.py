@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -54,6 +55,17 @@ def loses_values(broken: str, message: Assistant, sources: Provenance) -> bool:
     kept = Provenance(said)
     values = (text or number for text, number in _LOOSE_VALUE.findall(broken))
     return any(sources.has(v, exactly=True) and not kept.has(v, exactly=True) for v in values)
+
+
+def fills_from_messages(first: Assistant, filled: Assistant, sources: Provenance) -> bool:
+    """Whether each value that was added is spelled out by the client, and is not already in use."""
+    texts = [(_json(old), _json(new)) for old, new in zip(first.calls, filled.calls, strict=True)]
+    for old, new in texts or [(first.text, filled.text)]:
+        used = Provenance([old])
+        added = Counter(leaves(exact_json.loads(new))) - Counter(leaves(exact_json.loads(old)))
+        if not all(sources.has(v, exactly=True) and not used.has(v, exactly=True) for v in added):
+            return False
+    return True
 
 
 def corrected(

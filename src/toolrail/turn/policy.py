@@ -16,7 +16,7 @@ from toolrail.chat.history import paragraphs
 from toolrail.chat.request import Attempt, TurnRequest
 from toolrail.chat.turn import Finished, FinishReason, Usage
 from toolrail.constraint import JsonAnswer
-from toolrail.turn.corrections import corrected, loses_values, was_asked_for
+from toolrail.turn.corrections import corrected, fills_from_messages, loses_values, was_asked_for
 from toolrail.turn.findings import Findings, review, usable_tools
 from toolrail.turn.provenance import Provenance
 from toolrail.turn.review import Problem, holds_answer
@@ -38,18 +38,19 @@ class Policy:
         self._turns: list[Finished] = []
         self._spent: Counter[str] = Counter()
         self._tells = 0
+        self._is_forcing = request.options.has_own_sampler  # It draws from the constrained model.
         self._malformed: Findings | None = None
         self._meant: Findings | None = None  # The first attempt that showed what the model wants.
 
     def first_request(self) -> TurnRequest:
-        if self._request.options.has_own_sampler:  # It draws from the constrained model alone.
+        if self._is_forcing:
             self._last = replace(self._request, attempt=Attempt(masked=True))
         return self._last
 
     @property
     def shows_attempt(self) -> bool:
         """False while the model is asked again, which the client doesn't follow."""
-        return self._meant is None or self._last.attempt.masked
+        return self._meant is None or self._is_forcing
 
     def is_clean(self, turn: Finished) -> bool:
         return not (self._turns or turn.unchecked or turn.fault or turn.refused_at is not None)
@@ -62,7 +63,7 @@ class Policy:
         is_redrawn = not (self._meant or found.problems)
         if is_redrawn and self._malformed and self._loses(self._malformed, turn):
             return self._decline(self._malformed)
-        if self._last.attempt.masked and (self._meant or not found.problems):
+        if self._is_forcing and (self._meant or not found.problems):
             return self._after_masks(found)
         return self._after_second(self._meant, found) if self._meant else self._after_first(found)
 
@@ -92,6 +93,11 @@ class Policy:
         )
         if is_plain_answer or (turn.is_unfinished and self._is_due(found)):
             return self._mask(found)
+        lacks_keys = all(problem.violation.keyword == "required" for problem in problems)
+        if lacks_keys and turn.refused_at is not None and not turn.is_unfinished:
+            # Told of a key that it forgot, a small model asks the user. Masks have it look again.
+            attempt = Attempt(turn.steps[: turn.refused_at], masked=True)
+            return self._ask(replace(self._request, attempt=attempt))
         is_greedy = self._request.sampling.get("temperature") == 0
         return self._tell(found, found) if is_greedy else self._draw_again(found)
 
@@ -137,7 +143,10 @@ class Policy:
             return None
         tools, answer = usable_tools(meant.turn, self._request), self._request.answer
         first, problems, sources = meant.turn.message, meant.problems, self._sources
-        return corrected(first, problems, second, tools=tools, answer=answer, sources=sources)
+        made = corrected(first, problems, second, tools=tools, answer=answer, sources=sources)
+        if made and self._last.attempt.masked and not fills_from_messages(first, made, sources):
+            return None  # Masks left the model no choice but to invent it.
+        return made
 
     def _draw_again(self, meant: Findings) -> Step:
         """Above temperature 0, one draw of a made-up value is not yet what the model means."""
@@ -169,10 +178,10 @@ class Policy:
             attempt = Attempt(turn.steps[: turn.refused_at], masked=True)
         else:
             attempt = Attempt(_start(found), redraws, masked=True)
-        return self._ask(replace(self._request, attempt=attempt))
+        return self._ask(replace(self._request, attempt=attempt), forces=True)
 
-    def _ask(self, request: TurnRequest) -> TurnRequest:
-        self._last = request
+    def _ask(self, request: TurnRequest, *, forces: bool = False) -> TurnRequest:
+        self._last, self._is_forcing = request, forces
         return request
 
     def _persist(self, meant: Findings, words: Finished | None = None) -> Step:
