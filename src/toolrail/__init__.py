@@ -1,5 +1,9 @@
 """Tool calls that are valid by construction. Only the names below are public."""
 
+from typing import TYPE_CHECKING
+
+from toolrail.chat.conflicts import ConflictError
+from toolrail.chat.errors import RequestError
 from toolrail.constraint import (
     Call,
     Constraint,
@@ -20,23 +24,47 @@ from toolrail.schema.notes import Note
 from toolrail.schema.tools import tool_definition
 from toolrail.vocabulary import Vocabulary
 
+if TYPE_CHECKING:
+    from toolrail.model import BoundCall, Model, Reply, Stream, UnfinishedError, load
+else:
+
+    def __getattr__(name):
+        """The model API needs Pydantic and more, so it is imported at its first use."""
+        if name not in __all__:
+            raise AttributeError(f"module 'toolrail' has no attribute {name!r}")
+        from toolrail import model
+
+        return getattr(model, name)
+
+    def __dir__():
+        return __all__
+
+
 __all__ = [
+    "BoundCall",
     "BudgetError",
     "Call",
+    "ConflictError",
     "Constraint",
     "Format",
     "LogitsProcessor",
     "Matcher",
+    "Model",
     "Note",
     "Overruled",
+    "Reply",
+    "RequestError",
     "SchemaError",
+    "Stream",
     "Turn",
+    "UnfinishedError",
     "Vocabulary",
     "apply_mask",
     "compile_regex",
     "compile_schema",
     "compile_tools",
     "fill_masks",
+    "load",
     "parse",
     "tool_definition",
 ]

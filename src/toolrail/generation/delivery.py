@@ -8,14 +8,17 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from toolrail.chat.conversation import INPUT_KEY, Assistant, CustomTool, ToolCall, new_call_id
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import CallOpened, FinishReason, Logprob, Pressure, TurnEvent
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
 from toolrail.generation.pending import PendingTurn, Piece
-from toolrail.generation.plan import Plan
 from toolrail.vocabulary import Vocabulary
+
+if TYPE_CHECKING:  # The gateway uses this module, and needs no tokenizer library.
+    from toolrail.generation.plan import Plan
 
 
 class Delivery:

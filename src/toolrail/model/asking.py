@@ -42,7 +42,7 @@ def ask(messages: Messages, tools: Sequence[object], options: Mapping[str, Any])
     return Question(replace(request, conversation=conversation), history, functions)
 
 
-def _history(messages: Messages) -> list[Json]:
+def _history(messages: object) -> list[Json]:
     if isinstance(messages, str):
         return [{"role": "user", "content": messages}]
     if not isinstance(messages, Sequence) or not all(isinstance(m, Mapping) for m in messages):

@@ -192,7 +192,9 @@ class Stream(Generic[R]):
         return turn
 
 
-async def _take_turn(generator: Generator, request: TurnRequest, on_text: OnText | None) -> Finished:
+async def _take_turn(
+    generator: Generator, request: TurnRequest, on_text: OnText | None
+) -> Finished:
     async with aclosing(run_turn(generator, request)) as events:
         async for event in events:
             if on_text and isinstance(event, Content | Refusal):

@@ -13,6 +13,7 @@ from toolrail.server import agent_routes, routes
 from toolrail.server.errors import error_response
 from toolrail.server.gate import Gate
 from toolrail.server.openapi import add_request_schemas
+from toolrail.server.playground import routes as playground
 from toolrail.server.service import Service, Settings
 
 
@@ -30,6 +31,7 @@ def create_app(generator: Generator, settings: Settings | None = None) -> FastAP
     app.state.service = service
     app.include_router(routes.router)
     app.include_router(agent_routes.router)
+    app.include_router(playground.router)
     app.add_exception_handler(HTTPException, error_response)
     app.add_middleware(Gate, service=service)
     add_request_schemas(app)

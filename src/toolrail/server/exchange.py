@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -36,13 +37,20 @@ class TurnResponse(Response):
     """A response that generates as it is sent. Its status waits until the request is accepted."""
 
     def __init__(
-        self, http: Request, requests: Sequence[TurnRequest], writer: Writer, *, stream: bool
+        self,
+        http: Request,
+        requests: Sequence[TurnRequest],
+        writer: Writer,
+        *,
+        stream: bool,
+        run: Callable[[TurnRequest], AsyncGenerator[TurnEvent, None]] | None = None,
     ) -> None:
         super().__init__()
         self._http = http
         self._service = service_of(http)
         options = requests[0].options.with_default(self._service.settings.on_conflict)
         self._requests = [replace(each, options=options, streamed=stream) for each in requests]
+        self._run_turn = run or partial(run_turn, self._service.generator)
         self._writer = writer
         self._stream = stream
         self._streaming = False
@@ -65,7 +73,7 @@ class TurnResponse(Response):
 
     async def _run(self, index: int, request: TurnRequest) -> None:
         try:
-            async with aclosing(run_turn(self._service.generator, request)) as events:
+            async with aclosing(self._run_turn(request)) as events:
                 async for event in events:
                     await self._events.put((index, event))
         except Exception as error:

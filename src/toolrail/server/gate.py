@@ -16,11 +16,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from toolrail.chat.errors import RequestError
 from toolrail.server.body import CLIENT_GONE
 from toolrail.server.errors import error_response
+from toolrail.server.playground.files import PAGE_FILES
 from toolrail.server.service import Service
 
 log = logging.getLogger("toolrail")
 
 CLIENT_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+OPEN_PATHS = {"/health", *PAGE_FILES}
 
 
 class Gate:
@@ -55,7 +57,7 @@ class Gate:
 
     def _authenticate(self, http: Request) -> str:
         """The caller's tenant: a digest of its key, or "" where no key is needed."""
-        if not self._key_digests or http.scope["path"] == "/health":
+        if not self._key_digests or http.scope["path"] in OPEN_PATHS:
             return ""
         scheme, _, bearer = http.headers.get("authorization", "").partition(" ")
         offered = [http.headers.get("x-api-key", ""), bearer if scheme.lower() == "bearer" else ""]

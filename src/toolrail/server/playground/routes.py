@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from fastapi import APIRouter, Request, Response
 from starlette.concurrency import run_in_threadpool
@@ -12,10 +12,12 @@ from toolrail.apis.wire import Json, read
 from toolrail.chat.conversation import AnyTool, Conversation, as_function
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
+from toolrail.constraint.compiling import tool_graphs
+from toolrail.formats import Format
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.tool_admission import admit_tools
-from toolrail.schema.enforcement import enforcement_of
-from toolrail.schema.tools import read_tools, tool_definition
+from toolrail.schema.enforcement import Enforcement, enforcement_of
+from toolrail.schema.tools import Tool, read_tools, tool_definition
 from toolrail.server.body import read_body
 from toolrail.server.errors import json_response
 from toolrail.server.exchange import TurnResponse
@@ -34,9 +36,11 @@ async def tools(http: Request) -> Response:
     offered = await run_in_threadpool(read_tools, (await read_body(http)).get("tools", ()))
     request = TurnRequest(Conversation((), tuple(offered)))
     service = service_of(http)
+    generator = service.generator
+    format = generator.planner.prompter.format if isinstance(generator, LocalGenerator) else None
     with service.admit([request]):
-        found = await run_in_threadpool(_enforcements, request)
-    return json_response({"tools": found, "masks": isinstance(service.generator, LocalGenerator)})
+        found = await run_in_threadpool(_enforcements, request, format)
+    return json_response({"tools": found, "masks": format is not None})
 
 
 @router.post("/playground/delivered")
@@ -57,18 +61,29 @@ async def _stream(http: Request, side: Side) -> Response:
     return TurnResponse(http, turns, side, stream=True, run=side.run)
 
 
-def _enforcements(request: TurnRequest) -> list[Json]:
-    found: dict[str, Json] = {}
+def _enforcements(request: TurnRequest, format: Format | None) -> list[Json]:
+    found: dict[str | None, Enforcement] = {}
 
     def examine(tool: AnyTool) -> None:
-        found[tool.name] = asdict(enforcement_of(as_function(tool).parameters, tool.name))
+        found[tool.name] = _enforcement(as_function(tool), format)
 
     # Admission bounds the depth and the time, as it does for a turn.
     for note in admit_tools(request, examine)[1]:
-        found[note.tool or ""] = {"status": "broken", "enforced": [], "notes": [asdict(note)]}
-    return [{**found[t.name], "definition": _definition(t)} for t in request.conversation.tools]
+        found[note.tool] = Enforcement(note.tool, "broken", notes=(note,))
+    tools = map(as_function, request.conversation.tools)
+    return [{**asdict(found[tool.name]), "definition": _definition(tool)} for tool in tools]
 
 
-def _definition(tool: AnyTool) -> Json:
-    definition = tool_definition(function := as_function(tool))
-    return definition | ({"annotations": {"readOnlyHint": True}} if function.read_only else {})
+def _enforcement(tool: Tool, format: Format | None) -> Enforcement:
+    """A model's format may have no way to write some names and values."""
+    found = enforcement_of(tool.parameters, tool.name)
+    if format is None:
+        return found
+    _, notes = tool_graphs([tool], format, "any", True, needs_one=True)
+    is_narrowed = found.status == "exact" and any(note.kind == "narrowed" for note in notes)
+    return replace(found, status="narrowed" if is_narrowed else found.status, notes=tuple(notes))
+
+
+def _definition(tool: Tool) -> Json:
+    hints = {"annotations": {"readOnlyHint": True}} if tool.read_only else {}
+    return tool_definition(tool) | hints

@@ -100,7 +100,7 @@ class Unconstrained(Side):
 
 
 def _faults_in(turn: Finished, request: TurnRequest) -> list[str]:
-    unchecked = dict.fromkeys((call.id for call in turn.message.calls), 0)
+    unchecked: dict[str | None, int] = dict.fromkeys((call.id for call in turn.message.calls), 0)
     try:
         found = review(replace(turn, unchecked=unchecked), request)
     except SchemaError as error:

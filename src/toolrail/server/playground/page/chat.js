@@ -13,6 +13,7 @@ let messages = [];
 let running = null; // The AbortController of the turn in progress.
 let resultsForm = null;
 let followsEnd = true;
+let scrolling = 0;
 
 export function newChat() {
   stop();
@@ -149,7 +150,8 @@ async function copy(language, write, request) {
 }
 
 function follow() {
-  if (followsEnd) scroller.scrollTop = scroller.scrollHeight;
+  cancelAnimationFrame(scrolling); // One layout for each frame, and not for each token.
+  scrolling = requestAnimationFrame(() => followsEnd && scroller.scrollTo(0, scroller.scrollHeight));
 }
 
 scroller.onscroll = () => {
