@@ -17,6 +17,8 @@ T = TypeVar("T")
 Json = dict[str, Any]
 
 BAD_LINES_SHOWN = 10
+REPLAY_ID = "toolrail-replay-"
+"""Starts the id of a request that repeats or measures traffic. A recording keeps that id."""
 _GZIP = b"\x1f\x8b"
 _GAP = re.compile(r"[\s\ufeff\x1a]*")  # Joined files have a byte order mark in the middle.
 
@@ -27,13 +29,10 @@ def read_records(
     """Each JSON object in the file as `read` takes it, with the number of its line.
 
     `read` refuses an object with ValueError. Bad lines are reported together, and before any work.
-    Given `torn`, lines that a crash may have cut short are listed there instead.
+    For `torn`, see `json_values`.
     """
     records, faults = [], []
-    for line, value in _values(read_text(path)):
-        if torn is not None and isinstance(value, ValueError):
-            torn.append(line)
-            continue
+    for line, value in json_values(read_text(path), torn):
         try:
             if isinstance(value, ValueError):
                 raise value
@@ -48,8 +47,25 @@ def read_records(
     if faults:
         raise FileError(f"{path}: {'; '.join(faults)}")
     if not records:
-        raise FileError(f"{path} holds no line of JSON" if torn else f"{path} is empty")
+        raise FileError(f"{path} is empty")
     return records
+
+
+def json_values(text: str, torn: list[int] | None = None) -> list[tuple[int, Any]]:
+    """Values however they are spaced, with their lines. A ValueError stands for a bad one.
+
+    A crash can cut short any line of a log of requests, since a restart goes on below it. Given
+    `torn`, a log's bad lines are listed there instead.
+    """
+    values = list(_values(text))
+    if torn is None or not any(isinstance(v, dict) and "request" in v for _, v in values):
+        return values
+    torn += [line for line, value in values if isinstance(value, ValueError)]
+    return [(line, value) for line, value in values if not isinstance(value, ValueError)]
+
+
+def is_replay(record: Json) -> bool:
+    return "route" in record and str(record.get("id")).startswith(REPLAY_ID)
 
 
 def describe(fault: ValueError) -> str:
@@ -64,23 +80,25 @@ def describe(fault: ValueError) -> str:
 
 def read_text(path: Path) -> str:
     try:
-        content = path.read_bytes()
-        return decode_text(gzip.decompress(content) if content.startswith(_GZIP) else content)
-    except (OSError, EOFError, ValueError, zlib.error) as fault:
+        return decode_text(path.read_bytes())
+    except (OSError, ValueError) as fault:
         raise FileError(f"can't read {path}: {getattr(fault, 'strerror', None) or fault}") from None
 
 
 def decode_text(content: bytes) -> str:
-    """UTF-8, with or without a byte order mark, or UTF-16. Every line end becomes a line feed."""
+    """UTF-8 or UTF-16, perhaps gzipped. Every line end becomes a line feed."""
     try:
+        content = gzip.decompress(content) if content.startswith(_GZIP) else content
         return re.sub(r"\r+\n|\r", "\n", content.decode(json.detect_encoding(content)))
     except UnicodeDecodeError as fault:
         line = content.count(b"\n", 0, fault.start) + 1
         raise FileError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+    except (OSError, EOFError, zlib.error) as fault:
+        raise FileError(str(fault)) from None
 
 
 def _values(text: str) -> Iterator[tuple[int, Any]]:
-    """Values however they are spaced, an array's items too. A ValueError stands for a bad one."""
+    """An array of objects gives its items."""
     decoder = json.JSONDecoder(parse_constant=_refuse_constant)
     line, start, end = 1, 0, 0
     while (position := _skip_gap(text, end)) < len(text):
@@ -112,12 +130,14 @@ def _refuse_constant(name: str) -> None:
     raise ValueError(f"JSON has no {name}")
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
+def write_atomically(path: Path, content: str | bytes, *, private: bool = True) -> None:
+    """Most of what we write quotes conversations, so only its owner may read it."""
     if isinstance(content, str):
         # A model can write half of a surrogate pair. Inside a JSON string, this is its escape.
         content = content.encode(errors="backslashreplace")
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
+        partial.touch(0o600 if private else 0o666)
         partial.write_bytes(content)
         partial.replace(path)
     finally:

@@ -105,3 +105,20 @@ def test_a_missing_file(tmp_path):
     result = CliRunner().invoke(app, ["check", str(tmp_path / "absent.json")])
     assert result.exit_code == 2
     assert "No such file" in result.stderr
+
+
+def test_a_recording_reports_each_schema_of_a_tool_once(check):
+    flat = {"type": "function", "name": "lamp", "parameters": PLAIN}
+    namespace = {"type": "namespace", "name": "n", "tools": [{**flat, "name": "fan"}]}
+    hosted = {"type": "web_search_20250305", "name": "web_search"}
+    requests = [
+        ("chat/completions", {"messages": [], "tools": [tool("lamp", PLAIN)]}),
+        ("chat/completions", {"messages": []}),
+        ("responses", {"input": "", "tools": [flat, {"type": "web_search"}, namespace]}),
+        ("messages", {"tools": [{"name": "lamp", "input_schema": NARROWED}, hosted]}),
+    ]
+    lines = [json.dumps({"route": f"/v1/{r}", "request": body}) for r, body in requests * 2]
+    result = check("\n".join(lines).encode()[:-9], "--json")
+    found = [(each["name"], each["status"]) for each in json.loads(result.stdout)["tools"]]
+    assert found == [("lamp", "exact"), ("fan", "exact"), ("lamp", "narrowed")]
+    assert result.exit_code == 0 and "torn lines, skipped: 1" in result.stderr

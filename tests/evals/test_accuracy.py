@@ -94,3 +94,16 @@ def test_eval_counts_exactly(tmp_path):
     assert (summary["accuracy"], summary["cut"], summary["failed"]) == (3 / 7, 1, 1)
     assert [part["accuracy"] for part in summary["categories"].values()] == [2 / 4, 1 / 3]
     assert set(summary["mistakes"]) == {"wrong_value", "no_call", "unwanted_call", "request_failed"}
+
+
+def test_an_outage_is_counted_apart_and_leaves_the_run_incomplete(tmp_path):
+    answers = {"simple_python_0": completion(area(width=2)), "simple_python_1": Raw(503)}
+    write_bfcl(tmp_path, {"simple_python": 2})
+    with endpoint(lambda body: answers[asked(body)]) as server:
+        command = ["eval", server.url, tmp_path, "--out", tmp_path / "out"]
+        run, summary = toolrail(*command), summary_in(tmp_path / "out")
+        assert (summary["accuracy"], summary["unanswered"], summary["mistakes"]) == (1, 1, {})
+        assert run.exit_code == 1 and "incomplete" in run.stderr and not summary["complete"]
+        answers["simple_python_1"] = completion(area(width=5))
+        assert toolrail(*command).exit_code == 0
+    assert summary_in(tmp_path / "out")["accuracy"] == 0.5

@@ -183,6 +183,8 @@ def test_trigger_f1_against_each_kind_of_reference(tmp_path):
         ([GOOD] * 9 + [BAD], 0.91, 1),
         ([TEXT] * 3, 0.5, 1),
         ([GOOD, Raw(400), Raw(400)], 0.5, 1),
+        ([GOOD, completion(content="Once upon a", finish="length")], 0.9, 1),
+        ([GOOD, completion(content='<tool_call>{"name": "web_search"')], 0.9, 1),
     ],
 )
 def test_fail_under(tmp_path, answers, least, status):

@@ -78,6 +78,14 @@ def test_calibration_reports_agreement_and_rescales_scores(tmp_path):
         scores(lambda _: completion(content="Verdict: A"), ["x"], labels=path)
 
 
+@pytest.mark.parametrize(("right", "wrong", "undecided"), [(11, 9, 0), (3, 0, 17)])
+def test_a_judge_that_may_be_guessing_is_refused(tmp_path, right, wrong, undecided):
+    rows = [("long", "x", "a")] * right + [("x", "long", "a")] * wrong
+    path = labels(tmp_path, *rows, *[("x", "y", "a")] * undecided)
+    with pytest.raises(RunError, match="no better than chance"):
+        scores(preferring(len), ["x"], labels=path)
+
+
 def test_stored_labels_are_read_and_a_later_version_is_refused(tmp_path):
     comparisons, winners = read_labels(SAMPLES / "labels-v1.jsonl")
     assert [each.messages[0]["content"] for each in comparisons] == [

@@ -31,7 +31,7 @@ def check(
         Path,
         typer.Argument(
             metavar="TOOLS_FILE",
-            help="JSON: tools in OpenAI, Anthropic or MCP form, or a bare schema. - reads stdin.",
+            help="Tools in OpenAI, Anthropic or MCP form, a recording or a schema. - reads stdin.",
         ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
@@ -42,13 +42,16 @@ def check(
     """
     from toolrail.schema.enforcement import enforcement_in_file
 
+    torn: list[int] = []
     try:
         content = sys.stdin.buffer.read() if str(tools_file) == "-" else tools_file.read_bytes()
-        tools = enforcement_in_file(content)
+        tools = enforcement_in_file(content, torn)
     except (OSError, FileError, SchemaError) as fault:
         reason = fault.strerror if isinstance(fault, OSError) else fault
         typer.echo(f"toolrail: can't check {tools_file}: {reason}", err=True)
         raise typer.Exit(2) from None
+    if torn:
+        typer.echo(f"toolrail: torn lines, skipped: {len(torn)}", err=True)
     passed = all(each.status in ("exact", "narrowed") for each in tools)
     if as_json:
         typer.echo(json.dumps({"ok": passed, "tools": list(map(_record, tools))}, indent=2))

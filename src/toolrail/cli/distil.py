@@ -33,12 +33,13 @@ def distil(
     from toolrail.evals import distilling
     from toolrail.evals.runner import Runner
     from toolrail.evals.verify.requests import read_requests
+    from toolrail.evals.verify.sections import LEFT_OUT
 
     settings = distilling.Distillation(samples, max_tokens, states, rounds)
     with failing_in_one_line(on_interrupt="the same command goes on from here"):
-        chats, others = read_requests(requests)
-        if others:
-            typer.echo(f"{others} recordings aren't Chat Completions, and are left out.", err=True)
+        chats, left_out = read_requests(requests)
+        for name in filter(left_out.get, LEFT_OUT):
+            typer.echo(f"{LEFT_OUT[name]}: {left_out[name]}", err=True)
         bodies = [request.body for request in chats]
         path = distilling.distil(subject, bodies, settings, Runner(out, concurrency))
     typer.echo(f"HMM: {path}")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -42,8 +44,8 @@ ExtraBody = Annotated[
 ApiKey = Annotated[
     str | None,
     typer.Option(
-        envvar=["TOOLRAIL_API_KEY", "OPENAI_API_KEY"],
-        help="Sent as a bearer token, and never written.",
+        help="Sent as a bearer token, and never written. By default, $OPENAI_API_KEY for "
+        "$OPENAI_BASE_URL, or $TOOLRAIL_API_KEY for this machine.",
         rich_help_panel=CONNECTION,
     ),
 ]
@@ -69,7 +71,17 @@ def endpoint_at(
         _stop("--extra-body must be a JSON object, without messages or model")
     if not isinstance(fields.get("tools"), list | None):
         _stop("tools in --extra-body must be a list")
-    return Endpoint(url, api_key and api_key.strip(), timeout, retries, model, fields)
+    endpoint = Endpoint(url, None, timeout, retries, model, fields)
+    key = _key_in_environment(endpoint) if api_key is None else api_key
+    return replace(endpoint, api_key=key.strip() or None)
+
+
+def _key_in_environment(endpoint: Endpoint) -> str:
+    """Each variable was set for one server, and no other may be sent its key."""
+    openai = os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1"
+    if endpoint.is_at(openai) and (key := os.environ.get("OPENAI_API_KEY")):
+        return key
+    return os.environ.get("TOOLRAIL_API_KEY", "") if endpoint.is_local else ""
 
 
 @contextmanager

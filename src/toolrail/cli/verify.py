@@ -45,7 +45,8 @@ def verify(
         typer.Option(
             min=0,
             max=1,
-            help="Fail if schema accuracy, or the share answered, is under this fraction.",
+            help="Send every request anew. Fail if schema accuracy, or the share answered whole "
+            "and without a fault, is under this fraction.",
             rich_help_panel=COMPARISON,
         ),
     ] = None,

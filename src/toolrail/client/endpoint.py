@@ -53,6 +53,13 @@ class Endpoint:
         url = httpx.URL(self.url)
         return url.copy_with(path=f"{url.path.rstrip('/')}/{name}")
 
+    def is_at(self, base_url: str) -> bool:
+        return self.url.rstrip("/") == base_url.rstrip("/")
+
+    @property
+    def is_local(self) -> bool:
+        return httpx.URL(self.url).host in ("localhost", "127.0.0.1", "::1")
+
     @property
     def headers(self) -> dict[str, str]:
         return {"authorization": f"Bearer {self.api_key.strip()}"} if self.api_key else {}

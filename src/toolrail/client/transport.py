@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import json
 import random
 import re
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -45,9 +47,13 @@ class Transport:
         )
 
     @asynccontextmanager
-    async def post(self, body: bytes) -> AsyncIterator[tuple[bool, AsyncIterator[str]]]:
+    async def post(
+        self, body: bytes, headers: dict[str, str] | None = None
+    ) -> AsyncIterator[tuple[bool, AsyncIterator[str]]]:
         """Whether the reply is a stream of events, and its text as it comes. Leaving hangs up."""
-        async with self._client.stream("POST", self._url, content=body) as response:
+        async with self._client.stream(
+            "POST", self._url, content=body, headers=headers
+        ) as response:
             if not response.is_success:
                 raise StatusError(response, await read_all(_text(response, "replace")))
             is_stream = EVENT_STREAM in response.headers.get("content-type", "")
@@ -65,9 +71,13 @@ async def read_events(text: AsyncIterator[str]) -> AsyncIterator[str]:
     """The data of each server-sent event."""
 
     async def ended() -> AsyncIterator[bytes]:
+        held: list[str] = []  # The decoder would scan an unfinished line anew with each piece.
         async for piece in text:
-            yield piece.encode()
-        yield b"\n\n"  # Some servers leave the last event open.
+            held.append(piece)
+            if "\n" in piece or "\r" in piece:
+                yield "".join(held).encode()
+                held.clear()
+        yield "".join(held).encode() + b"\n\n"  # Some servers leave the last event open.
 
     response = httpx.Response(200, headers={"content-type": EVENT_STREAM}, content=ended())
     async for event in EventSource(response).aiter_sse():
@@ -76,11 +86,16 @@ async def read_events(text: AsyncIterator[str]) -> AsyncIterator[str]:
 
 
 def first_model(endpoint: Endpoint, timeout: float) -> str:
-    response = httpx.get(endpoint.route("models"), headers=endpoint.headers, timeout=timeout)
+    url, deadline, body = endpoint.route("models"), time.monotonic() + timeout, bytearray()
+    with httpx.stream("GET", url, headers=endpoint.headers, timeout=timeout) as response:
+        for data in response.iter_bytes():
+            body += data
+            if len(body) > MAX_REPLY_BYTES or time.monotonic() > deadline:
+                raise httpx.ReadError("the list of models doesn't end")
     if not response.is_success:
-        raise StatusError(response, response.text)
+        raise StatusError(response, body.decode(errors="replace"))
     try:
-        return str(response.json()["data"][0]["id"])
+        return str(json.loads(body)["data"][0]["id"])
     except (ValueError, LookupError, TypeError):
         raise StatusError(response, "none is listed") from None
 

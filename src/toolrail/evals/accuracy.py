@@ -18,7 +18,8 @@ from toolrail.evals.statistics import estimate_in, fields, rate
 from toolrail.files import Json
 
 EXAMPLES_SHOWN = 5
-_MEANINGS = {**MISTAKES, "request_failed": "No answer, even after retries"}
+_COUNTS = ("items", "unanswered", "failed", "cut")
+_MEANINGS = {**MISTAKES, "request_failed": "The endpoint refused the request"}
 
 
 def evaluate(endpoint: Endpoint, items: Sequence[Item], runner: Runner) -> RunReport:
@@ -38,14 +39,15 @@ def evaluate(endpoint: Endpoint, items: Sequence[Item], runner: Runner) -> RunRe
     }
     parts = {**summary["categories"], "all": summary}
     rows = [
-        [name, part["items"], part["failed"], part["cut"], percent(part, "accuracy")]
+        [name, *(part[key] for key in _COUNTS), percent(part, "accuracy")]
         for name, part in parts.items()
     ]
-    table = Table(["Category", "Items", "Failed", "Cut", "Accuracy (95% interval)"], rows)
+    table = Table(["Category", *map(str.capitalize, _COUNTS), "Accuracy (95% interval)"], rows)
     plot = Intervals({name: estimate_in(part, "accuracy") for name, part in parts.items()})
     note = (
-        "Every item weighs the same, and a failed request counts as wrong. An answer that the "
-        "token limit cut is scored on the calls delivered before that, so it can count as right."
+        "Every item weighs the same. A request that the endpoint refuses has failed, and counts "
+        "as wrong; one that an outage left unanswered is not scored. An answer that the token "
+        "limit cut is scored on the calls delivered before that, so it can count as right."
     )
     return RunReport(
         title="Tool-call accuracy on BFCL",
@@ -57,8 +59,15 @@ def evaluate(endpoint: Endpoint, items: Sequence[Item], runner: Runner) -> RunRe
             Section("Accuracy", [note, table, plot]),
             Section("Mistakes", list(_mistakes(summary["mistakes"], results))),
         ],
-        failures=["no request was answered"] if summary["failed"] == len(items) else [],
+        failures=_failures(summary),
     )
+
+
+def _failures(summary: Json) -> list[str]:
+    if summary["complete"]:
+        return ["no request was answered"] if summary["failed"] == summary["items"] else []
+    counts = f"{summary['unanswered']} of {summary['items']} items got no answer"
+    return [f"the run is incomplete: {counts}; the same command sends them again"]
 
 
 def mistake_in(item: Item, reply: Reply) -> str | None:
@@ -73,11 +82,12 @@ def expectation(item: Item) -> str:
 
 
 def _result(item: Item, outcome: Json) -> Json:
-    found = mistake_in(item, Reply.model_validate(outcome))
+    reply = Reply.model_validate(outcome)
+    found = None if reply.outage else mistake_in(item, reply)
     return {
         "id": item.id,
         "category": item.category,
-        "correct": found is None,
+        "correct": None if reply.outage else found is None,
         "mistake": found,
         "asked": last_question(item.request()),
         "expected": expectation(item),
@@ -87,12 +97,15 @@ def _result(item: Item, outcome: Json) -> Json:
 
 def _measure(results: Sequence[Json]) -> Json:
     mistakes = Counter(result["mistake"] for result in results if result["mistake"])
+    scored = [result["correct"] for result in results if result["correct"] is not None]
     return {
         "items": len(results),
-        "correct": len(results) - mistakes.total(),
+        "complete": len(scored) == len(results),
+        "unanswered": len(results) - len(scored),
+        "correct": sum(scored),
         "failed": mistakes["request_failed"],
         "cut": sum(result["reply"]["finish_reason"] == "length" for result in results),
-        **fields(accuracy=rate(result["correct"] for result in results)),
+        **fields(accuracy=rate(scored)),
         "mistakes": dict(mistakes.most_common()),
     }
 

@@ -39,6 +39,8 @@ class Reply(BaseModel, frozen=True):
     attempts: int = 1
     error: str | None = None
     """Why there is no answer."""
+    outage: bool = False
+    """The error is the endpoint's state, and not what it makes of this request."""
     conflicts: tuple[Conflict, ...] = ()
     """As a Toolrail server reports them."""
 

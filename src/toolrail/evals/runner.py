@@ -31,6 +31,7 @@ Work = Callable[[Json], Awaitable[Json]]
 class Runner:
     out: Path
     concurrency: int = 8
+    resume: bool = True
 
     def run(
         self, tasks: Sequence[Json], source: Json, worker: AbstractAsyncContextManager[Work]
@@ -42,8 +43,9 @@ class Runner:
         """
         keys = content_keys([source, task] for task in tasks)
         try:
-            self.out.mkdir(parents=True, exist_ok=True)
-            outcomes = _read_journal(self.out / JOURNAL)
+            self.out.mkdir(0o700, parents=True, exist_ok=True)
+            earlier = _read_journal(self.out / JOURNAL)
+            outcomes = earlier if self.resume else {}
             pending = {
                 key: task for key, task in zip(keys, tasks, strict=True) if key not in outcomes
             }
@@ -102,7 +104,9 @@ def _read_journal(path: Path) -> dict[str, Json]:
             entry = json.loads(line)
             if entry["version"] != VERSION:
                 raise RunError(f"{path} is from another version of Toolrail; use another folder")
-            if not entry["outcome"].get("error"):
+            if entry["outcome"].get("error"):
+                outcomes.pop(entry["key"], None)
+            else:
                 outcomes[entry["key"]] = entry["outcome"]
         except (ValueError, KeyError, TypeError):
             continue  # Torn by an interrupt, so its task is done again.
@@ -111,6 +115,8 @@ def _read_journal(path: Path) -> dict[str, Json]:
 
 @contextmanager
 def _journal(path: Path) -> Iterator[Callable[[str, Json], None]]:
+    path.touch(0o600)
+    path.chmod(0o600)  # It quotes conversations, and may have been made before.
     with path.open("a+b", buffering=0) as file:
         if file.seek(0, os.SEEK_END):
             file.seek(-1, os.SEEK_END)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
@@ -24,11 +25,12 @@ from toolrail.errors import RunError
 from toolrail.evals.completions import BadCompletion, read_refusal, read_stream, read_whole
 from toolrail.evals.replies import Reply
 from toolrail.evals.runner import Work
-from toolrail.files import Json
+from toolrail.files import REPLAY_ID, Json
 
 CONNECT_SECONDS = 30
 LONGEST_PAUSE = 60.0
 MAX_ERROR_LENGTH = 500
+BAD_REQUEST_STATUSES = (400, 413, 422)
 
 
 def with_model(endpoint: Endpoint) -> Endpoint:
@@ -47,12 +49,16 @@ def with_model(endpoint: Endpoint) -> Endpoint:
 
 
 @asynccontextmanager
-async def sender(endpoint: Endpoint) -> AsyncIterator[Work]:
-    """Sends a request body, and gives its `Reply` as JSON."""
+async def sender(endpoint: Endpoint, *, replay: bool = True) -> AsyncIterator[Work]:
+    """Sends a request body, and gives its `Reply` as JSON.
+
+    A `replay` is marked, so that the endpoint's recording of it is never taken for traffic.
+    """
 
     async def work(body: Json) -> Json:
         content = json.dumps({**body, **endpoint.extra_body, "model": endpoint.model}).encode()
-        reply = await _with_retries(endpoint, lambda: _post(transport, content))
+        headers = {"x-request-id": REPLAY_ID + secrets.token_hex(8)} if replay else {}
+        reply = await _with_retries(endpoint, lambda: _post(transport, content, headers))
         return endpoint.redact(reply.model_dump())
 
     transport = Transport(endpoint, connect_seconds=CONNECT_SECONDS, bad_utf8="replace")
@@ -60,9 +66,9 @@ async def sender(endpoint: Endpoint) -> AsyncIterator[Work]:
         yield work
 
 
-async def _post(transport: Transport, content: bytes) -> Reply:
+async def _post(transport: Transport, content: bytes, headers: dict[str, str]) -> Reply:
     started = time.perf_counter()
-    async with transport.post(content) as (is_stream, text):
+    async with transport.post(content, headers) as (is_stream, text):
         reply = await (
             read_stream(text, started) if is_stream else read_whole(await read_all(text))
         )
@@ -74,7 +80,7 @@ async def _with_retries(endpoint: Endpoint, attempt: Callable[[], Awaitable[Repl
     attempts = 0
     while True:
         attempts += 1
-        transient, ends_run, retry_after = True, False, None
+        transient, outage, ends_run, retry_after = True, True, False, None
         try:
             async with asyncio.timeout(endpoint.timeout):
                 return (await attempt()).model_copy(update={"attempts": attempts})
@@ -85,12 +91,12 @@ async def _with_retries(endpoint: Endpoint, attempt: Callable[[], Awaitable[Repl
         except (httpx.HTTPError, BadCompletion) as error:
             cause = str(error) or type(error).__name__
         except ReplyTooLarge as error:
-            cause, transient = f"the {error}", False
+            cause, transient, outage = f"the {error}", False, False
         except StatusError as error:
             if refusal := read_refusal(error.body):
                 return refusal
             transient, retry_after = error.transient, error.retry_after
-            ends_run = error.status == 401
+            outage, ends_run = error.status not in BAD_REQUEST_STATUSES, error.status == 401
             cause = f"it wants another --api-key. {error}" if ends_run else str(error)
         if not transient or attempts > endpoint.retries:
             break
@@ -99,4 +105,4 @@ async def _with_retries(endpoint: Endpoint, attempt: Callable[[], Awaitable[Repl
     cause = endpoint.redact(cause)[:MAX_ERROR_LENGTH]
     if ends_run:
         raise RunError(f"can't use {endpoint.public_url}: {cause}")
-    return Reply(error=cause, attempts=attempts)
+    return Reply(error=cause, outage=outage, attempts=attempts)

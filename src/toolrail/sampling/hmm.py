@@ -81,4 +81,5 @@ def write(path: Path, hmm: HMM, metadata: Mapping[str, str] | None = None) -> No
     from safetensors.numpy import save
 
     arrays = {name: getattr(hmm, name) for name in _ARRAYS}
-    write_atomically(path, save(arrays, {**(metadata or {}), "format": FORMAT, "version": VERSION}))
+    content = save(arrays, {**(metadata or {}), "format": FORMAT, "version": VERSION})
+    write_atomically(path, content, private=False)

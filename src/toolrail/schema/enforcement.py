@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from toolrail.errors import SchemaError
-from toolrail.files import decode_text
+from toolrail.files import decode_text, json_values
 from toolrail.schema.build_log import BuildLog
 from toolrail.schema.building import build_shape
 from toolrail.schema.keywords import READERS
 from toolrail.schema.notes import Note
 from toolrail.schema.reading import read_schema
-from toolrail.schema.tools import SCHEMA_FIELDS, read_tools
+from toolrail.schema.tools import SCHEMA_FIELDS, Tool, read_tools
 
 Status = Literal["exact", "narrowed", "unenforceable", "broken"]
 
@@ -32,14 +33,28 @@ class Enforcement:
     notes: tuple[Note, ...] = ()
 
 
-def enforcement_in_file(content: bytes) -> list[Enforcement]:
-    """Reads JSON or JSON Lines that holds tools in any API's form, or one bare schema."""
-    entries = [entry for document in _documents(content) for entry in _entries(document)]
-    if len(entries) == 1 and _is_bare_schema(entries[0]):
+def enforcement_in_file(content: bytes, torn: list[int] | None = None) -> list[Enforcement]:
+    """Reads tools in any API's form, requests, a recording, or one bare schema.
+
+    A tool counts once for each schema that it has. `torn` gets a recording's torn lines.
+    """
+    lists: dict[int, list[Any]] = {}  # By line, since each line may offer the same tools.
+    recorded = []
+    for line, document in json_values(decode_text(content), torn):
+        if isinstance(document, ValueError):
+            raise SchemaError(f"line {line} is {document}")
+        if isinstance(document, dict) and document.keys() >= {"route", "request"}:
+            recorded += _functions_in(document["request"])
+        else:
+            lists.setdefault(line, []).extend(_entries(document))
+    entries = [entry for listed in lists.values() for entry in listed]
+    if len(entries) == 1 and not recorded and _is_bare_schema(entries[0]):
         return [enforcement_of(entries[0], None)]
-    if not entries:
+    tools = [tool for listed in lists.values() for tool in read_tools(listed)] + recorded
+    if not tools:
         raise SchemaError("there are no tools in it")
-    return [enforcement_of(tool.parameters, tool.name) for tool in read_tools(entries)]
+    distinct = {(t.name, json.dumps(t.parameters, sort_keys=True)): t for t in tools}
+    return [enforcement_of(tool.parameters, tool.name) for tool in distinct.values()]
 
 
 def enforcement_of(schema: object, tool: str | None) -> Enforcement:
@@ -68,22 +83,17 @@ def _enforced(schema: object, tool: str | None, notes: tuple[Note, ...]) -> tupl
     return tuple(keyword for keyword in READERS if keyword in found)
 
 
-def _documents(content: bytes) -> Iterator[Any]:
-    """Each JSON value in the file, however they are spaced."""
-    text = decode_text(content)
-    decoder, position = json.JSONDecoder(), 0
-    while True:
-        while text[position : position + 1].isspace():
-            position += 1
-        if position == len(text):
-            return
-        try:
-            document, position = decoder.raw_decode(text, position)
-        except RecursionError:
-            raise SchemaError("it is nested too deeply to read as JSON") from None
-        except ValueError as fault:
-            raise SchemaError(f"it is not valid JSON: {fault}") from None
-        yield document
+def _functions_in(part: Any) -> Iterator[Tool]:
+    """What a recorded request offers, itself or in a namespace or a message."""
+    for entry in part if isinstance(part, list) else [part]:
+        if not isinstance(entry, dict):
+            continue
+        for definition in _listed(entry) or ():
+            # Hosted and free-text tools have no schema, and the server refused a malformed one.
+            with suppress(SchemaError):
+                yield from read_tools([definition])
+        for key in ("tools", "messages", "input"):
+            yield from _functions_in(entry.get(key))
 
 
 def _entries(document: Any) -> list[Any]:

@@ -40,6 +40,7 @@ def measure(verdicts: Sequence[Verdict]) -> Json:
         "cut_calls": sum(verdict.cut and verdict.reply.tries_to_call for verdict in verdicts),
         **fields(
             clean_rate=rate(verdict.clean for verdict in verdicts),
+            pass_rate=rate(verdict.clean and not verdict.cut for verdict in verdicts),
             clean_50_call_task=accuracy and accuracy.map(lambda share: share**TASK_CALLS),
         ),
         "faults": dict(kinds.most_common()),
@@ -94,15 +95,14 @@ def changes(verdicts: Sequence[Verdict], baseline: Sequence[Verdict | None]) -> 
 def gate_failures(summary: Json, fail_under: float | None) -> list[str]:
     failures = [] if summary["answered"] else ["no request was answered"]
     if fail_under is not None and summary["answered"]:
-        accuracy, answered = summary["schema_accuracy"], summary["answered"] / summary["requests"]
+        accuracy, passed = summary["schema_accuracy"], summary["pass_rate"]
         if accuracy is None:
             failures.append("no reply finished with tool_calls, so there is no schema accuracy")
         elif accuracy < fail_under:
             failures.append(f"schema accuracy is {accuracy:.4g}, under {fail_under:g}")
-        if answered < fail_under:  # Or an endpoint could pass by failing its hard requests.
-            failures.append(
-                f"the share of requests answered is {answered:.4g}, under {fail_under:g}"
-            )
+        if passed < fail_under:  # Or an endpoint could pass by dropping its hard calls.
+            share = "the share of requests answered whole and without a fault"
+            failures.append(f"{share} is {passed:.4g}, under {fail_under:g}")
     baseline = summary["baseline"] or {}
     for name, words in BASELINE_MEASURES.items():
         if (interval := baseline.get(f"{name}_interval")) and interval[1] < 0:

@@ -9,18 +9,35 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from toolrail.apis import recordings
+from toolrail.apis.chat_request import REFUSED_FIELDS, ChatRequest
 from toolrail.errors import RunError
 from toolrail.evals.completions import BadCompletion, read_completion
 from toolrail.evals.replies import Reply
 from toolrail.evals.report import results_file
 from toolrail.evals.runner import content_keys
-from toolrail.files import Json, read_records
+from toolrail.files import Json, is_replay, read_records
+
+# A log keeps answers, keys and names beside a request's fields, so only these are sent.
+_REQUEST_FIELDS = {
+    *ChatRequest.model_fields,
+    *REFUSED_FIELDS,
+    *("prediction", "service_tier", "store", "verbosity", "prompt_cache_key"),
+    *("prompt_cache_retention", "reasoning", "include_reasoning", "enable_thinking", "think"),
+    *("thinking_budget", "thinking_token_budget", "reasoning_format", "tool_stream", "top_a"),
+    *("min_tokens", "ignore_eos", "stop_token_ids", "skip_special_tokens", "bad_words"),
+    *("include_stop_str_in_output", "add_generation_prompt", "continue_final_message"),
+    *("chat_template", "documents", "cache_salt", "cache_prompt", "priority", "length_penalty"),
+    *("typical_p", "repeat_penalty", "random_seed", "safe_prompt", "do_sample"),
+}
+# Requests have these too, but in a row with other fields they are the log's.
+_LABEL_FIELDS = {"user", "metadata", "safety_identifier"}
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
     id: str
     body: Json
+    recorded: bool = False
 
 
 class _Message(BaseModel, strict=True):
@@ -35,29 +52,46 @@ class _Body(BaseModel, strict=True):
     stream: bool | None = None
 
 
-def read_requests(path: Path) -> tuple[list[Request], int]:
-    """The file's chat requests, and how many recordings of other APIs it holds besides."""
-    records = read_records(path, read_body)
-    requests = [Request(f"line {line}", body) for line, body in records if body is not None]
-    if not requests:
-        raise RunError(f"{path} has no Chat Completions request; those of other APIs aren't sent")
-    return requests, len(records) - len(requests)
+def read_requests(path: Path) -> tuple[list[Request], Json]:
+    """The file's chat requests, and what else it holds, under the summary's names."""
+    torn: list[int] = []
+    records = read_records(path, lambda record: (record, read_body(record)), torn=torn)
+    kept = [(line, record, body) for line, (record, body) in records if not is_replay(record)]
+    chats = [(line, record, body) for line, record, body in kept if body is not None]
+    if not chats:
+        causes = "replays and those of other APIs aren't sent"
+        raise RunError(f"{path} has no Chat Completions request; {causes}")
+    fields = {key for _, record, body in chats for key in _request_in(record) if key not in body}
+    left_out = {
+        "recordings_of_other_apis": len(kept) - len(chats),
+        "recorded_replays": len(records) - len(kept),
+        "torn_lines": len(torn),
+        "fields_not_sent": sorted(fields - {"model"}),
+    }
+    return [Request(f"line {n}", body, "route" in record) for n, record, body in chats], left_out
+
+
+def _request_in(record: Json) -> Json:
+    inner = record.get("request")
+    if isinstance(inner, dict) and ("messages" in inner or "messages" not in record):
+        return inner
+    return record
 
 
 def read_body(record: Json) -> Json | None:
     """A request, bare or inside a recording or a result. None if it is for another API."""
-    body = record
-    if "messages" not in record and isinstance(record.get("request"), dict):
+    if (body := _request_in(record)) is not record:
         if "route" in record and record.get("version") != recordings.VERSION:
             raise ValueError(f"recordings of version {record.get('version')} can't be read")
         if not str(record.get("route", "/chat/completions")).endswith("/chat/completions"):
             return None
-        body = record["request"]
     _Body.model_validate(body)
     messages = [
         {**m, "role": "system"} if m.get("role") == "_input" else m for m in body["messages"]
     ]
-    return {**{key: body[key] for key in body if key != "model"}, "messages": messages}
+    with_labels = _REQUEST_FIELDS | _LABEL_FIELDS
+    sent = (with_labels if body.keys() <= with_labels else _REQUEST_FIELDS) - {"model"}
+    return {**{key: body[key] for key in body if key in sent}, "messages": messages}
 
 
 def read_run(path: Path, requests: list[Request]) -> list[Reply | None]:
@@ -66,7 +100,7 @@ def read_run(path: Path, requests: list[Request]) -> list[Reply | None]:
     The run is an output folder of ours, the K2 Vendor Verifier's results, or a recording.
     """
     path = results_file(path)
-    answered = [pair for _, pair in read_records(path, _read_answered) if pair]
+    answered = [pair for _, pair in read_records(path, _read_answered, torn=[]) if pair]
     keys = content_keys(body for body, _ in answered)
     replies = {key: reply for key, (_, reply) in zip(keys, answered, strict=True)}
     matched = [replies.get(key) for key in content_keys(request.body for request in requests)]
@@ -78,7 +112,7 @@ def read_run(path: Path, requests: list[Request]) -> list[Reply | None]:
 def _read_answered(record: Json) -> tuple[Json, Reply] | None:
     if "request" not in record or not record.keys() & {"reply", "response"}:
         raise ValueError("expected a result, with a request and what it was answered")
-    if (body := read_body(record)) is None:
+    if is_replay(record) or (body := read_body(record)) is None:
         return None
     if "reply" in record:
         return body, Reply.model_validate(record["reply"])

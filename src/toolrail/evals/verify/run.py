@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from toolrail.client.endpoint import Endpoint
 from toolrail.evals.replies import Reply
-from toolrail.evals.report import RunReport
+from toolrail.evals.report import SUMMARY, RunReport
 from toolrail.evals.runner import Runner
 from toolrail.evals.sending import sender, with_model
 from toolrail.evals.statistics import fields
 from toolrail.evals.verify.inventions import list_inventions
 from toolrail.evals.verify.metrics import changes, gate_failures, measure, trigger_agreement
 from toolrail.evals.verify.requests import Request, read_requests, read_run
-from toolrail.evals.verify.sections import headline, sections
+from toolrail.evals.verify.sections import LEFT_OUT, headline, sections
 from toolrail.evals.verify.suite import suite
 from toolrail.evals.verify.verdicts import Verdict, judge
 from toolrail.files import Json
@@ -31,14 +31,19 @@ def verify(
     fail_under: float | None = None,
 ) -> RunReport:
     # Every file is read first, so that a bad one costs no request.
-    requests, other_apis = read_requests(path) if path else (suite(), 0)
+    nothing = {**dict.fromkeys(LEFT_OUT, 0), "fields_not_sent": []}
+    requests, left_out = read_requests(path) if path else (suite(), nothing)
     bodies = [request.body for request in requests[:limit]]
-    requests = [Request(each.id, endpoint.redact(each.body)) for each in requests[:limit]]
+    requests = [replace(each, body=endpoint.redact(each.body)) for each in requests[:limit]]
     earlier = read_run(baseline, requests) if baseline else None
     truths = read_run(reference, requests) if reference else earlier
 
     endpoint = with_model(endpoint)
-    outcomes = runner.run(bodies, endpoint.source, sender(endpoint))
+    # A gate speaks of the endpoint as it is now, which old answers can't.
+    if fail_under is not None or (baseline and (runner.out / SUMMARY).exists()):
+        runner = replace(runner, resume=False)
+    worker = sender(endpoint, replay=any(request.recorded for request in requests))
+    outcomes = runner.run(bodies, endpoint.source, worker)
 
     def judged(request: Request, reply: Reply) -> Verdict:
         return judge(request.id, {**request.body, **endpoint.extra_body}, reply)
@@ -55,7 +60,7 @@ def verify(
         "unstreamed": measure([each for each in verdicts if not each.request.get("stream")]),
         "invented_names": list_inventions(verdicts),
         "baseline": changes(verdicts, before) if before else None,
-        "recordings_of_other_apis": other_apis,
+        **left_out,
     }
     summary["failures"] = gate_failures(summary, fail_under)
     return RunReport(

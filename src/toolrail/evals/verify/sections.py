@@ -24,6 +24,11 @@ from toolrail.schema.violations import shown as as_json
 
 EXAMPLES_SHOWN = 5
 INVENTIONS_SHOWN = 40
+LEFT_OUT = {
+    "recordings_of_other_apis": "Recordings of other APIs, not sent",
+    "recorded_replays": "Recordings of replays, not sent",
+    "torn_lines": "Torn lines, skipped",
+}
 
 _ROWS: dict[str, Callable[[Json], object]] = {
     "Requests": lambda part: part["requests"],
@@ -31,6 +36,7 @@ _ROWS: dict[str, Callable[[Json], object]] = {
     "Finished with tool_calls": lambda part: part["count_finish_reason_tool_calls"],
     "Schema accuracy": lambda part: percent(part, "schema_accuracy"),
     "No fault of any kind": lambda part: percent(part, "clean_rate"),
+    "No fault, and not cut": lambda part: percent(part, "pass_rate"),
     "A 50-call task runs clean": lambda part: percent(part, "clean_50_call_task"),
     "Cut by the token limit": lambda part: part["cut_replies"],
     "Median latency": lambda part: _seconds(part["seconds"], "p50"),
@@ -41,8 +47,9 @@ def headline(summary: Json) -> Table:
     rows = [[label, cell(summary)] for label, cell in _ROWS.items()]
     if "trigger" in summary:
         rows.append(["Trigger F1", percent(summary, "tool_call_f1")])
-    if skipped := summary["recordings_of_other_apis"]:
-        rows.append(["Recordings of other APIs, not sent", skipped])
+    rows += [[label, summary[name]] for name, label in LEFT_OUT.items() if summary[name]]
+    if fields := summary["fields_not_sent"]:
+        rows.append(["Fields of no known request, not sent", as_json(fields)])
     rows += [[f"Conflicts {outcome}", count] for outcome, count in summary["conflicts"].items()]
     rows += [[f"Fault: {kind}", count] for kind, count in summary["faults"].items()]
     return Table(["", "Result (95% interval)"], rows)

@@ -28,7 +28,7 @@ from toolrail.evals.replies import Call, Reply
 from toolrail.evals.report import results_file
 from toolrail.evals.runner import VERSION
 from toolrail.evals.verify.requests import read_body
-from toolrail.files import Json, read_records
+from toolrail.files import Json, is_replay, read_records
 from toolrail.gateway.body import chat_body
 
 
@@ -108,6 +108,8 @@ def _read_line(record: Json) -> list[Exchange] | str:
     known = recordings.VERSION if "route" in record else VERSION
     if record.get("version", known) != known:
         raise ValueError(f"lines of version {record['version']!r} can't be read")
+    if is_replay(record):
+        return "a replay"
     try:
         json.dumps(record, ensure_ascii=False).encode()
         return list(_exchanges(record))

@@ -18,6 +18,7 @@ Verdicts = tuple[float | None, float | None]
 """The score of `a` when it came first and when it came second; None where it can't be read."""
 
 _WINNERS = {"a": 1, "tie": 0, "b": -1}
+_BEYOND_LUCK = 1.28  # Standard deviations. A coin gets so far about one time in ten.
 
 
 class _Label(BaseModel):
@@ -34,6 +35,7 @@ class Calibration:
     narrow_win: float
     """How often the labels side with an answer that won once and tied once."""
     clear_win: float
+    beats_chance: bool
 
     def apply(self, score: float) -> float:
         scale = [1 - self.clear_win, 1 - self.narrow_win, 0.5, self.narrow_win, self.clear_win]
@@ -77,7 +79,10 @@ def calibrate(
         labels_prefer_longer=prefers_longer(labelled),
     )
     summary = {"labels": len(labels), **estimates, "narrow_win": narrow, "clear_win": clear}
-    return Calibration(summary, narrow, clear)
+    sides = judged * labelled  # A sign test, on the pairs where both name a winner.
+    is_no_coin = sides.sum() > _BEYOND_LUCK * np.sqrt(np.abs(sides).sum())
+    beats_chance = is_no_coin and clear > 0.5 and summary["agreement"] > 1 / len(_WINNERS)
+    return Calibration(summary, narrow, clear, bool(beats_chance))
 
 
 def _kappa(judged: Means, labelled: Means) -> Estimate | None:

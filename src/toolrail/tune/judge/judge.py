@@ -55,9 +55,9 @@ class Judge:
         if agreement < least:
             measured = f"the judge agrees with {agreement:.1%} of {len(labels)} labels"
             raise RunError(f"{measured}, and judge.min_agreement is {least:.1%}")
-        if found.clear_win == 0.5:
+        if not found.beats_chance:
             measured = f"the judge is no better than chance on {len(labels)} labels"
-            raise RunError(f"{measured} (agreement {agreement:.1%}); choose another model")
+            raise RunError(f"{measured} (agreement {agreement:.1%}); add labels, or change it")
         return found
 
     def score(self, items: Sequence[Item], texts: Sequence[str]) -> list[float]:

@@ -33,7 +33,7 @@ def update_adapter_base(folder: Path, base: str) -> None:
     if (path := folder / "adapter_config.json").exists():
         settings = _read(path)
         if (updated := settings | {"base_model_name_or_path": base}) != settings:
-            write_atomically(path, json.dumps(updated, indent=2))
+            write_atomically(path, json.dumps(updated, indent=2), private=False)
 
 
 def _read(path: Path) -> Json:

@@ -50,7 +50,7 @@ def read_record(config: Config, name: StageName) -> Json | None:
 
 def write_record(folder: Path, stage: Stage, history: Sequence[Json]) -> None:
     record = {"version": VERSION, "stage": stage.name, "key": stage.key, "history": history}
-    write_atomically(folder / RECORD, json.dumps(record) + "\n")
+    write_atomically(folder / RECORD, json.dumps(record) + "\n", private=False)
 
 
 def refuse_leftovers(config: Config, stage: Stage) -> None:
