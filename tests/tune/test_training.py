@@ -2,11 +2,14 @@
 
 import asyncio
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import Trainer, TrainingArguments
 
 from tests.evals.scripted import endpoint, toolrail
 from tests.server.harness import END, make_tokenizer, scripted_generator
@@ -17,7 +20,7 @@ from toolrail.errors import RunError
 from toolrail.formats.families import FORMATS
 from toolrail.tune.comparison import compare
 from toolrail.tune.items import AXES, UNREADABLE, Answer, write_items
-from toolrail.tune.training import progress
+from toolrail.tune.training import progress, run
 from toolrail.tune.training.monitors import alarms, ends
 from toolrail.tune.training.planning import plan
 from toolrail.tune.training.run import train
@@ -207,6 +210,56 @@ def test_a_mistake_is_found_before_any_stage_runs(tmp_path, base_model, settings
     config = prepared(tmp_path, base_model, settings)
     with pytest.raises(RunError, match=message):
         train(config)
+    assert not config.model_folder("sft").exists()
+
+
+@pytest.mark.parametrize(("long", "refused"), [(1, False), (2, True)])
+def test_only_a_small_share_of_prompts_may_be_dropped(tmp_path, base_model, long, refused):
+    config = prepared(tmp_path, base_model, {"train.max_prompt_tokens": 300}, ["general"])
+    items = [task(f"{n} {'x y ' * 400 * (n < long)}", "Fine.") for n in range(10)]
+    write_items(config.training_path("general"), items)
+    with pytest.raises(RunError, match="2 of 10 prompts") if refused else nullcontext():
+        plan(config, Turns(str(base_model)))
+
+
+def test_sft_does_not_teach_away_reasoning_unasked(tmp_path, base_model):
+    turn = "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"
+    make_tokenizer(turn + "{{ '<think>\\n' if add_generation_prompt }}").save_pretrained(tmp_path)
+    turns, asked = Turns(str(tmp_path), "hermes"), prepared(tmp_path, base_model, axes=ONE_AXIS)
+    assert plan(asked, turns)[0].name == "sft"
+    with pytest.raises(RunError, match="no reasoning"):
+        plan(asked.model_copy(update={"train": type(asked.train)()}), turns)
+
+
+def test_several_gpus_need_a_launcher(tmp_path, base_model, monkeypatch):
+    monkeypatch.setattr(TrainingArguments, "n_gpu", 2)
+    with pytest.raises(RunError, match="accelerate launch"):
+        train(prepared(tmp_path, base_model))
+    assert not (tmp_path / "out/checkpoints/sft").exists()
+
+
+def test_zero_3_without_gathering_is_refused_before_a_step(tmp_path, base_model, monkeypatch):
+    plugin = SimpleNamespace(deepspeed_config={"zero_optimization": {"stage": 3}})
+    accelerator = SimpleNamespace(state=SimpleNamespace(deepspeed_plugin=plugin))
+    trainer = SimpleNamespace(accelerator=accelerator)
+    monkeypatch.setattr(run, "supervised_trainer", lambda *_: trainer)
+    with pytest.raises(RunError, match="zero3_save_16bit_model"):
+        train(prepared(tmp_path, base_model))
+
+
+def test_checkpoints_outlive_a_save_without_weights(tmp_path, base_model, monkeypatch):
+    save = Trainer.save_model
+
+    def save_sharded(trainer, folder, **options):
+        save(trainer, folder, **options)
+        if folder.endswith("final"):
+            (Path(folder) / "model.safetensors").unlink()
+
+    monkeypatch.setattr(Trainer, "save_model", save_sharded)
+    config = prepared(tmp_path, base_model, {"train.lora_rank": 0})
+    with pytest.raises(RunError, match="saved no weights"):
+        train(config, ["sft"])
+    assert (config.out / "checkpoints/sft/checkpoint-2/model.safetensors").exists()
     assert not config.model_folder("sft").exists()
 
 

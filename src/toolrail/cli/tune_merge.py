@@ -25,7 +25,10 @@ def merge(
         ),
     ] = None,
     dtype: Annotated[
-        str | None, typer.Option(help="float32, bfloat16 or float16, if not that of the inputs.")
+        str | None,
+        typer.Option(
+            help="float32, bfloat16 or float16. By default the inputs', or float32 for adapters."
+        ),
     ] = None,
     base: Annotated[
         str | None, typer.Option(metavar="MODEL", help="The adapters' base, if it has moved.")

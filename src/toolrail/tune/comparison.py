@@ -34,6 +34,7 @@ from toolrail.tune.items import (
     split_benchmark,
 )
 from toolrail.tune.judge import Judge
+from toolrail.tune.provenance import retrained_since_merge
 from toolrail.tune.scoring import Assessment
 from toolrail.tune.training.monitors import MONITORS
 from toolrail.tune.training.settings import STAGES
@@ -56,6 +57,9 @@ def compare(config: Config) -> RunReport:
     benchmark = read_items(config.benchmark_path)
     for path in filter(Path.exists, map(config.training_path, AXES)):
         refuse_overlap(path, read_items(path), benchmark)
+    if retrained := ", ".join(retrained_since_merge(config)):
+        advice = "run `toolrail tune merge --config` again"
+        raise RunError(f"the merge is older than the training of {retrained}; {advice}")
     _, items = split_benchmark(benchmark, config.evaluate.search_share)
     folders = {name: config.model_folder(name) for name in (*STAGES, "merged")}
     models = {"base": config.model} | {n: str(f) for n, f in folders.items() if f.exists()}

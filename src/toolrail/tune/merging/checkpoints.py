@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,21 +11,23 @@ from toolrail.files import Json
 from toolrail.tune.merging.adapters import apply_adapter, check_supported
 from toolrail.tune.merging.errors import MergeError
 from toolrail.tune.merging.shards import INDEX, SINGLE, read_shards
-from toolrail.tune.merging.tying import with_both_ends
+from toolrail.tune.merging.tying import HEAD, with_both_ends
 from toolrail.tune.merging.weights import Weight
 from toolrail.vocabulary.locations import is_hub_id
 
 CONFIG = "config.json"
 ADAPTER_CONFIG = "adapter_config.json"
 ADAPTER = "adapter_model.safetensors"
-VOCABULARY_FILES = ("tokenizer.json", "*.model", "*.tiktoken", "tekken.json", "vocab.*")
-TOKENIZER_FILES = (
-    *VOCABULARY_FILES,
+VOCABULARY_FILES = (
+    "tokenizer.json",
+    "*.model",
+    "*.tiktoken",
+    "tekken.json",
+    "vocab.*",
     "merges.txt",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
 )
+TOKENIZER_CONFIG = "tokenizer_config.json"
+TOKENIZER_SETTINGS = (TOKENIZER_CONFIG, "special_tokens_map.json", "added_tokens.json")
 TEMPLATE_FILES = ("chat_template.*", "additional_chat_templates/*.jinja")
 OTHER_FILES = ("generation_config.json", "*processor_config.json", "LICENSE*", "NOTICE*")
 
@@ -39,13 +42,17 @@ class Checkpoint:
 
     def files(self, patterns: tuple[str, ...]) -> dict[str, Path]:
         """By name. An adapter's files come before its base's."""
-        found = (
-            (str(path.relative_to(folder)), path)
-            for folder in reversed(self.folders)
-            for pattern in patterns
-            for path in sorted(folder.glob(pattern))
-        )
-        return {name: path for name, path in found if path.is_file()}
+        found = (files_in(folder, patterns) for folder in reversed(self.folders))
+        return {name: path for each in found for name, path in each.items()}
+
+    @property
+    def is_adapter(self) -> bool:
+        return len(self.folders) > 1
+
+
+def files_in(folder: Path, patterns: tuple[str, ...]) -> dict[str, Path]:
+    found = (path for pattern in patterns for path in sorted(folder.glob(pattern)))
+    return {str(path.relative_to(folder)): path for path in found if path.is_file()}
 
 
 def read_checkpoint(name: str, base: str | None = None) -> Checkpoint:
@@ -62,9 +69,23 @@ def read_checkpoint(name: str, base: str | None = None) -> Checkpoint:
     except MergeError as error:
         advice = "" if base else "; name it with --base"
         raise MergeError(f"can't read the base of the adapter {name}: {error}{advice}") from None
-    saved = read_shards([folder / ADAPTER])
-    weights = apply_adapter(name, settings, saved, model.weights, model.config or {})
-    return Checkpoint(name, (folder, *model.folders), model.config, weights)
+    saved, folders = read_shards([folder / ADAPTER]), (folder, *model.folders)
+    weights = apply_adapter(name, settings, saved, model.weights, model.config or {}, folders)
+    return Checkpoint(name, folders, _resized_config(name, model, weights), weights)
+
+
+def _resized_config(name: str, base: Checkpoint, weights: dict[str, Weight]) -> Json | None:
+    """The base's config, with room for the tokens that an adapter adds."""
+    grown = [key for key, weight in weights.items() if weight.shape != base.weights[key].shape]
+    if not grown or base.config is None:
+        return base.config
+    before, size = base.weights[grown[0]].shape, weights[grown[0]].shape[0]
+    if HEAD in weights and len(grown) < 2 and base.weights[HEAD].shape == before:
+        raise MergeError(f"{name} resizes {grown[0]}, and not the model's other end")
+    config = copy.deepcopy(base.config)
+    for part in (config, config.get("text_config") or {}):
+        part.update(dict.fromkeys(part.keys() & {"vocab_size"}, size))
+    return config
 
 
 def read_json(path: Path) -> Json:
@@ -127,7 +148,7 @@ def _locate(name: str, revision: str | None = None) -> Path:
     from huggingface_hub import snapshot_download
 
     wanted = [CONFIG, ADAPTER_CONFIG, ADAPTER, INDEX, "model*.safetensors"]
-    wanted += [*TOKENIZER_FILES, *TEMPLATE_FILES, *OTHER_FILES]
+    wanted += [*VOCABULARY_FILES, *TOKENIZER_SETTINGS, *TEMPLATE_FILES, *OTHER_FILES]
     try:
         return Path(snapshot_download(name, revision=revision, allow_patterns=wanted))
     except (OSError, ValueError, httpx.HTTPError) as fault:

@@ -14,8 +14,11 @@ from toolrail.tune.evaluation import score_model
 from toolrail.tune.items import AXES, Item, read_items, split_benchmark
 from toolrail.tune.merging.checkpoints import read_checkpoint, read_json
 from toolrail.tune.merging.errors import MergeError
+from toolrail.tune.merging.output import check_destination
 from toolrail.tune.merging.run import SUMMARY, merge
 from toolrail.tune.merging.searching import fingerprint, search
+from toolrail.tune.merging.settings import Stages
+from toolrail.tune.provenance import record_experts, retrained_since_merge
 
 STAMP = ".source"
 
@@ -32,15 +35,27 @@ def merge_experts(config: Config) -> Json:
     if len(experts) < 2:
         raise MergeError(f"a merge needs two experts, and {config.out} has {len(experts)}")
 
-    out = config.model_folder("merged")
-    inputs = [fingerprint(read_checkpoint(str(folder))) for folder in experts]
+    out = config.model_folder("merged").resolve()
+    new, old = (out.with_name(f".{out.name}.{age}") for age in ("new", "old"))
+    if old.exists() and not out.exists():  # The last swap was interrupted.
+        old.rename(out)
+    models = [read_checkpoint(str(folder)) for folder in experts]
+    inputs = list(map(fingerprint, models))
     (stamp,) = content_keys([[inputs, config.merge.model_dump(), _scoring_key(config)]])
-    if (out / STAMP).exists():  # Without it the folder is the user's, and the merge refuses it.
-        if (out / STAMP).read_text() == stamp:
-            return read_json(out / SUMMARY)
-        shutil.rmtree(out)
-    summary = merge_as_configured(experts, out, config)
-    write_atomically(out / STAMP, stamp)
+    if not (out / STAMP).exists():  # Then the folder is the user's, if there is one.
+        check_destination(out, models)
+    elif (out / STAMP).read_text() == stamp and not retrained_since_merge(config):
+        return read_json(out / SUMMARY)
+
+    for leftover in (new, old):
+        shutil.rmtree(leftover, ignore_errors=True)
+    summary = merge_as_configured(experts, new, config)
+    write_atomically(new / STAMP, stamp, private=False)
+    record_experts(config, new)
+    if out.exists():
+        out.rename(old)
+    new.rename(out)
+    shutil.rmtree(old, ignore_errors=True)
     return summary
 
 
@@ -50,19 +65,27 @@ def merge_as_configured(
     dtype = config.merge.dtype
     grid = [
         [None if isinstance(t, str) else t for t in candidate[: len(models) - 1]]
-        for candidate in config.merge.candidates
+        for candidate in _candidates(config)
     ]
     if len(grid) == 1:
         return merge(models, out, grid[0], dtype=dtype, base=base)
-    score = partial(score_model, items=_search_items(config), config=config)
+    if not (items := _search_items(config)):
+        advice = "run `toolrail tune analyze`, or raise evaluate.search_share"
+        raise MergeError(f"no benchmark item is set aside for a search; {advice}")
+    score = partial(score_model, items=items, config=config)
     return search(models, out, grid, score, key=_scoring_key(config), dtype=dtype, base=base)
 
 
+def _candidates(config: Config) -> Sequence[Stages]:
+    """The usual ones are searched only where there are items to search on."""
+    if "candidates" in config.merge.model_fields_set or _search_items(config):
+        return config.merge.candidates
+    return [("paper",)]
+
+
 def _search_items(config: Config) -> list[Item]:
-    items, _ = split_benchmark(read_items(config.benchmark_path), config.evaluate.search_share)
-    if not items:
-        raise MergeError("no benchmark item is set aside for a search; raise evaluate.search_share")
-    return items
+    benchmark = read_items(config.benchmark_path) if config.benchmark_path.exists() else []
+    return split_benchmark(benchmark, config.evaluate.search_share)[0]
 
 
 def _scoring_key(config: Config) -> str:

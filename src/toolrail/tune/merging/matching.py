@@ -39,7 +39,7 @@ def _tensor_faults(first: Checkpoint, other: Checkpoint) -> Iterator[str]:
             yield f"{has.name} has the tensor {missing[0]}{more}, which {lacks.name} lacks"
             return
         # Only a config, or an adapter's change to one end, explains why the heads are unlike.
-        unexplained = says_tied(lacks.config) is None and len(has.folders) == 1
+        unexplained = says_tied(lacks.config) is None and not has.is_adapter
         if unexplained and leaves_head_out([lacks.weights]) and not is_tied(has.weights):
             yield f"{has.name} has a tensor {HEAD} of its own, which {lacks.name} lacks"
     for name, mine in first.weights.items():

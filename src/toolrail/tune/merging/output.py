@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from toolrail.tune.merging import checkpoints
-from toolrail.tune.merging.checkpoints import Checkpoint, read_json
+from toolrail.tune.merging.checkpoints import TOKENIZER_CONFIG, Checkpoint, files_in, read_json
 from toolrail.tune.merging.errors import MergeError
 from toolrail.tune.merging.tying import KEY
 
@@ -47,25 +47,33 @@ def staged(out: Path, size: int) -> Iterator[Path]:
 
 
 def copy_files(models: Sequence[Checkpoint], folder: Path) -> list[str]:
-    """Each file comes from the first input that has it. Returns notes on those that differ."""
-    # A tokenizer's files belong together, so they come from one input.
-    owner = next((model for model in models if model.files(checkpoints.VOCABULARY_FILES)), None)
-    chosen = owner.files(checkpoints.TOKENIZER_FILES) if owner else {}
-    notes = [] if owner else ["no input has a tokenizer, so add one before serving the merge"]
-    for model in models:
-        spare = () if owner else checkpoints.TOKENIZER_FILES
-        for name, path in model.files((*spare, *checkpoints.OTHER_FILES)).items():
-            chosen.setdefault(name, path)
-    # So do the templates: a later input's file would overrule one inside tokenizer_config.json.
-    owner_first = sorted(models, key=lambda model: model is not owner)
-    templated = [(model, found) for model in owner_first if (found := _templates(model))]
-    if templated:
-        first, templates = templated[0]
-        chosen |= first.files(checkpoints.TEMPLATE_FILES)
+    """Files come from the first input that has them, or else a base. Returns notes on them."""
+    bases = [each for model in models for each in model.folders[1:]]
+    is_base = {each.resolve() for each in bases}.__contains__
+    own = sorted((model.folders[0] for model in models), key=lambda each: is_base(each.resolve()))
+    sources = [*own, *bases]
+
+    def first(patterns: tuple[str, ...]) -> dict[str, Path]:
+        """They belong together: another folder's file of special tokens would overrule these."""
+        return next(filter(None, (files_in(each, patterns) for each in sources)), {})
+
+    chosen = first(checkpoints.VOCABULARY_FILES)
+    notes = [] if chosen else ["no input has a tokenizer, so add one before serving the merge"]
+    chosen |= first(checkpoints.TOKENIZER_SETTINGS)
+    for source in reversed(sources):
+        chosen |= files_in(source, checkpoints.OTHER_FILES)
+    if templated := [(each, found) for each in sources if (found := _templates(each))]:
+        owner, templates = templated[0]
+        if files := files_in(owner, checkpoints.TEMPLATE_FILES):
+            chosen |= files
+        elif (path := chosen.get(TOKENIZER_CONFIG)) != owner / TOKENIZER_CONFIG:
+            chosen.pop(TOKENIZER_CONFIG, None)
+            settings = (read_json(path) if path else {}) | {"chat_template": templates[0]}
+            (folder / TOKENIZER_CONFIG).write_text(json.dumps(settings, indent=2) + "\n")
         notes += [
-            f"the chat template of {other.name} differs; the merge takes that of {first.name}"
+            f"the chat template of {other} differs; the merge takes that of {owner}"
             for other, theirs in templated
-            if theirs != templates
+            if theirs != templates and other in own
         ]
     for name, path in chosen.items():
         (folder / name).parent.mkdir(exist_ok=True)
@@ -73,11 +81,11 @@ def copy_files(models: Sequence[Checkpoint], folder: Path) -> list[str]:
     return notes
 
 
-def _templates(model: Checkpoint) -> list[object]:
+def _templates(folder: Path) -> list[object]:
     """Newer checkpoints keep theirs in files, and older ones in the tokenizer's config."""
-    if files := model.files(checkpoints.TEMPLATE_FILES):
+    if files := files_in(folder, checkpoints.TEMPLATE_FILES):
         return [path.read_text("utf-8", "replace") for path in files.values()]
-    configs = model.files(("tokenizer_config.json",)).values()
+    configs = files_in(folder, (TOKENIZER_CONFIG,)).values()
     return [found for path in configs if (found := read_json(path).get("chat_template"))]
 
 

@@ -14,7 +14,7 @@ import torch
 from toolrail.evals.runner import progress
 from toolrail.files import Json
 from toolrail.tune.merging import output, tying
-from toolrail.tune.merging.checkpoints import ADAPTER_CONFIG, Checkpoint, read_checkpoint
+from toolrail.tune.merging.checkpoints import Checkpoint, read_checkpoint
 from toolrail.tune.merging.errors import MergeError
 from toolrail.tune.merging.matching import check_match
 from toolrail.tune.merging.shards import bytes_in, write_shards
@@ -96,7 +96,7 @@ def for_each_stage(t: Coefficients, models: int) -> tuple[float | None, ...]:
 
 def read_inputs(models: Sequence[str | Path], out: Path, base: str | None) -> list[Checkpoint]:
     inputs = [read_checkpoint(str(model), base) for model in models]
-    if base and not any(each.files((ADAPTER_CONFIG,)) for each in inputs):
+    if base and not any(each.is_adapter for each in inputs):
         raise MergeError("--base is for adapters, and no input is one")
     output.check_destination(out, inputs)
     return inputs
@@ -119,7 +119,9 @@ def _merged(
     weights = [each.weights[name] for each in inputs]
     if not weights[0].dtype.is_floating_point:
         return weights[0]
-    dtype = dtype or reduce(torch.promote_types, (weight.dtype for weight in weights))
+    # Most of an adapter's update is smaller than a 16-bit step.
+    least = [torch.float32] if any(each.is_adapter for each in inputs) else []
+    dtype = dtype or reduce(torch.promote_types, [*least, *(weight.dtype for weight in weights)])
     return replace(weights[0], dtype=dtype, open=partial(_interpolate, name, inputs, stages))
 
 

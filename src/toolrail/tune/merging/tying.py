@@ -20,6 +20,11 @@ def embedding_in(names: Iterable[str]) -> str | None:
     return min(filter(_EMBEDDING.fullmatch, names), key=len, default=None)
 
 
+def is_an_end(name: str) -> bool:
+    """Whether the tensor has a row for each token."""
+    return name.endswith(HEAD) or _EMBEDDING.fullmatch(name) is not None
+
+
 def says_tied(config: Mapping[str, Any] | None) -> bool | None:
     """None if it doesn't say: older configs leave out what is the architecture's default."""
     nested = (config or {}).get("text_config") or {}

@@ -12,7 +12,7 @@ CHUNK = 2**18
 """Elements worked on at once: in float64, a bfloat16 tensor takes four times its size."""
 
 Rows = Callable[[slice], torch.Tensor]
-"""Some rows of a tensor. Whatever isn't a matrix counts as one column."""
+"""Some rows of a tensor. A vector counts as one column, and matrices in a stack as one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Weight:
         return math.prod(self.shape)
 
     def chunks(self) -> Iterator[slice]:
-        columns = max(self.shape[1], 1) if len(self.shape) == 2 else 1
+        columns = max(self.shape[-1], 1) if len(self.shape) > 1 else 1
         step = max(CHUNK // columns, 1)
         return (slice(row, row + step) for row in range(0, self.size // columns, step))
 
@@ -40,5 +40,5 @@ class Weight:
 
 def rows_of(tensor: torch.Tensor) -> Rows:
     """Floats are widened, and integers stay exact."""
-    matrix = tensor if tensor.ndim == 2 else tensor.reshape(-1, 1)
+    matrix = tensor.flatten(0, -2) if tensor.ndim > 1 else tensor.reshape(-1, 1)
     return lambda rows: matrix[rows].to(torch.float64 if tensor.is_floating_point() else torch.long)

@@ -103,6 +103,12 @@ def _build(kind: type[Any], section: str, defaults: Json, given: Json, fixed: Js
         "ddp_find_unused_parameters": False,
     }
     try:
-        return kind(**usual | defaults | given | fixed)
+        arguments = kind(**usual | defaults | given | fixed)
     except (ValueError, TypeError) as error:
         raise RunError(f"train.{section}: {error}") from None
+    if arguments.n_gpu > 1:  # The trainer would multiply every batch by their number.
+        launch = "accelerate launch -m toolrail.cli tune train CONFIG"
+        raise RunError(
+            f"one process sees {arguments.n_gpu} GPUs; run `{launch}`, or set CUDA_VISIBLE_DEVICES"
+        )
+    return arguments

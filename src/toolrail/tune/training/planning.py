@@ -51,13 +51,22 @@ def _training_sets(config: Config, turns: Turns) -> Sets:
         if ungated := sum(item.reference is None for item in items):
             log.warning("%s: %d items have no reference, so no quality gate.", path, ungated)
         sets[axis] = [item for item in items if len(turns.prompt(item).tokens) <= limit]
-        if not sets[axis]:
-            raise RunError(f"every prompt in {path} is over train.max_prompt_tokens ({limit})")
-        if dropped := len(items) - len(sets[axis]):
-            log.warning("%s: %d prompts over %d tokens are left out.", path, dropped, limit)
+        too_long = f"prompts in {path} are over train.max_prompt_tokens ({limit})"
+        _allow_dropping(len(items) - len(sets[axis]), len(items), too_long, config)
     if not sets:
         raise RunError(f"{config.data_folder} has no training set; run `toolrail tune analyze`")
     return sets
+
+
+def _allow_dropping(dropped: int, total: int, why: str, config: Config) -> None:
+    """What is left of a set that loses much is no longer like the traffic."""
+    if not dropped:
+        return
+    share = config.train.max_dropped_share
+    if dropped == total or dropped / total > share:
+        limit = "that leaves none" if dropped == total else f"train.max_dropped_share is {share:g}"
+        raise RunError(f"{dropped} of {total} {why}, and {limit}")
+    log.warning("%d of %d %s, and are left out.", dropped, total, why)
 
 
 def _supervised(config: Config, sets: Sets, turns: Turns) -> Stage:
@@ -65,13 +74,18 @@ def _supervised(config: Config, sets: Sets, turns: Turns) -> Stage:
         axis: [i for i in items if i.reference and turns.can_write(i.reference)]
         for axis, items in sets.items()
     }
-    if skipped := sum(map(len, sets.values())) - sum(map(len, taught.values())):
-        log.warning("sft leaves out %d items with no reference that the format can hold.", skipped)
+    for axis, items in sets.items():
+        referenced = sum(item.reference is not None for item in items)
+        unwritable = f"{axis} references have more calls than this format's turn holds"
+        _allow_dropping(referenced - len(taught[axis]), referenced, unwritable, config)
     weights = {axis: len(items) for axis, items in taught.items() if items}
     if not weights:
         raise RunError("no training item has a reference; set train.sft.steps = 0")
     sft = config.train.sft
     items = schedule(taught, weights, sft.steps * sft.batch, config.train.calls, _random(config))
+    if "steps" not in sft.model_fields_set and any(map(turns.opens_reasoning, items[: sft.batch])):
+        cause = "references have no reasoning, so sft would teach this model to skip its own"
+        raise RunError(f"{cause}; set train.sft.steps to 0, or to a number if you want that")
     key = stage_key(config, items, without_hardware(sft))
     return Stage("sft", config.model, items, sft.steps, 0, key)
 

@@ -9,6 +9,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import torch
 from accelerate import PartialState  # type: ignore[import-untyped]
 from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, Trainer, set_seed
@@ -17,6 +18,7 @@ from toolrail.errors import RunError
 from toolrail.runtimes.transformers.loading import TransformersOptions, load_model
 from toolrail.tune.adapters import expand
 from toolrail.tune.config import Config
+from toolrail.tune.merging.shards import read_shards
 from toolrail.tune.quality import Quality
 from toolrail.tune.scoring import quality_for
 from toolrail.tune.training import tree
@@ -52,6 +54,8 @@ def train(config: Config, only: Collection[str] = ()) -> None:
         refuse_leftovers(config, stage)
         arguments_for(stage, config)
     record_model(config)
+    # cuDNN's attention plans anew for each length, and generation has a new one every token.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     quality = quality_for(config)
     for stage in stages:
         if config.model_folder(stage.name).exists():
@@ -70,6 +74,7 @@ def _train_stage(stage: Stage, config: Config, turns: Turns, quality: Quality) -
     else:
         kind = SharedPrefixes if config.train.share_prefixes else ServedPrompts
         trainer = kind(model, arguments, stage, config, turns, quality)
+    _refuse_ungathered_weights(trainer)
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(progress)
     if checkpoint := last_checkpoint(checkpoint_folder(config, stage.name)):
@@ -98,14 +103,28 @@ def _load(stage: Stage, config: Config, turns: Turns) -> Any:
     return get_peft_model(model, lora)
 
 
+def _refuse_ungathered_weights(trainer: Trainer) -> None:
+    plugin = getattr(trainer.accelerator.state, "deepspeed_plugin", None)
+    zero = plugin.deepspeed_config.get("zero_optimization", {}) if plugin else {}
+    if zero.get("stage") == 3 and not zero.get(
+        switch := "stage3_gather_16bit_weights_on_model_save"
+    ):
+        advice = f"set {switch} (zero3_save_16bit_model in Accelerate's config)"
+        raise RunError(f"ZeRO-3 would save no whole model; {advice}")
+
+
 def _save(trainer: Trainer, stage: Stage, config: Config, progress: Progress) -> None:
     """The model's folder appears whole or not at all, so it tells that the stage is done."""
     checkpoints, target = checkpoint_folder(config, stage.name), config.model_folder(stage.name)
     saved: Path = checkpoints / "final"
+    if trainer.is_fsdp_enabled:  # With sharded state, the trainer saves nothing.
+        trainer.accelerator.state.fsdp_plugin.set_state_dict_type("FULL_STATE_DICT")
     trainer.save_model(str(saved))
     processes = PartialState()
     processes.wait_for_everyone()
     if processes.is_main_process:
+        if not any(weight.size for weight in read_shards(saved.glob("*.safetensors")).values()):
+            raise RunError(f"the trainer saved no weights; its checkpoints stay in {checkpoints}")
         if stage.name == "sft" and config.train.lora_rank:  # The experts' adapters need a base.
             saved = expand(saved, checkpoints / "expanded")
         (saved / "training_args.bin").unlink(missing_ok=True)

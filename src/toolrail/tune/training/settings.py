@@ -71,6 +71,7 @@ class Train(Section):
     lora_rank: int = Field(default=16, ge=0)
     dtype: Literal["bfloat16", "float32"] = "bfloat16"
     max_prompt_tokens: int = Field(default=4096, ge=1)
+    max_dropped_share: Share = 0.1
     checkpoint_steps: int = Field(default=10, ge=1)
     share_prefixes: bool = False
     sft: Supervised = Supervised()

@@ -59,6 +59,9 @@ class Turns:
             calls.append(UNREADABLE)
         return Answer(content=content, calls=tuple(calls))
 
+    def opens_reasoning(self, item: Item) -> bool:
+        return start_after(self.prompt(item).tail, self._format) is Start.IN_REASONING
+
     def can_write(self, answer: Answer) -> bool:
         return len(answer.calls) <= 1 or self._format.section[1] is not None
 
