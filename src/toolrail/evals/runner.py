@@ -98,7 +98,7 @@ def content_keys(values: Iterable[Any]) -> list[str]:
 
 
 def _read_journal(path: Path) -> dict[str, Json]:
-    outcomes = {}
+    outcomes: dict[str, Json] = {}
     for line in path.read_bytes().splitlines() if path.exists() else ():
         try:
             entry = json.loads(line)

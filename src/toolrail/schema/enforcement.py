@@ -39,7 +39,7 @@ def enforcement_in_file(content: bytes, torn: list[int] | None = None) -> list[E
     A tool counts once for each schema that it has. `torn` gets a recording's torn lines.
     """
     lists: dict[int, list[Any]] = {}  # By line, since each line may offer the same tools.
-    recorded = []
+    recorded: list[Tool] = []
     for line, document in json_values(decode_text(content), torn):
         if isinstance(document, ValueError):
             raise SchemaError(f"line {line} is {document}")
