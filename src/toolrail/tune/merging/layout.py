@@ -61,7 +61,7 @@ class Layout:
             path: Stack(
                 f"{path.replace('.base_layer', '')}.{layer.parameter_name}",
                 layer.num_experts,
-                layer.get_param().shape[-2],
+                getattr(layer.get_base_layer(), layer.parameter_name).shape[-2],
                 layer.r["default"],
                 layer.scaling["default"],
                 getattr(layer.get_base_layer(), "is_transposed", False),
