@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
+from toolrail import exact_json
 from toolrail.apis import parts
 from toolrail.apis.functions import Declaration, function_tool
 from toolrail.apis.parts import arguments_text, bad_field
@@ -148,7 +148,7 @@ def _text(message: ChatMessage, at: str) -> str:
     if isinstance(message.content, dict):
         if message.role != "tool":
             raise bad_field(f"{at}.content", "Give text or a list of parts.")
-        return json.dumps(message.content, ensure_ascii=False)
+        return exact_json.dumps(message.content, ensure_ascii=False)
     if not isinstance(message.content, list):
         return message.content or ""
     return "\n".join(

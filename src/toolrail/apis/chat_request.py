@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from toolrail import exact_json
 from toolrail.apis.chat_messages import ChatMessage, ToolEntry, read_messages, read_tool
 from toolrail.apis.parts import Effort, JsonSchema, bad_field, refuse_fields, thinking_at
 from toolrail.apis.wire import Json, Wire, read
@@ -230,7 +230,7 @@ def _structured(wanted: StructuredOutputs | None) -> list[AnyAnswer]:
 
 def _schema(schema: Json | str) -> Any:
     try:
-        return json.loads(schema) if isinstance(schema, str) else schema
+        return exact_json.loads_verbatim(schema) if isinstance(schema, str) else schema
     except (ValueError, RecursionError) as error:
         place = "structured_outputs.json"
         raise RequestError(f"{place} is not valid JSON: {error}.", param=place) from None

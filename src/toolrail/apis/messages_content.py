@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+from toolrail import exact_json
 from toolrail.apis.messages_tools import ChangeBlock, Toolbox
 from toolrail.apis.parts import Typed, bad_field
 from toolrail.apis.wire import Wire, read
@@ -140,7 +140,9 @@ class ContentReader:
                 thoughts.append(block.read_as(ThinkingBlock, place).thinking)
             elif block.type == "tool_use":
                 use = block.read_as(ToolUse, place)
-                calls.append(ToolCall(use.id, use.name, json.dumps(use.input, ensure_ascii=False)))
+                calls.append(
+                    ToolCall(use.id, use.name, exact_json.dumps(use.input, ensure_ascii=False))
+                )
             elif HOSTED_BLOCK.fullmatch(block.type):
                 self.ignored.append(place)
             else:

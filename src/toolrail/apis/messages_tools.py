@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
 
+from toolrail import exact_json
 from toolrail.apis.functions import function_tool
 from toolrail.apis.offer import Offer, built_in_note
 from toolrail.apis.parts import Unread, bad_field
@@ -100,7 +100,7 @@ class Toolbox:
 
 def _tool(definition: Definition, at: str) -> Tool:
     examples = [
-        f"Example input: {json.dumps(example, ensure_ascii=False)}"
+        f"Example input: {exact_json.dumps(example, ensure_ascii=False)}"
         for example in definition.input_examples or ()
     ]
     description = paragraphs(definition.description, *examples) or None

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from pydantic import Field
 
+from toolrail import exact_json
 from toolrail.apis.wire import Json, W, Wire, read
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import Thinking
@@ -71,4 +71,4 @@ def thinking_at(effort: Effort | None, enabled: bool | None, budget: int | None)
 
 
 def arguments_text(arguments: Any) -> str:
-    return arguments if isinstance(arguments, str) else json.dumps(arguments or {})
+    return arguments if isinstance(arguments, str) else exact_json.dumps(arguments or {})

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 
+from toolrail import exact_json
 from toolrail.chat.template import Json
 from toolrail.formats import Format
 
@@ -16,7 +16,7 @@ def declare_tools(
 
     Without both the tags and the example, a small model repeats a late list instead of using it.
     """
-    listing = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools)
+    listing = "\n".join(exact_json.dumps(tool, ensure_ascii=False) for tool in tools)
     example = format.render_calls([("function_name", {"parameter_name": "value"}, call_label)])
     return (
         f"You {'now also ' if more else ''}have access to these tools:\n"

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from toolrail import exact_json
 from toolrail.chat.conversation import (
     INPUT_KEY,
     Assistant,
@@ -104,9 +104,9 @@ def arguments_of(call: ToolCall) -> dict[str, Any]:
 
 def read_object(text: str) -> dict[str, Any] | None:
     try:
-        value = json.loads(text.strip() or "{}")
+        value = exact_json.loads_verbatim(text.strip() or "{}")
         if isinstance(value, str):  # Encoded twice.
-            value = json.loads(value)
+            value = exact_json.loads_verbatim(value)
     except (ValueError, RecursionError):
         return None
     return {} if value is None else value if isinstance(value, dict) else None

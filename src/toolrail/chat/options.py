@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from decimal import Decimal
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
@@ -16,8 +17,9 @@ _SAMPLERS_THAT_TAKE = {"particles": ("smc", "pgcd"), "attempts": ("retry",), "sc
 
 def whole_number(value: object) -> object:
     """Some languages write every number with a fraction."""
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-    return int(value) if isinstance(value, float) and is_whole else value
+    if isinstance(value, float | Decimal) and -(2**53) < value < 2**53 and value == int(value):
+        return int(value)
+    return value
 
 
 Count = Annotated[int, BeforeValidator(whole_number)]

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Mapping, Sequence
+import re
+import secrets
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from typing import Any, Literal
 
 from toolrail.chat.limits import CONTRASTS, LONG_KEY, Shows
@@ -40,6 +43,34 @@ class TemplateError(ValueError):
     """The template refused the conversation, or broke on it."""
 
 
+class _NumberAliases:
+    """Jinja's `tojson` takes no Decimal, so each goes through the template as an integer."""
+
+    PREFIX = f"8{secrets.randbelow(10**24):024}"
+    ALIAS = re.compile(rf"{PREFIX}(\d{{9}})")
+
+    def __init__(self) -> None:
+        self._spellings: list[str] = []
+
+    def hidden(self, value: Any) -> Any:
+        return _swap_decimals(value, self._alias)
+
+    def _alias(self, number: Decimal) -> int:
+        self._spellings.append(str(number))
+        return int(f"{self.PREFIX}{len(self._spellings) - 1:09}")
+
+    def restored(self, text: str) -> str:
+        return self.ALIAS.sub(lambda found: self._spellings[int(found[1])], text)
+
+
+def _swap_decimals(value: Any, swap: Callable[[Decimal], object]) -> Any:
+    if isinstance(value, dict):
+        return {key: _swap_decimals(item, swap) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_swap_decimals(item, swap) for item in value]
+    return swap(value) if isinstance(value, Decimal) else value
+
+
 class Template:
     def __init__(self, tokenizer: Any) -> None:
         if not tokenizer.chat_template:
@@ -61,17 +92,19 @@ class Template:
         tools: Sequence[Json] = (),
         options: Mapping[str, Any] | None = None,
     ) -> str:
+        messages = [self._reply_defaults | m if m["role"] == "assistant" else m for m in messages]
+        numbers = _NumberAliases()
         try:
             text = self._tokenizer.apply_chat_template(
-                [self._reply_defaults | m if m["role"] == "assistant" else m for m in messages],
-                tools=list(tools) or None,
+                numbers.hidden(list(messages)),
+                tools=numbers.hidden(list(tools)) or None,
                 tokenize=False,
                 add_generation_prompt=True,
-                **(options or {}),
+                **_swap_decimals(dict(options or {}), float),
             )
         except Exception as error:  # A template is a program, and can fail in any way.
             raise TemplateError(str(error) or type(error).__name__) from error
-        return str(text)
+        return numbers.restored(str(text))
 
     def probe_calls(self) -> str:
         """A conversation with tools and calls, rendered: evidence of the model's format."""

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from toolrail import exact_json
 from toolrail.chat import declarations
 from toolrail.chat.conversation import (
     AnyTool,
@@ -163,7 +163,9 @@ class Transcript:
 
     def _call_json(self, call: _OldCall) -> Json:
         as_text = self._can.arguments == "text"
-        arguments = json.dumps(call.arguments, ensure_ascii=False) if as_text else call.arguments
+        arguments = (
+            exact_json.dumps(call.arguments, ensure_ascii=False) if as_text else call.arguments
+        )
         function = {"name": call.name, "arguments": arguments}
         return {"id": call.id, "type": "function", "function": function}
 

@@ -1,9 +1,10 @@
 """A tool call in a reply, or the piece of one that a chunk holds."""
 
-import json
 from typing import Any
 
 from pydantic import BaseModel
+
+from toolrail import exact_json
 
 
 class FunctionPiece(BaseModel):
@@ -15,7 +16,7 @@ class FunctionPiece(BaseModel):
         """Some servers send the arguments as an object, which Moonshot's verifier accepts too."""
         if self.arguments is None or isinstance(self.arguments, str):
             return self.arguments or ""
-        return json.dumps(self.arguments, ensure_ascii=False)
+        return exact_json.dumps(self.arguments, ensure_ascii=False)
 
 
 class CallPiece(BaseModel, coerce_numbers_to_str=True):

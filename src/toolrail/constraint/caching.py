@@ -10,7 +10,7 @@ from typing import Literal
 
 from cachetools import LRUCache
 
-from toolrail import _native
+from toolrail import _native, exact_json
 from toolrail.constraint.syntax.assembly import native_dfa
 from toolrail.errors import SchemaError
 from toolrail.schema import Spelling, build_shape
@@ -69,5 +69,8 @@ def _content_of(schema: object) -> bytes:
     """Tells 1 from 1.0 and True, and is the fastest serialiser there is. It is never loaded."""
     try:
         return marshal.dumps(schema, 2)  # type: ignore[arg-type]  # Later versions record identity.
-    except ValueError:
-        return b""
+    except ValueError:  # It takes no Decimal.
+        try:
+            return exact_json.dumps(schema).encode()
+        except (TypeError, ValueError, RecursionError):
+            return b""

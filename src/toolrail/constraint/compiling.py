@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from toolrail import _native
+from toolrail import _native, exact_json
 from toolrail.constraint.answers import Answer, JsonAnswer, RegexAnswer, compile_answer
 from toolrail.constraint.caching import KeyOrder, compiled
 from toolrail.constraint.choice import select
@@ -44,7 +44,7 @@ def compile_schema(
         schema = schema.model_json_schema(schema_generator=AcceptedValues)
     elif isinstance(schema, str | bytes):
         try:
-            schema = json.loads(schema)
+            schema = json.loads(schema, parse_float=exact_json.number)
         except (ValueError, RecursionError) as fault:
             raise SchemaError(f"a schema given as text must be JSON: {fault}") from None
     answer = compile_answer(JsonAnswer(schema), key_order)

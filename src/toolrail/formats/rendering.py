@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any
 
+from toolrail import exact_json
 from toolrail.formats.arguments import CDATA, PLACEHOLDER, ArgumentEncoding, Quoted, Tagged
 
 _TYPE_NAMES = {str: "string", bool: "boolean", dict: "object", list: "array", type(None): "null"}
@@ -28,7 +28,7 @@ def _fill(pattern: str, **values: object) -> str:
 
 
 def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return exact_json.dumps(value, ensure_ascii=False)
 
 
 def _arguments(encoding: ArgumentEncoding, arguments: Mapping[str, Any]) -> str:

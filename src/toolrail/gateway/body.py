@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from toolrail import exact_json
 from toolrail.apis.chat_response import message_json
 from toolrail.apis.wire import Json
 from toolrail.chat.conversation import (
@@ -171,7 +171,9 @@ def _round(entry: Round, used_ids: set[str]) -> Iterator[Json]:
         while not id or id in used_ids:
             id, number = f"call{number:05}", number + 1
         used_ids.add(id)
-        calls.append(ToolCall(id, call.name, json.dumps(arguments_of(call), ensure_ascii=False)))
+        calls.append(
+            ToolCall(id, call.name, exact_json.dumps(arguments_of(call), ensure_ascii=False))
+        )
     yield message_json(replace(entry.turn, calls=tuple(calls)))
     for position, call in enumerate(calls):
         result = entry.results.get(position)

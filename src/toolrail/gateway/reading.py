@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 
+from toolrail import exact_json
 from toolrail.apis.wire import Json
 from toolrail.chat.conversation import AnyTool, Assistant, ToolCall, new_call
 from toolrail.chat.history import read_object
@@ -32,7 +32,7 @@ class ReplyReader:
         self._stops = () if request.answer else request.stop
         # A marker in the text is a call that the upstream couldn't parse, unless it is a quotation.
         quotable = [body.get("tools"), [m for m in body["messages"] if m["role"] != "assistant"]]
-        context = json.dumps(quotable, ensure_ascii=False)
+        context = exact_json.dumps(quotable, ensure_ascii=False)
         quoted = [marker for marker in CALL_MARKERS if marker in context]
         watched = CALL_MARKERS if request.conversation.offered_tools() else []
         self._markers = [marker for marker in watched if not any(q in marker for q in quoted)]

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
+import re
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 from typing import Any
 
 import httpx
-from pydantic import ValidationError
 
+from toolrail import exact_json
 from toolrail.apis.wire import Json
 from toolrail.chat.errors import RequestError
 from toolrail.client.endpoint import Endpoint
@@ -27,6 +27,7 @@ from toolrail.gateway.reply import Chunk
 
 CONNECT_SECONDS = 10
 MAX_MESSAGE = 1000
+OBJECT_ARGUMENTS = re.compile(r'"arguments"\s*:\s*\{')
 
 
 class TransientFailure(RequestError):
@@ -84,7 +85,7 @@ class Upstream:
                 except ReplyTooLarge as error:
                     message = f"The upstream's {error}."
                     raise RequestError(message, code="upstream_failed", status=502) from None
-                except (ValidationError, UnicodeDecodeError):
+                except ValueError:
                     raise TransientFailure(
                         "The upstream's reply is not a chat completion."
                     ) from None
@@ -100,16 +101,16 @@ class Upstream:
         await self._transport.aclose()
 
     async def _exchange(self, body: Json) -> AsyncGenerator[Chunk, None]:
-        content = json.dumps(body, ensure_ascii=False).encode(errors="replace")
+        content = exact_json.dumps(body, ensure_ascii=False).encode(errors="replace")
         async with self._transport.post(content) as (is_stream, text):
             yield Chunk()
             if not is_stream:
-                yield Chunk.model_validate_json(await read_all(text))
+                yield _chunk(await read_all(text))
                 return
             async for data in read_events(text):
                 if data == "[DONE]":
                     return
-                yield Chunk.model_validate_json(data)
+                yield _chunk(data)
 
     def _refusal(self, error: StatusError) -> RequestError:
         status, body = error.status, error.body
@@ -132,6 +133,13 @@ class Upstream:
     def _quote(self, said: str) -> str:
         key = (self._endpoint.api_key or "").strip()
         return (said.replace(key, "[key]") if key else said).strip()[:MAX_MESSAGE]
+
+
+def _chunk(text: str) -> Chunk:
+    chunk = Chunk.model_validate_json(text)
+    # Where arguments are an object and not text, pydantic's parser has rounded their numbers.
+    has_object = OBJECT_ARGUMENTS.search(text)
+    return Chunk.model_validate(exact_json.loads_verbatim(text)) if has_object else chunk
 
 
 def _details(error: Any) -> tuple[str, str | None]:

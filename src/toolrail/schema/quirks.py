@@ -3,11 +3,12 @@
 Each of these has a standard meaning too, which is useless, so only tools are read this way.
 """
 
-import json
 import re
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Any
 
+from toolrail import exact_json
 from toolrail.schema.build_log import BuildLog
 from toolrail.schema.keywords import READERS, keyword_meant
 from toolrail.schema.nodes import Place
@@ -24,7 +25,8 @@ _STANDARD = frozenset({*READERS, "description", "title", "default", "$defs", "$s
 _COMBINATORS = ("$ref", "allOf", "anyOf", "oneOf")
 _HOLDS_A_SCHEMA = re.compile(r"not|if|then|else|propertyNames|\w+Properties|definitions|(\$|x-).*")
 _SCALAR = re.compile(r"true|false|null|-?(0|[1-9]\d{0,99})(\.\d+)?(e[+-]?\d\d?)?", re.ASCII)
-_JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array"}
+_JSON_TYPES = {str: "string", bool: "boolean", int: "number", list: "array"}
+_JSON_TYPES |= dict.fromkeys((float, exact_json.Verbatim), "number")
 
 
 def as_meant(schema: Schema, place: Place, log: BuildLog) -> Schema:
@@ -64,7 +66,7 @@ def _keyword(written: str, value: object) -> str | None:
     if str(written).startswith("_"):  # This is how authors comment a keyword out.
         return None
     if written in _BOUNDS:
-        return _BOUNDS[written] if isinstance(value, int | float) else None
+        return _BOUNDS[written] if isinstance(value, int | float | Decimal) else None
     if written == "ref":
         return "$ref" if str(value).startswith("#") else None
     return "nullable" if written == "x-nullable" else keyword_meant(written)
@@ -165,9 +167,11 @@ def _listed_as_declared(schema: Schema) -> Schema | None:
 
     def respelled(value: object) -> object:
         if not isinstance(value, str):
-            is_scalar = isinstance(value, int | float)
-            return json.dumps(value) if is_scalar and "string" in _types(schema) else value
-        return json.loads(value.lower()) if _SCALAR.fullmatch(value.lower()) else value
+            is_scalar = isinstance(value, int | float | Decimal)
+            return exact_json.dumps(value) if is_scalar and "string" in _types(schema) else value
+        return (
+            exact_json.loads_verbatim(value.lower()) if _SCALAR.fullmatch(value.lower()) else value
+        )
 
     if "enum" in schema:
         return {**schema, "enum": [respelled(value) for value in schema["enum"]]}

@@ -10,6 +10,7 @@ from typing import NoReturn
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 
+from toolrail import exact_json
 from toolrail.apis.wire import Json
 from toolrail.chat.errors import RequestError
 from toolrail.server.service import service_of
@@ -45,11 +46,11 @@ async def _receive(http: Request) -> bytearray:
 def _decode(data: bytearray) -> Json:
     try:
         text = data.decode("utf-8-sig")
-        body = json.loads(text, parse_constant=_refuse_constant, parse_float=_finite)
+        body = _parse(text)
         _check_depth(body)
         if SURROGATE_ESCAPE.search(text):
             # JavaScript clients that shorten a tool result often cut an emoji in half.
-            body = json.loads(SURROGATE.sub("\ufffd", json.dumps(body, ensure_ascii=False)))
+            body = _parse(SURROGATE.sub("\ufffd", exact_json.dumps(body, ensure_ascii=False)))
     except RecursionError:
         raise RequestError(f"The request body is nested over {MAX_DEPTH} deep.") from None
     except ValueError as error:
@@ -59,14 +60,20 @@ def _decode(data: bytearray) -> Json:
     return body
 
 
+def _parse(text: str) -> object:
+    return json.loads(
+        text, parse_constant=_refuse_constant, parse_float=_finite, parse_int=exact_json.number
+    )
+
+
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number")
 
 
-def _finite(text: str) -> float:
-    if math.isinf(number := float(text)):
+def _finite(text: str) -> object:
+    if math.isinf(float(text)):
         raise ValueError(f"{text[:40]} is too large for a double")
-    return number
+    return exact_json.number(text)
 
 
 def _check_depth(body: object) -> None:

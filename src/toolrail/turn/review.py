@@ -114,7 +114,7 @@ def _text_violations(
 
 class _Checker:
     def __init__(self, schema_text: str, tool: str | None) -> None:
-        self._schema, self._tool = json.loads(schema_text), tool
+        self._schema, self._tool = exact_json.loads_verbatim(schema_text), tool
         self._validator = Validator(self._schema, tool=tool)
 
     @cached_property
@@ -144,6 +144,6 @@ _cached_checker = lru_cache(maxsize=4096)(_Checker)
 
 def _checker(schema: object, tool: str | None) -> _Checker:
     try:
-        return _cached_checker(json.dumps(schema), tool)
+        return _cached_checker(exact_json.dumps(schema), tool)
     except RecursionError:
         raise RequestError("A schema nests too deeply.") from None

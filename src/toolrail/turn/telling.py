@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from toolrail import exact_json
 from toolrail.chat.conversation import Assistant, Grammar, Message, System, ToolResult, User
 from toolrail.chat.request import AnyAnswer, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer
@@ -28,7 +28,7 @@ def with_answer_shown(request: TurnRequest) -> TurnRequest:
 
 def _answer_rule(answer: AnyAnswer) -> str:
     if isinstance(answer, JsonAnswer):
-        schema = json.dumps(answer.schema, ensure_ascii=False)
+        schema = exact_json.dumps(answer.schema, ensure_ascii=False)
         return f"Give your answer as JSON alone, following this JSON Schema:\n{schema}"
     if isinstance(answer, ChoiceAnswer):
         return "Answer with exactly one of these, and nothing else:\n" + "\n".join(answer.options)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from toolrail import exact_json
 from toolrail.runtimes.interface import Recipe, RollbackMatcher
 from toolrail.runtimes.script import Script
 from toolrail.vocabulary import Vocabulary
@@ -38,7 +38,7 @@ def seal(recipe: Recipe, vocabulary: Vocabulary) -> dict[str, bytes]:
         "budget": recipe.budget,
         "accepted": list(recipe.accepted),
     }
-    return {KEY: json.dumps(content).encode()}
+    return {KEY: exact_json.dumps(content).encode()}
 
 
 def take_envelope(extra_args: dict[str, Any] | None) -> bytes | None:
@@ -54,7 +54,7 @@ def take_envelope(extra_args: dict[str, Any] | None) -> bytes | None:
 
 def open_envelope(envelope: bytes, vocabulary: Vocabulary, rebuild: Rebuild) -> RollbackMatcher:
     """The matcher that the recipe describes."""
-    content = json.loads(envelope)
+    content = exact_json.loads_verbatim(envelope.decode())
     if content["version"] != VERSION:
         raise ValueError("the front end and the engine core run different versions of Toolrail")
     if content["vocabulary"] != _fingerprint(vocabulary):
