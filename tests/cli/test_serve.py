@@ -28,6 +28,18 @@ def test_a_missing_extra_gets_the_install_command(monkeypatch):
     assert "pip install 'toolrail[serve]'" in refusal()
 
 
+def test_a_public_address_needs_a_key_or_consent(monkeypatch):
+    def load(model, **options):
+        raise ValueError("it got as far as loading")
+
+    monkeypatch.setattr(loading, "load_generator", load)
+    monkeypatch.delenv("TOOLRAIL_API_KEY", raising=False)
+    assert "--no-auth" in refusal("--host", "0.0.0.0")  # The port is bound, but never listens.
+    for flags in (["--no-auth"], ["--api-key", "k"]):
+        assert "as far as loading" in refusal("--host", "0.0.0.0", *flags)
+    assert "no path" in refusal("--allow-origin", "https://app.example/")
+
+
 def test_a_busy_port():
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "--port" in refusal("--port", taken.getsockname()[1])

@@ -96,8 +96,7 @@ def test_a_random_model_serves_valid_calls(tmp_path, make):
     flags = ["--canvas", "72", "--steps", "4", "--device", "cpu", "--dtype", "float32"]
     generator = load_generator(str(tmp_path), runtime="diffusion", engine_args=flags)
     tools = {tool["function"]["name"]: tool for tool in (LAMP, WEATHER)}
-    # Only the model without a template is closed by default.
-    options = {} if make is checkpoints.make_masked else {"toolrail": {"on_budget": "close"}}
+    options = {"toolrail": {"on_budget": "close"}}
     request = body(tools=[*tools.values()], tool_choice="required", seed=0, **options)
     with TestClient(create_app(generator)) as http:
         for temperature in (0, 1):
@@ -105,6 +104,8 @@ def test_a_random_model_serves_valid_calls(tmp_path, make):
             assert calls_of(response) and response["toolrail"]["budget_forced"]
             for name, arguments in calls_of(response):
                 jsonschema.validate(arguments, tools[name]["function"]["parameters"])
+        unasked = http.post(ROUTE, json=request | {"toolrail": {}}).json()
+        assert not unasked.get("toolrail", {}).get("budget_forced")
 
 
 def test_a_repositorys_code_runs_only_when_asked(tmp_path, monkeypatch):
@@ -146,9 +147,10 @@ def test_what_cant_be_served_is_refused(tmp_path, changes, flags, message):
 
 
 @pytest.mark.model
-def test_modernbert_needs_no_other_flag():
+def test_modernbert_makes_a_valid_call():
     name, flags = "answerdotai/ModernBERT-base", ["--steps", "3"]
     request = body("Weather in Paris?", tools=[WEATHER], tool_choice="required", max_tokens=32)
+    request["toolrail"] = {"on_budget": "close"}
     with TestClient(
         create_app(load_generator(name, runtime="diffusion", engine_args=flags))
     ) as http:

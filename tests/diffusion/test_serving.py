@@ -63,9 +63,9 @@ def runtime_of(*scripts, size=64, block=None, **options):
 
 
 class DiffusionChat(Chat):
-    def __init__(self, *scripts, strict_level="parameter", prefers_closing=False, **options):
+    def __init__(self, *scripts, strict_level="parameter", **options):
         self.runtime = runtime_of(*scripts, **options)
-        room = canvas.Canvas(self.runtime.canvas, prefers_closing=prefers_closing)
+        room = canvas.Canvas(self.runtime.canvas)
         planner = Planner(PROMPTER, VOCABULARY, 2048, "length", strict_level, room)
         self.http = TestClient(create_app(LocalGenerator("writer", planner, self.runtime)))
 
@@ -109,10 +109,6 @@ def test_a_long_call_is_cut_unless_it_is_to_be_closed(size, limit):
     closed = DiffusionChat(script, size=size).both(request | {"toolrail": {"on_budget": "close"}})
     assert calls_of(closed)[0][0] == "weather" and closed["usage"]["completion_tokens"] <= 30
     assert closed["toolrail"]["budget_forced"]
-    eager = DiffusionChat(script, size=size, prefers_closing=True)
-    assert calls_of(eager.whole(request)) == calls_of(closed)
-    assert not calls_of(eager.whole(request | {"toolrail": {"on_budget": "length"}}))
-    assert reason_of(eager.whole(request | {"max_tokens": 3})) == "length"
 
 
 def test_a_call_with_room_is_not_forced_and_notes_say_what_is_narrowed():

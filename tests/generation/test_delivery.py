@@ -3,7 +3,8 @@
 import json
 import random
 
-from toolrail.generation.delivery import InputText, StopStrings
+from toolrail.generation.delivery import InputText
+from toolrail.generation.stops import StopStrings
 
 
 def split(text, chance):
@@ -38,3 +39,9 @@ def test_a_custom_tools_input_agrees_with_json():
             arguments = arguments.replace('"input"', '"\\u0069nput"', 1)
         reader = InputText()
         assert "".join(map(reader.feed, split(arguments, chance))) + reader.rest() == text
+
+
+def test_a_long_stop_string_holds_text_back_until_it_can_no_longer_match():
+    stops = StopStrings(["a" * 200_000 + "b" + "c" * 10**6])
+    assert not any(stops.feed("aa") for _ in range(100_000))
+    assert (stops.feed("a"), stops.feed("bx")) == ("a", "a" * 200_000 + "bx")

@@ -158,8 +158,7 @@ def test_logprobs_are_the_models_own(runtime, engine, oracle, prompt, vocabulary
     sampling = Sampling(temperature=0.7, seed=1, top_logprobs=3)
     script = Script([40, 41, 7, 90, END])
     jobs = [job(prompt, 20, sampling), job(prompt, 5, sampling, matcher=script)]
-    if engine.in_process:  # vLLM takes them after the mask.
-        jobs.append(job(prompt, 20, sampling, **masks(CALL, vocabulary)))
+    jobs.append(job(prompt, 20, sampling, **masks(CALL, vocabulary)))
     for steps in (run(runtime, one) for one in jobs):
         assert len(steps) >= 5
         for position, step in enumerate(steps):

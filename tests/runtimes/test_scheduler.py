@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import toolrail
 from tests.runtimes.tiny import END, collect, job, run, run_together, tokens
+from toolrail.pacing import calling
 from toolrail.runtimes.drafts import Drafter
 from toolrail.runtimes.interface import OverloadedError
 from toolrail.runtimes.scheduler import Limits, Scheduler
@@ -187,3 +189,32 @@ def test_drafts_shrink_where_they_keep_failing(scripted):
     runtime, backend = scripted(noise, drafts=True)
     assert tokens(run(runtime, job(noise[:10], 800))) == noise[10:810]
     assert np.mean(backend.passes[-200:]) < 1.5
+
+
+def test_a_prefix_is_shared_only_under_one_salt(scripted):
+    runtime, _ = scripted()
+    jobs = [replace(job([7] * 9, 1), cache_salt=salt) for salt in ("a", "b", "", "a")]
+    assert [run(runtime, one)[0].cached_tokens for one in jobs] == [0, 0, 0, 8]
+    together = run_together(runtime, [replace(job([8] * 9, 50), cache_salt=salt) for salt in "ab"])
+    assert [steps[0].cached_tokens for steps in together] == [0, 0]
+
+
+@pytest.mark.parametrize("greedy", ["one request", "one key"])
+def test_a_full_batch_makes_room_for_a_newcomer(scripted, greedy):
+    runtime, backend = scripted(script=[5 + i % 7 for i in range(1000)])
+
+    async def scenario():
+        backend.gate.clear()
+        long = []
+        for count in [6] if greedy == "one request" else [1] * 6:
+            with calling("busy"):
+                long += await start(runtime, *[job([7], 40)] * count)
+        await asyncio.to_thread(backend.entered.wait)
+        with calling("busy" if greedy == "one request" else "quiet"):
+            short = await start(runtime, job([8] * 9, 2))
+        backend.gate.set()
+        return await asyncio.gather(*long, *short)
+
+    *long, _ = asyncio.run(scenario())
+    assert [9 in sizes for sizes in backend.passes].index(True) < 10
+    assert [tokens(steps) for steps in long] == [backend.script[1:41]] * 6

@@ -106,8 +106,9 @@ class ScriptedRuntime:
         self.jobs.append(job)
         wanted = self._wanted(job)
         tokens = list(job.prompt)
-        cached = max((shared_length(tokens, old) for old in self._seen), default=0)
-        self._seen.append(tokens)
+        seen = (old for old, salt in self._seen if salt == job.cache_salt)
+        cached = max((shared_length(tokens, old) for old in seen), default=0)
+        self._seen.append((tokens, job.cache_salt))
         chance = random.Random(job.sampling.seed or 0)
         self.running += 1
         try:

@@ -94,6 +94,7 @@ class ChatRequest(Wire):
     n: int | None = Field(None, ge=1, le=128)
     stream: bool | None = None
     stream_options: StreamOptions | None = None
+    cache_salt: str | None = None
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0, le=1)
     top_k: int | None = Field(None, ge=-1, lt=2**31)
@@ -134,6 +135,7 @@ class ChatRequest(Wire):
             tool_choice=_tool_choice(self.tool_choice),
             parallel=self.parallel_tool_calls is not False,
             answer=self._answer(),
+            cache_salt=self.cache_salt or "",
             max_tokens=self.max_completion_tokens or self.max_tokens,
             stop=tuple(filter(None, stop)),
             sampling=self._sampling(),

@@ -67,6 +67,7 @@ class CountRequest(Wire):
     output_format: OutputFormat | None = None
     max_tokens: int | None = Field(None, ge=1)
     stop_sequences: list[str] | None = Field(None, max_length=64)
+    cache_salt: str | None = None
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0, le=1)
     top_k: int | None = Field(None, ge=0, lt=2**31)
@@ -85,6 +86,7 @@ class CountRequest(Wire):
             tool_choice=_tool_choice(self.tool_choice),
             parallel=not (self.tool_choice and self.tool_choice.disable_parallel_tool_use),
             answer=JsonAnswer(wanted.schema_, strict=True) if wanted else None,
+            cache_salt=self.cache_salt or "",
             max_tokens=self.max_tokens,
             stop=tuple(filter(None, self.stop_sequences or ())),
             sampling=self._sampling(),

@@ -67,6 +67,7 @@ class ResponsesRequest(Wire):
     text: TextOptions | None = None
     reasoning: ReasoningOptions | None = None
     max_output_tokens: int | None = Field(None, ge=1)
+    cache_salt: str | None = None
     temperature: float | None = Field(None, ge=0, le=2)
     top_p: float | None = Field(None, ge=0, le=1)
     stream: bool | None = None
@@ -92,6 +93,7 @@ class ResponsesRequest(Wire):
             tool_choice=choice,
             parallel=self.parallel_tool_calls is not False,
             answer=answer,
+            cache_salt=self.cache_salt or "",
             max_tokens=self.max_output_tokens,
             sampling=self.model_dump(include={"temperature", "top_p"}, exclude_none=True),
             thinking=thinking_at(effort, options.thinking, options.thinking_budget),

@@ -15,6 +15,7 @@ from toolrail.chat.conflicts import ConflictError
 from toolrail.chat.errors import RequestError
 from toolrail.chat.options import whole_number
 from toolrail.chat.turn import Finished, Report, TurnEvent
+from toolrail.pacing import pace
 
 Json = dict[str, Any]
 
@@ -37,6 +38,7 @@ class Wire(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _whole_number(cls, value: object) -> object:
+        pace()
         return whole_number(value)
 
     def unknown_paths(self) -> list[str]:
@@ -126,6 +128,7 @@ def openai_error(error: RequestError) -> Json:
 def anthropic_error(error: RequestError) -> Json:
     kinds = {
         401: "authentication_error",
+        403: "permission_error",
         404: "not_found_error",
         413: "request_too_large",
         429: "rate_limit_error",

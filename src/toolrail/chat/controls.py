@@ -17,6 +17,7 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from toolrail.pacing import pace
 from toolrail.vocabulary import Vocabulary
 
 # Digits come through whatever a template does to text: escaping, trimming, changing case.
@@ -55,7 +56,9 @@ class Encoder:
         return value
 
     def _shield_text(self, text: str) -> str:
-        text = self._spelling_start.sub(rf"\g<0>{MARK}", text)
+        pace()
+        if self._spelling.search(text):  # Many times quicker than the look-ahead.
+            text = self._spelling_start.sub(rf"\g<0>{MARK}", text)
         if inside := self._inside.match(text):
             text = text[: inside.end()] + MARK + text[inside.end() :]
         body = text.rstrip()

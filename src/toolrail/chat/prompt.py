@@ -5,7 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 import re
+import threading
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,9 +19,15 @@ from toolrail.chat.template import ASK, EFFORTS, Abilities, Json, Template, Temp
 from toolrail.chat.transcript import Transcript
 from toolrail.formats import Format, get_format
 from toolrail.formats.detection import detect_format
+from toolrail.pacing import pace
 from toolrail.vocabulary import Vocabulary
 
 TAIL_LENGTH = 256
+# A tokenizer needs some 200 bytes for each character, so a text that is unlikely to fit is first
+# measured in pieces.
+PIECE_LENGTH = 2**16
+CHARACTERS_A_TOKEN = 6
+TOKENS_A_CUT = 64  # More than cutting a word or a control token can add.
 REASONING_WORDS = re.compile("think|thought|reasoning|analysis", re.IGNORECASE)
 
 
@@ -28,6 +36,27 @@ class Prompt:
     tokens: list[int]
     tail: str
     """Its last characters, which tell whether reasoning is open."""
+
+
+class TooLong(RequestError):
+    def __init__(self, tokens: int | str, context_length: int) -> None:
+        message = (
+            f"The prompt is too long: {tokens} tokens, "
+            f"and the model's maximum context length is {context_length} tokens."
+        )
+        super().__init__(message, param="messages", code="context_length_exceeded")
+
+
+class FarTooLong(TooLong):
+    """Found before the whole prompt was measured."""
+
+    def __init__(self, counted: int, rest: Iterator[int], context_length: int) -> None:
+        super().__init__(f"over {context_length}", context_length)
+        self._counted, self._rest = counted, rest
+
+    def count_tokens(self) -> int:
+        """The sum of its pieces, which is a token or two more for each."""
+        return self._counted + sum(self._rest)
 
 
 class Prompter:
@@ -45,6 +74,7 @@ class Prompter:
         self._template = Template(tokenizer)
         self.encoder = encoder or Encoder(tokenizer.backend_tokenizer, vocabulary)
         self.format = get_format(format or self._detect_format(tokenizer, fallback_format))
+        self._long_encodings = threading.Semaphore(2)
         self.knows_reasoning = bool(REASONING_WORDS.search(self._template.source))
         # A client's options are variables for the template, never arguments for the tokenizer.
         self._reserved = {
@@ -74,13 +104,30 @@ class Prompter:
         conversation: Conversation,
         thinking: Thinking | None = None,
         options: Mapping[str, Any] | None = None,
+        context_length: int | None = None,
     ) -> Prompt:
+        """Raises `FarTooLong` for a prompt that is plainly over `context_length`."""
         if refused := sorted(self._reserved.intersection(options or ())):
             message = f"chat_template_kwargs can't set {', '.join(refused)}."
             raise RequestError(message, param="chat_template_kwargs")
         variables = self._thinking_variables(thinking or Thinking())
         text = self._render(conversation, variables | self.encoder.shield(dict(options or {})))
-        return Prompt(self.encoder.encode(text), readable(text)[-TAIL_LENGTH:])
+        if context_length and len(text) > max(PIECE_LENGTH, CHARACTERS_A_TOKEN * context_length):
+            self._check_length(text, context_length)
+        pace()
+        with self._long_encodings if len(text) > PIECE_LENGTH else nullcontext():
+            return Prompt(self.encoder.encode(text), readable(text)[-TAIL_LENGTH:])
+
+    def _check_length(self, text: str, context_length: int) -> None:
+        counts, counted = self._piece_counts(text), 0
+        for pieces, count in enumerate(counts, 1):
+            if (counted := counted + count) - pieces * TOKENS_A_CUT > context_length:
+                raise FarTooLong(counted, counts, context_length)
+
+    def _piece_counts(self, text: str) -> Iterator[int]:
+        for start in range(0, len(text), PIECE_LENGTH):
+            pace()
+            yield len(self.encoder.encode(text[start : start + PIECE_LENGTH]))
 
     def _render(self, conversation: Conversation, variables: Json) -> str:
         errors = []

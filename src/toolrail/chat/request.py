@@ -66,6 +66,8 @@ class TurnRequest:
     attempt: Attempt = Attempt()
     streamed: bool = False
     """Whether events reach the client as they come, and so can't be taken back."""
+    cache_salt: str = ""
+    """Only requests with the same salt share a prefix cache."""
 
     def callable_tools(self) -> list[AnyTool]:
         """The offered tools that `tool_choice` allows; refuses a choice that can't be met."""

@@ -96,6 +96,35 @@ def serve(
             rich_help_panel=OPERATIONS,
         ),
     ] = None,
+    no_auth: Annotated[
+        bool,
+        typer.Option(
+            "--no-auth", help="Listen beyond loopback without a key.", rich_help_panel=OPERATIONS
+        ),
+    ] = False,
+    allow_origin: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Let web pages from this origin call. Repeat for several.",
+            rich_help_panel=OPERATIONS,
+        ),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Without a key, answer under this name too. Repeat for several.",
+            rich_help_panel=OPERATIONS,
+        ),
+    ] = None,
+    client_timeout: Annotated[
+        float,
+        typer.Option(
+            min=0.001,
+            max=86400,
+            help="Seconds for which a client may stop sending or reading.",
+            rich_help_panel=OPERATIONS,
+        ),
+    ] = 60,
     max_body_mb: Annotated[
         int, typer.Option(min=1, help="The largest request body.", rich_help_panel=OPERATIONS)
     ] = 16,
@@ -132,7 +161,7 @@ def serve(
         float,
         typer.Option(
             min=0.001,
-            help="Seconds to wait for a reply or its next chunk.",
+            help="Seconds to wait for a reply or its next token.",
             rich_help_panel=GATEWAY,
         ),
     ] = 300,
@@ -149,12 +178,22 @@ def serve(
     from toolrail.generation.interface import Generator
     from toolrail.generation.loading import load_generator
     from toolrail.server import launch
-    from toolrail.server.service import Settings
+    from toolrail.server.origins import is_loopback
+    from toolrail.server.service import HOST, Settings
 
     _start_logging()
+    hosts = [*(allow_host or ()), *filter(HOST.fullmatch, [host])]
     try:
         settings = Settings(
-            api_key or (), max_body_mb * 2**20, max_tools, max_queue, record, on_conflict.value
+            api_key or (),
+            max_body_mb * 2**20,
+            max_tools,
+            max_queue,
+            record,
+            on_conflict.value,
+            client_timeout,
+            allow_origin or (),
+            hosts,
         )
         settings.check()
     except (ValueError, OSError) as error:
@@ -163,6 +202,11 @@ def serve(
         listener = launch.claim_port(host, port)
     except (OSError, UnicodeError) as error:
         fail(f"can't listen on {host}:{port} ({error}); choose another --port or --host")
+    if no_auth and api_key:
+        fail("--no-auth can't go with an API key; remove one of them")
+    if not (api_key or no_auth or is_loopback(listener.getsockname()[0])):
+        listener.close()
+        fail(f"anyone who can reach {host} could use it; set TOOLRAIL_API_KEY, or pass --no-auth")
     generator: Generator
     if upstream is not None:
         _refuse_local_options(context)
@@ -180,7 +224,7 @@ def serve(
                 format=format,
                 chat_template=chat_template,
                 hmm=hmm,
-                on_budget=on_budget.value if _is_given(context, "on_budget") else None,
+                on_budget=on_budget.value,
                 strict_level=tool_strict_level.value,
                 engine_args=context.meta["engine_args"],
             )
@@ -198,11 +242,6 @@ def _require_runtime(runtime: str | None, model: str) -> None:
     except (ValueError, OSError) as error:
         fail(f"can't serve {model}: {error}")
     require_extra(spec.extra, *SERVER_MODULES, "transformers", spec.needs)
-
-
-def _is_given(context: typer.Context, option: str) -> bool:
-    source = context.get_parameter_source(option)
-    return source is not None and source.name != "DEFAULT"
 
 
 def _refuse_local_options(context: typer.Context) -> None:

@@ -37,6 +37,7 @@ NO_RESULT = "(no result)"
 DISPUTED_FIELDS = {
     "max_tokens": re.compile(r"max_completion_tokens.? instead"),
     "reasoning_effort": re.compile(r"reasoning.effort|support thinking", re.IGNORECASE),
+    "cache_salt": re.compile(r"cache_salt"),
     "stream_options": re.compile(r"stream_options"),
 }
 
@@ -67,6 +68,7 @@ def chat_body(request: TurnRequest, tools: Sequence[AnyTool], model: str) -> Jso
         "reasoning_effort": "none"
         if request.thinking.enabled is False
         else request.thinking.effort,
+        "cache_salt": request.cache_salt,
         "chat_template_kwargs": dict(request.template_options),
     }
     return body | {name: value for name, value in optional.items() if value}

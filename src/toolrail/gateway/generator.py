@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
-from toolrail.chat.conversation import Assistant
+from toolrail.chat.conversation import AnyTool, Assistant
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Content, Finished, Reasoning, Report, Restarted, Started, TurnEvent
@@ -19,7 +19,9 @@ from toolrail.gateway.body import chat_body, disputed_field, request_notes, with
 from toolrail.gateway.reading import ReplyReader
 from toolrail.gateway.reply import UpstreamReply
 from toolrail.gateway.upstream import TransientFailure, Upstream
+from toolrail.generation.once import OncePerRequest
 from toolrail.generation.tool_admission import admit_tools
+from toolrail.pacing import off_loop
 from toolrail.schema.notes import Note
 
 log = logging.getLogger("toolrail")
@@ -32,10 +34,12 @@ class Gateway:
         """Without `model`, asks the upstream for its first, and raises ValueError if that fails."""
         self.max_retries = endpoint.retries
         self._upstream = Upstream(endpoint)
+        self._admit = OncePerRequest(_admit)
         self.model = model or self._upstream.first_model()
 
     async def generate(self, request: TurnRequest) -> AsyncGenerator[TurnEvent, None]:
-        exchange = await asyncio.to_thread(_Exchange, self, self._upstream, request)
+        tools, left_out = await self._admit(request)
+        exchange = await off_loop(_Exchange, self, self._upstream, request, tools, left_out)
         async with aclosing(exchange.run()) as events:
             async for event in events:
                 yield event
@@ -52,12 +56,23 @@ class Gateway:
         await self._upstream.close()
 
 
+def _admit(request: TurnRequest) -> tuple[list[AnyTool], list[Note]]:
+    admitted = admit_tools(request, admit_tool)
+    admit_answer(request.answer)
+    return admitted
+
+
 class _Exchange:
     """One attempt: its body is sent until a whole reply arrives, or the retries are spent."""
 
-    def __init__(self, gateway: Gateway, upstream: Upstream, request: TurnRequest) -> None:
-        tools, left_out = admit_tools(request, admit_tool)
-        admit_answer(request.answer)
+    def __init__(
+        self,
+        gateway: Gateway,
+        upstream: Upstream,
+        request: TurnRequest,
+        tools: list[AnyTool],
+        left_out: list[Note],
+    ) -> None:
         self._upstream = upstream
         self._body = chat_body(request, tools, gateway.model)
         self._reader = ReplyReader(request, tools, self._body)
@@ -71,7 +86,7 @@ class _Exchange:
                 async with aclosing(self._receive(reply := UpstreamReply())) as events:
                     async for event in events:
                         yield event
-                turn = await asyncio.to_thread(self._reader.read, reply)
+                turn = await off_loop(self._reader.read, reply)
             except RequestError as failure:
                 yield Restarted()
                 if failure.code == "tool_use_failed":  # The upstream's own check caught a call.

@@ -14,7 +14,7 @@ from toolrail.chat.turn import Finished, FinishReason
 from toolrail.constraint import ChoiceAnswer
 from toolrail.formats import FORMATS
 from toolrail.gateway.reply import UpstreamReply
-from toolrail.generation.delivery import StopStrings
+from toolrail.generation.stops import StopStrings
 
 CALL_TAG = re.compile(r"<[^<>/]*call[^<>]*>|\[\w*CALLS\]")
 # An opening that starts with a bare bracket or brace is too like ordinary text to be a sign.

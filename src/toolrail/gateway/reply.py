@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -68,25 +68,47 @@ class Chunk(Lenient):
     usage: Counts | None = None
     error: Any = None
 
+    @property
+    def says_something(self) -> bool:
+        """Whether it adds to the text, the reasoning or a call's arguments."""
+        delta = self.choices[0].delta if self.choices else None
+        if delta is None:
+            return False
+        arguments = (call.function and call.function.arguments for call in delta.tool_calls or ())
+        return bool(delta.text or delta.reasoning or delta.reasoning_content or any(arguments))
+
 
 @dataclass(slots=True)
 class RawCall:
     index: int | None
     id: str | None
     name: str = ""
-    arguments: str = ""
+    pieces: list[str] = field(default_factory=list)
+
+    @property
+    def arguments(self) -> str:
+        return "".join(self.pieces)
 
 
 class UpstreamReply:
     def __init__(self) -> None:
-        self.text = ""
-        self.refusal = ""
-        """The upstream's refusal alone. `text` has it too, for a client that reads only that."""
-        self.reasoning = ""
+        self._text: list[str] = []
+        self._reasoning: list[str] = []
+        self.refusal = False
+        """Whether the upstream refused. Its words are in `text`."""
         self.calls: list[RawCall] = []
+        self._latest: dict[int | None, RawCall] = {}  # By index; under None, of them all.
         self.logprobs: list[Logprob] = []
         self.finish_reason: str | None = None
         self.usage = Usage()
+
+    @property
+    def text(self) -> str:
+        return "".join(self._text)
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(self._reasoning)
 
     def add(self, chunk: Chunk) -> tuple[str, str]:
         """Take a chunk, and return the reasoning and the text that it adds."""
@@ -103,21 +125,22 @@ class UpstreamReply:
         for piece in delta.tool_calls or ():
             self._add_to_call(piece, is_whole)
         reasoning, text = delta.reasoning or delta.reasoning_content or "", delta.text
-        self.reasoning += reasoning
-        self.text += text
-        self.refusal += delta.refusal or ""
+        self._reasoning.append(reasoning)
+        self._text.append(text)
+        self.refusal |= bool(delta.refusal)
         return reasoning, text
 
     def _add_to_call(self, piece: CallPiece, is_whole: bool) -> None:
         function = piece.function or FunctionPiece()
-        call = next((c for c in reversed(self.calls) if piece.index in (None, c.index)), None)
+        call = self._latest.get(piece.index)
         # Some servers give every call index 0, or none, and tell them apart only by their ids.
         is_another = call and function.name and piece.id and piece.id != call.id
         if call is None or is_whole or is_another:
             self.calls.append(call := RawCall(piece.index, piece.id))
+            self._latest[piece.index] = self._latest[None] = call
         if function.name and function.name != call.name:  # Others repeat it in every chunk.
             call.name += function.name
-        call.arguments += function.text
+        call.pieces.append(function.text)
 
 
 def _usage(counts: Counts) -> Usage:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
+import time
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 from typing import Any
@@ -24,9 +25,11 @@ from toolrail.client.transport import (
     read_events,
 )
 from toolrail.gateway.reply import Chunk
+from toolrail.pacing import off_loop
 
 CONNECT_SECONDS = 10
 MAX_MESSAGE = 1000
+ACCEPTED = Chunk()
 OBJECT_ARGUMENTS = re.compile(r'"arguments"\s*:\s*\{')
 
 
@@ -66,10 +69,14 @@ class Upstream:
 
     async def chunks(self, body: Json) -> AsyncGenerator[Chunk, None]:
         """An empty chunk once the request is accepted, then the reply's. Closing it hangs up."""
-        async with contextlib.aclosing(self._exchange(body)) as chunks:
+        content = await off_loop(_encoded, body)
+        left = self._endpoint.timeout  # Only time spent waiting on the upstream counts.
+        async with contextlib.aclosing(self._exchange(content)) as chunks:
             while True:
+                asked = time.monotonic()
                 try:
-                    async with asyncio.timeout(self._endpoint.timeout):
+                    async with asyncio.timeout(left):
+                        await asyncio.sleep(0)  # A fast upstream must not keep the event loop.
                         chunk = await anext(chunks, None)
                 except (TimeoutError, httpx.TimeoutException):
                     raise TransientFailure(
@@ -95,15 +102,17 @@ class Upstream:
                     raise TransientFailure(
                         f"The upstream failed: {self._quote(_details(chunk.error)[0])}"
                     )
+                left -= time.monotonic() - asked
+                if chunk.says_something or chunk is ACCEPTED:
+                    left = self._endpoint.timeout
                 yield chunk
 
     async def close(self) -> None:
         await self._transport.aclose()
 
-    async def _exchange(self, body: Json) -> AsyncGenerator[Chunk, None]:
-        content = exact_json.dumps(body, ensure_ascii=False).encode(errors="replace")
+    async def _exchange(self, content: bytes) -> AsyncGenerator[Chunk, None]:
         async with self._transport.post(content) as (is_stream, text):
-            yield Chunk()
+            yield ACCEPTED
             if not is_stream:
                 yield _chunk(await read_all(text))
                 return
@@ -133,6 +142,10 @@ class Upstream:
     def _quote(self, said: str) -> str:
         key = (self._endpoint.api_key or "").strip()
         return (said.replace(key, "[key]") if key else said).strip()[:MAX_MESSAGE]
+
+
+def _encoded(body: Json) -> bytes:
+    return exact_json.dumps(body, ensure_ascii=False).encode(errors="replace")
 
 
 def _chunk(text: str) -> Chunk:

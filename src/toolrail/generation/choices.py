@@ -50,7 +50,9 @@ async def settle_choice(
     async def score(tokens: Sequence[int]) -> Scored:
         sampling = Sampling(temperature=0, top_logprobs=plan.sampling.top_logprobs or 0)
         script = [*tokens, *ending]
-        job = Job(prompt, len(script), end_tokens, sampling, Script(script))
+        job = Job(
+            prompt, len(script), end_tokens, sampling, Script(script), cache_salt=plan.cache_salt
+        )
         async with slots, aclosing(runtime.generate(job)) as generated:
             steps = [step async for step in generated]
         return Scored(steps, sum(step.logprob or 0.0 for step in steps))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import random
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -14,6 +13,7 @@ from toolrail.generation.pending import PendingTurn, Piece
 from toolrail.generation.plan import Plan
 from toolrail.generation.refusals import Refusals, runs_away
 from toolrail.generation.samplers import TurnSampler
+from toolrail.pacing import off_loop
 from toolrail.runtimes.interface import Job, Runtime, Sampling, ShowsLogits, Step
 
 UNLIKELY = 0.1
@@ -91,7 +91,7 @@ class TurnDecoder:
         """Deal with a refusal, and say whether the job must end for it."""
         if self._refusals is None or self.refused_at is not None:
             return True
-        opened = await asyncio.to_thread(self._refusals.opened, self.pending, wanted.token)
+        opened = await off_loop(self._refusals.opened, self.pending, wanted.token)
         takes_it = opened is not None and opened.reader.allows(wanted.token)
         if self._is_canvas and not takes_it:  # A canvas can't be masked for one token.
             self._refusals = None
@@ -120,6 +120,7 @@ class TurnDecoder:
         mode, tokens = self.pending.mode, self.pending.tokens
         room = 1 if self._mends_slip else self.pending.room
         job = Job([*self._plan.prompt, *tokens], room, mode.end_tokens, self._sampling())
+        job = replace(job, cache_salt=self._plan.cache_salt)
         watches = self._refusals is not None and self.refused_at is None and not self._mends_slip
         if (watches and not self._shows_wanted) or (self._is_canvas and self._refusals):
             return job

@@ -5,20 +5,18 @@ from __future__ import annotations
 import json
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
-from typing import TYPE_CHECKING
 
 from toolrail.chat.conversation import INPUT_KEY, Assistant, CustomTool, ToolCall, new_call_id
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import CallOpened, FinishReason, Logprob, Pressure, TurnEvent
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
 from toolrail.generation.pending import PendingTurn, Piece
+from toolrail.generation.plan import Plan
+from toolrail.generation.stops import StopStrings
 from toolrail.vocabulary import Vocabulary
-
-if TYPE_CHECKING:  # The gateway uses this module, and needs no tokenizer library.
-    from toolrail.generation.plan import Plan
 
 
 class Delivery:
@@ -152,35 +150,6 @@ class Delivery:
         if self._call_was_forced:
             self.budget_forced_calls.append(self._open_call.id)
         self._call_was_forced = False
-
-
-class StopStrings:
-    """Passes text up to the first stop string to be completed, however the text is split."""
-
-    def __init__(self, stops: Sequence[str]) -> None:
-        self._stops = stops
-        self._held = ""
-        self.found: str | None = None
-
-    def feed(self, text: str) -> str:
-        text = self._held + text
-        hits = [(at + len(stop), at, stop) for stop in self._stops if (at := text.find(stop)) >= 0]
-        if hits:
-            _, at, self.found = min(hits)
-            self._held = ""
-            return text[:at]
-        first = max(len(text) - max(map(len, self._stops), default=0), 0)
-        starts = (i for i in range(first, len(text)) if self._could_start(text[i:]))
-        safe = next(starts, len(text))
-        self._held = text[safe:]
-        return text[:safe]
-
-    def _could_start(self, text: str) -> bool:
-        return any(stop.startswith(text) for stop in self._stops)
-
-    def flush(self) -> str:
-        held, self._held = self._held, ""
-        return held
 
 
 class InputText:

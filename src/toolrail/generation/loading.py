@@ -50,9 +50,7 @@ def load_generator(
     log.info("Tool-call format: %s", prompter.format.name)
     compile_turn([], vocabulary, prompter.format, choice="none")  # Builds the token trie ahead.
     loaded = load_runtime(runtime, model, text, engine_args)
-    canvas = None
-    if isinstance(loaded, FillsCanvas):
-        canvas = Canvas(loaded.canvas, prefers_closing=not (loaded.ends_turns or on_budget))
+    canvas = Canvas(loaded.canvas) if isinstance(loaded, FillsCanvas) else None
     planner = Planner(
         prompter,
         vocabulary,

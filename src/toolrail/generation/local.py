@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Collection
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import AsyncGenerator, Collection
 from contextlib import aclosing
 from dataclasses import replace
-from typing import TypeVar
 
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished, Report, Started, TurnEvent, Usage
@@ -16,16 +14,13 @@ from toolrail.constraint.events import CallStart, Content
 from toolrail.generation.choices import MAX_OPTIONS, settle_choice
 from toolrail.generation.decoding import TurnDecoder
 from toolrail.generation.delivery import Delivery
+from toolrail.generation.once import OncePerRequest
 from toolrail.generation.pending import Piece
 from toolrail.generation.plan import Plan, Planner
 from toolrail.generation.samplers import sampler_for, with_sampler_budget
+from toolrail.pacing import off_loop
 from toolrail.runtimes.interface import Runtime
 from toolrail.sampling import HMM
-
-T = TypeVar("T")
-
-# Far more than there are cores, so that a few slow schemas can't make a quick one wait its turn.
-PLANNING_THREADS = 32
 
 
 class LocalGenerator:
@@ -38,10 +33,12 @@ class LocalGenerator:
         self.planner = planner
         self.runtime = runtime
         self._hmm = hmm
-        self._threads = ThreadPoolExecutor(PLANNING_THREADS, thread_name_prefix="toolrail-plan")
+        self._plan = OncePerRequest(self._plan_with_options)
 
     async def generate(self, request: TurnRequest) -> AsyncGenerator[TurnEvent, None]:
-        plan, decoder, options = await self._on_thread(self._prepare, request)
+        plan, options = await self._plan(request)
+        plan = replace(plan, sampling=replace(plan.sampling, seed=request.sampling.get("seed")))
+        decoder = await off_loop(self._decoder, request, plan)
         vocabulary = self.planner.vocabulary
         held = plan.mode.unchecked | ({None} if options else set())
         live, is_held = Delivery(request, plan, vocabulary), False
@@ -69,20 +66,17 @@ class LocalGenerator:
 
     async def count_tokens(self, request: TurnRequest) -> int:
         request.conversation.offered_tools()  # Refuses what `generate` would.
-        return len((await self._on_thread(self.planner.prompt, request)).tokens)
+        return await off_loop(self.planner.count_tokens, request)
 
     async def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
         await asyncio.to_thread(self.runtime.close)
 
-    async def _on_thread(self, work: Callable[[TurnRequest], T], request: TurnRequest) -> T:
-        return await asyncio.get_running_loop().run_in_executor(self._threads, work, request)
+    def _plan_with_options(self, request: TurnRequest) -> tuple[Plan, dict[str, list[int]]]:
+        return self.planner.plan(with_sampler_budget(request)), self._options(request)
 
-    def _prepare(self, request: TurnRequest) -> tuple[Plan, TurnDecoder, dict[str, list[int]]]:
-        plan = self.planner.plan(with_sampler_budget(request))
+    def _decoder(self, request: TurnRequest, plan: Plan) -> TurnDecoder:
         sampler = sampler_for(request, plan, self.runtime, self._hmm)
-        decoder = TurnDecoder(self.runtime, plan, request.attempt, sampler)
-        return plan, decoder, self._options(request)
+        return TurnDecoder(self.runtime, plan, request.attempt, sampler)
 
     def _options(self, request: TurnRequest) -> dict[str, list[int]]:
         """The tokens of each option, if the answer is a choice to be scored."""

@@ -18,7 +18,7 @@ from toolrail.chat.conversation import (
 from toolrail.chat.errors import RequestError
 from toolrail.chat.history import without_failed_calls
 from toolrail.chat.options import OnBudget
-from toolrail.chat.prompt import Prompt, Prompter
+from toolrail.chat.prompt import FarTooLong, Prompt, Prompter, TooLong
 from toolrail.chat.request import TurnRequest
 from toolrail.constraint.compiling import tool_graphs
 from toolrail.generation.grammar_spans import GrammarSpans, placeholder_tool
@@ -54,6 +54,7 @@ class Plan:
     compile_seconds: float
     watched: TurnSetting | None
     """What the open constraint is made from, if the turn has names or values to refuse."""
+    cache_salt: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,9 +80,17 @@ class Planner:
         elif hidden := hidden.union(_too_deep(conversation)):
             conversation = _with_tools(conversation, lambda name: name not in hidden)
         try:
-            return self.prompter.prompt(conversation, request.thinking, request.template_options)
+            return self.prompter.prompt(
+                conversation, request.thinking, request.template_options, self.context_length
+            )
         except RecursionError:
             raise RequestError("An old call's arguments nest too deeply.") from None
+
+    def count_tokens(self, request: TurnRequest) -> int:
+        try:
+            return len(self.prompt(request).tokens)
+        except FarTooLong as prompt:
+            return prompt.count_tokens()
 
     def plan(self, request: TurnRequest) -> Plan:
         try:
@@ -110,7 +119,9 @@ class Planner:
         thinking = 0 if request.thinking.enabled is False else request.thinking.budget
         watched = setting if masked and (tools or request.answer) else None
         seconds = time.perf_counter() - started
-        return Plan(prompt.tokens, sampling, mode, thinking, notes, seconds, watched)
+        return Plan(
+            prompt.tokens, sampling, mode, thinking, notes, seconds, watched, request.cache_salt
+        )
 
     def _masked_mode(self, setting: TurnSetting) -> Mode:
         constraint = compile_source(setting)
@@ -144,11 +155,7 @@ class Planner:
 
     def _room(self, prompt: Prompt) -> int:
         if len(prompt.tokens) >= self.context_length:
-            message = (
-                f"The prompt is too long: {len(prompt.tokens)} tokens, "
-                f"and the model's maximum context length is {self.context_length} tokens."
-            )
-            raise RequestError(message, param="messages", code="context_length_exceeded")
+            raise TooLong(len(prompt.tokens), self.context_length)
         return self.context_length - len(prompt.tokens)
 
     def _is_masked(self, request: TurnRequest, tools: Sequence[AnyTool]) -> bool:

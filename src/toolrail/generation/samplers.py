@@ -136,7 +136,8 @@ class TurnSampler:
         self, job: Job, start: Prefix, send: Callable[[Step], None], abandoned: threading.Event
     ) -> None:
         matcher = start.reader.matcher
-        with closing(self._runtime.branches(job.prompt, abandoned, matcher)) as branches:
+        branches = self._runtime.branches(job.prompt, abandoned, matcher, job.cache_salt)
+        with closing(branches):
             size, sent = len(self._constraint._vocabulary), 0
             predictor = Predictor(branches, job.prompt, size, job.sampling.temperature)
             for prefix in self._prefixes(predictor, start, job.sampling.seed):

@@ -9,6 +9,7 @@ from toolrail.chat.conversation import AnyTool, as_function
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
 from toolrail.errors import SchemaError
+from toolrail.pacing import pace
 from toolrail.schema.notes import Note
 
 MAX_COMPILE_SECONDS = 30
@@ -24,6 +25,7 @@ def admit_tools(
     admitted, notes, faults = [], [], []
     deadline = time.thread_time() + MAX_COMPILE_SECONDS
     for tool in request.callable_tools():
+        pace()
         if time.thread_time() > deadline:
             message = f"The tools take over {MAX_COMPILE_SECONDS} s to compile, by {tool.name!r}."
             raise RequestError(message, param="tools", code="invalid_schema")

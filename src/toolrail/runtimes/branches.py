@@ -83,6 +83,7 @@ class Branches:
         prefill_chunk: int,
         stop: Event,
         guesses: Guesses | None = None,
+        cache_salt: str = "",
     ) -> None:
         self._backend = backend
         self._prefixes = prefixes
@@ -91,6 +92,7 @@ class Branches:
         self._prefill_chunk = prefill_chunk
         self._stop = stop
         self._guesses = guesses
+        self._cache_salt = cache_salt
         self._root: Cache | None = None
         self._branches: list[_Branch] = []
         self.cached_tokens = 0
@@ -107,7 +109,7 @@ class Branches:
     def close(self) -> None:
         """Leave the longest start that the next request is sure to share."""
         if self._root:
-            self._on_worker(partial(self._prefixes.store, self._root))
+            self._on_worker(partial(self._prefixes.store, self._root, self._cache_salt))
         self._root, self._branches = None, []
 
     def _covering(self, sequence: list[int]) -> _Branch | None:
@@ -127,7 +129,7 @@ class Branches:
     def _prefill(self) -> None:
         root, self._root = self._root, None  # A failed pass may spoil it.
         if not root:
-            root = self._prefixes.find(self._stem) or self._backend.new_cache()
+            root = self._prefixes.find(self._stem, self._cache_salt) or self._backend.new_cache()
             self.cached_tokens = len(root.tokens)
         if chunk := self._stem[len(root.tokens) :][: self._prefill_chunk]:
             self._backend.forward([Feed(root, chunk, 0)])

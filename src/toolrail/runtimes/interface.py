@@ -96,6 +96,8 @@ class Job:
     """The matcher's constraint as an automaton, for a runtime that `FillsCanvas`."""
     shows_wanted: bool = False
     """For a runtime that `ShowsLogits`: draw first without the mask, and report what it refuses."""
+    cache_salt: str = ""
+    """Only jobs with the same salt share a prefix cache."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,11 +142,6 @@ class FillsCanvas(Protocol):
         """The most tokens in a turn."""
         ...
 
-    @property
-    def ends_turns(self) -> bool:
-        """False for a model that never learnt to write an end token."""
-        ...
-
 
 @runtime_checkable
 class ShowsLogits(Protocol):
@@ -160,6 +157,7 @@ class ShowsLogits(Protocol):
         prompt: Sequence[int],
         stop: Event | None = None,
         matcher: DraftingMatcher | None = None,
+        cache_salt: str = "",
     ) -> Branches:
         """A sampler's model. It blocks, raises once `stop` is set, and must be closed.
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from toolrail.pacing import Caller, current_caller
 from toolrail.runtimes.backend import Backend, Feed, Logits
 from toolrail.runtimes.branches import Branches, Guesses
 from toolrail.runtimes.checks import check_job
@@ -38,6 +39,7 @@ class _Task:
 
     def __init__(self, decoding: Decoding) -> None:
         self.decoding = decoding
+        self.caller = current_caller.get() or Caller()
         self.history: History | None = None
         self.draft = Draft()
         self.stopped = False
@@ -96,7 +98,8 @@ class Scheduler:
         finally:
             with self._changed:
                 task.stopped = True
-                if task in self._waiting:
+                # A paused job's cache is the worker's to free.
+                if task in self._waiting and not task.decoding.cache.tokens:
                     self._waiting.remove(task)
 
     def branches(
@@ -104,13 +107,14 @@ class Scheduler:
         prompt: Sequence[int],
         stop: threading.Event | None = None,
         matcher: DraftingMatcher | None = None,
+        cache_salt: str = "",
     ) -> Branches:
         check_job(Job(prompt, 1, frozenset()), self.context_length, self._usable_tokens)
         chunk, stop, guesses = self._limits.prefill_chunk, stop or threading.Event(), None
         if self._drafter and matcher:
             guesses = Guesses(self._drafter, prompt, matcher, self.context_length)
         return Branches(
-            self._backend, self._prefixes, self._on_worker, prompt, chunk, stop, guesses
+            self._backend, self._prefixes, self._on_worker, prompt, chunk, stop, guesses, cache_salt
         )
 
     def close(self) -> None:
@@ -167,16 +171,42 @@ class Scheduler:
     def _admit(self) -> bool:
         """Retire stopped jobs, wait for work and fill the batch. False once closed."""
         with self._changed:
-            for task in [task for task in self._running if task.stopped]:
-                self._running.remove(task)
+            for task in [task for task in (*self._running, *self._waiting) if task.stopped]:
+                (self._running if task in self._running else self._waiting).remove(task)
                 if not task.failed:
-                    self._prefixes.store(task.decoding.cache)
+                    self._prefixes.store(task.decoding.cache, task.decoding.job.cache_salt)
             self._changed.wait_for(
                 lambda: self._closed or self._running or self._waiting or self._errands
             )
-            while self._waiting and len(self._running) < self._limits.max_batch:
-                self._running.append(self._waiting.popleft())
+            while self._waiting and self._start_neediest():
+                pass
             return not self._closed
+
+    def _start_neediest(self) -> bool:
+        """Start the job whose tenant, and then whose request, has the fewest running.
+
+        In a full batch, a job of whoever has at least two more pauses for it, and keeps its cache.
+        """
+        tenants = Counter(task.caller.tenant for task in self._running)
+        requests = Counter(task.caller for task in self._running)
+
+        def share(task: _Task) -> tuple[int, int]:
+            return tenants[task.caller.tenant], requests[task.caller]
+
+        def has_more(rich: _Task, poor: _Task) -> bool:
+            level = int(rich.caller.tenant == poor.caller.tenant)
+            return share(rich)[level] > share(poor)[level] + 1
+
+        task = min(self._waiting, key=share)
+        if len(self._running) >= self._limits.max_batch:
+            richer = [other for other in reversed(self._running) if has_more(other, task)]
+            if not richer:
+                return False
+            self._running.remove(paused := max(richer, key=share))
+            self._waiting.appendleft(paused)
+        self._waiting.remove(task)
+        self._running.append(task)
+        return True
 
     def _advance(self) -> None:
         """Give every decoding job one step, and one job a chunk of its prompt."""
@@ -204,8 +234,11 @@ class Scheduler:
     def _prefill_feed(self, decoding: Decoding) -> Feed[Any]:
         if not decoding.cache.tokens:
             # The last token is always computed, for its logits.
-            running = (task.decoding.cache for task in self._running if not task.failed)
-            decoding.cache = self._prefixes.find(decoding.tokens[:-1], running) or decoding.cache
+            salt = decoding.job.cache_salt
+            others = (task.decoding for task in self._running if not task.failed)
+            running = (other.cache for other in others if other.job.cache_salt == salt)
+            found = self._prefixes.find(decoding.tokens[:-1], salt, running)
+            decoding.cache = found or decoding.cache
             decoding.cached_tokens = len(decoding.cache.tokens)
         start = len(decoding.cache.tokens)
         chunk = decoding.tokens[start : start + self._limits.prefill_chunk]

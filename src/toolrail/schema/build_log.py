@@ -3,6 +3,7 @@
 import time
 
 from toolrail.errors import SchemaError
+from toolrail.pacing import pace
 from toolrail.schema.limits import MAX_SECONDS, MAX_STEPS
 from toolrail.schema.nodes import Place
 from toolrail.schema.notes import Note, NoteKind
@@ -55,6 +56,7 @@ class BuildLog:
             self.check_time()
 
     def check_time(self) -> None:
+        pace()
         if time.thread_time() > self._deadline:
             raise self.error(None, None, f"compiling passes the limit of {MAX_SECONDS} seconds")
 

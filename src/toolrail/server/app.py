@@ -13,6 +13,7 @@ from toolrail.server import agent_routes, routes
 from toolrail.server.errors import error_response
 from toolrail.server.gate import Gate
 from toolrail.server.openapi import add_request_schemas
+from toolrail.server.origins import with_cors
 from toolrail.server.playground import routes as playground
 from toolrail.server.service import Service, Settings
 
@@ -34,5 +35,7 @@ def create_app(generator: Generator, settings: Settings | None = None) -> FastAP
     app.include_router(playground.router)
     app.add_exception_handler(HTTPException, error_response)
     app.add_middleware(Gate, service=service)
+    if not service.settings.is_plugin:
+        app.add_middleware(with_cors, settings=service.settings)
     add_request_schemas(app)
     return app

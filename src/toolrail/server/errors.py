@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import Mapping
 
@@ -20,7 +21,7 @@ log = logging.getLogger("toolrail")
 HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}
 
 
-def as_request_error(http: Request, error: Exception) -> RequestError:
+def as_request_error(http: Request, error: BaseException) -> RequestError:
     match error:
         case RequestError():
             return error
@@ -32,6 +33,9 @@ def as_request_error(http: Request, error: Exception) -> RequestError:
             return RequestError(str(error), param="max_tokens", code="budget_too_small")
         case OverloadedError():
             return RequestError(f"The model is busy: {error}", code="queue_full", status=429)
+        case asyncio.CancelledError():  # That is how uvicorn ends what outlives the grace.
+            message = "The server shut down before the request was finished. Send it again."
+            return RequestError(message, code="shutting_down", status=503)
         case HTTPException():
             message = f"{error.detail}: {http.method} {http.url.path}"
             return RequestError(message, status=error.status_code)
@@ -52,7 +56,7 @@ def json_response(
     return Response(exact_json.dumps(body), status, headers, "application/json")
 
 
-def error_response(http: Request, error: Exception) -> Response:
+def error_response(http: Request, error: BaseException) -> Response:
     refusal = as_request_error(http, error)
     headers = error.headers if isinstance(error, HTTPException) else HEADERS.get(refusal.status)
     http.state.outcome = (refusal.status, error_json(http, refusal))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
@@ -17,9 +17,10 @@ from toolrail.apis.wire import Writer
 from toolrail.chat.conflicts import Conflict, ConflictError
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished, TurnEvent
+from toolrail.pacing import off_loop
 from toolrail.schema.violations import shown
-from toolrail.server.body import CLIENT_GONE
 from toolrail.server.errors import as_request_error, error_json, json_response
+from toolrail.server.sending import CLIENT_GONE
 from toolrail.server.service import service_of
 from toolrail.turn.loop import run_turn
 
@@ -49,7 +50,10 @@ class TurnResponse(Response):
         self._http = http
         self._service = service_of(http)
         options = requests[0].options.with_default(self._service.settings.on_conflict)
-        self._requests = [replace(each, options=options, streamed=stream) for each in requests]
+        salt = self._service.cache_salt(http.state.tenant, requests[0].cache_salt)
+        self._requests = [
+            replace(each, options=options, streamed=stream, cache_salt=salt) for each in requests
+        ]
         self._run_turn = run or partial(run_turn, self._service.generator)
         self._writer = writer
         self._stream = stream
@@ -58,10 +62,21 @@ class TurnResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._http.state.outcome = (CLIENT_GONE, None)  # Unless an answer replaces it.
-        with self._service.admit(self._requests):
+        try:
+            await self._exchange(scope, receive, send)
+        except (Exception, asyncio.CancelledError) as error:
+            if not self._streaming:
+                raise
+            failure = as_request_error(self._http, error)
+            self._http.state.outcome = (failure.status, error_json(self._http, failure))
+            await self._send(send, self._writer.error_frames(failure), last=True)
+
+    async def _exchange(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with self._service.admit(self._requests) as places:
             answer = asyncio.create_task(self._answer(scope, receive, send))
             hang_up = asyncio.create_task(_until_disconnect(receive))
-            turns = [asyncio.create_task(self._run(*turn)) for turn in enumerate(self._requests)]
+            due = enumerate(self._requests)
+            turns = [asyncio.create_task(self._run_each(due)) for _ in range(places)]
             try:
                 await asyncio.wait([answer, hang_up], return_when=asyncio.FIRST_COMPLETED)
             finally:
@@ -70,6 +85,10 @@ class TurnResponse(Response):
                 await asyncio.wait([answer, hang_up, *turns])
         if not answer.cancelled():
             answer.result()
+
+    async def _run_each(self, due: Iterator[tuple[int, TurnRequest]]) -> None:
+        for index, request in due:
+            await self._run(index, request)
 
     async def _run(self, index: int, request: TurnRequest) -> None:
         try:
@@ -80,21 +99,13 @@ class TurnResponse(Response):
             await self._events.put((index, error))
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        try:
-            turns = await self._collect(send)
-        except Exception as error:
-            if not self._streaming:
-                raise
-            failure = as_request_error(self._http, error)
-            self._http.state.outcome = (failure.status, error_json(self._http, failure))
-            await self._send(send, self._writer.error_frames(failure), last=True)
-            return
-        whole = self._writer.whole(turns)
+        turns = await self._collect(send)
+        whole = await off_loop(self._writer.whole, turns)
         self._http.state.outcome = (200, whole)
         if self._stream:
             await self._send(send, self._writer.last_frames(turns), last=True)
         else:
-            await json_response(whole)(scope, receive, send)
+            await (await off_loop(json_response, whole))(scope, receive, send)
 
     async def _collect(self, send: Send) -> list[Finished]:
         finished: dict[int, Finished] = {}

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import hashlib
+import asyncio
 import hmac
 import logging
 import re
 import secrets
 import time
+from contextlib import suppress
+from functools import partial
 
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolrail.chat.errors import RequestError
-from toolrail.server.body import CLIENT_GONE
+from toolrail.pacing import calling, off_loop
 from toolrail.server.errors import error_response
+from toolrail.server.origins import refuse_foreign_pages
 from toolrail.server.playground.files import PAGE_FILES
-from toolrail.server.service import Service
+from toolrail.server.sending import CLIENT_GONE, ClientStalled, Sender
+from toolrail.server.service import Service, tenant_of
 
 log = logging.getLogger("toolrail")
 
@@ -29,7 +32,6 @@ class Gate:
     def __init__(self, app: ASGIApp, service: Service) -> None:
         self._app = app
         self._service = service
-        self._key_digests = [_digest(key) for key in service.settings.api_keys]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -38,40 +40,49 @@ class Gate:
         http = Request(scope)
         http.state.id = _request_id(http)
         http.state.body = http.state.outcome = None
-        started, status = time.perf_counter(), CLIENT_GONE
-
-        async def send_with_id(message: Message) -> None:
-            nonlocal status
-            if message["type"] == "http.response.start":
-                status = message["status"]
-                id_header = (b"x-request-id", http.state.id.encode())
-                message = {**message, "headers": [*message["headers"], id_header]}
-            await send(message)
-
+        started = time.perf_counter()
+        sender = Sender(send, http.state.id, self._service.settings.client_timeout)
+        self._service.open_requests += 1
         try:
-            http.state.tenant = self._authenticate(http)
-            await self._app(scope, receive, send_with_id)
-        except Exception as error:
-            await error_response(http, error)(scope, receive, send_with_id)
-        await self._account(http, status, time.perf_counter() - started)
+            with suppress(ClientStalled):
+                await self._answer(http, receive, sender)
+            await self._account(http, sender.status or CLIENT_GONE, time.perf_counter() - started)
+        finally:
+            self._service.open_requests -= 1
+            http.state.body = http.state.outcome = None  # An idle connection keeps its last scope.
+
+    async def _answer(self, http: Request, receive: Receive, send: Sender) -> None:
+        settings = self._service.settings
+        try:
+            if not (settings.api_keys or settings.is_plugin):
+                refuse_foreign_pages(http, settings)
+            tenant = http.state.tenant = self._authenticate(http)
+            with calling(tenant), self._service.body_bytes.claim(tenant) as http.state.body_claim:
+                await self._app(http.scope, receive, send)
+        except (Exception, asyncio.CancelledError) as error:
+            response = error_response(http, error)
+            if send.status is None:
+                await response(http.scope, receive, send)
 
     def _authenticate(self, http: Request) -> str:
         """The caller's tenant: a digest of its key, or "" where no key is needed."""
-        if not self._key_digests or http.scope["path"] in OPEN_PATHS:
+        if not self._service.tenants or http.scope["path"] in OPEN_PATHS:
             return ""
+        if self._service.settings.is_plugin and http.scope["path"] == "/metrics":
+            return ""  # As open as vLLM's own.
         scheme, _, bearer = http.headers.get("authorization", "").partition(" ")
         offered = [http.headers.get("x-api-key", ""), bearer if scheme.lower() == "bearer" else ""]
         matches = [
-            digest
+            tenant
             for key in offered
-            for digest in self._key_digests
-            if hmac.compare_digest(_digest(key.strip()), digest)
+            for tenant in self._service.tenants
+            if hmac.compare_digest(tenant_of(key.strip()), tenant)
         ]
         if not matches:
             raise RequestError(
                 "The API key is missing or wrong.", code="invalid_api_key", status=401
             )
-        return matches[0].hex()
+        return matches[0]
 
     async def _account(self, http: Request, status: int, seconds: float) -> None:
         # A stream's status line goes out before it is known how the stream ends.
@@ -83,7 +94,7 @@ class Gate:
         if (recorder := self._service.recorder) and http.state.body is not None:
             entry = {"id": http.state.id, "route": route, "request": http.state.body}
             try:
-                await run_in_threadpool(recorder.append, **entry, status=status, response=response)
+                await off_loop(partial(recorder.append, **entry, status=status, response=response))
             except OSError as error:
                 log.error("%s was not recorded: %s", http.state.id, error)
 
@@ -91,8 +102,3 @@ class Gate:
 def _request_id(http: Request) -> str:
     given = http.headers.get("x-request-id", "")
     return given if CLIENT_ID.fullmatch(given) else f"req_{secrets.token_hex(8)}"
-
-
-def _digest(key: str) -> bytes:
-    """Digests have one length, so comparing them gives away not even a key's length."""
-    return hashlib.sha256(key.encode()).digest()

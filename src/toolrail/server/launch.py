@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import ipaddress
+import gc
 import logging
 import os
 import socket
+import sys
 
 import uvicorn
 
@@ -16,6 +17,8 @@ from toolrail.server.service import Settings
 log = logging.getLogger("toolrail")
 
 GRACE_SECONDS = 30
+SWITCH_SECONDS = 0.0002
+"""How long a busy thread keeps the event loop waiting, which it does after every system call."""
 
 
 def claim_port(host: str, port: int) -> socket.socket:
@@ -35,8 +38,11 @@ def claim_port(host: str, port: int) -> socket.socket:
 def serve(generator: Generator, listener: socket.socket, settings: Settings) -> None:
     """Serve until SIGINT or SIGTERM, then give running requests `GRACE_SECONDS` to finish."""
     host, port = listener.getsockname()[:2]
-    if not settings.api_keys and not ipaddress.ip_address(host).is_loopback:
-        log.warning("Anyone who can reach %s can use this server: it has no --api-key.", host)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # Or the system keeps what a stalled client never read.
+        milliseconds = int(2000 * settings.client_timeout)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
+    sys.setswitchinterval(SWITCH_SECONDS)
+    gc.freeze()  # A full collection would otherwise stop every request to walk through torch.
     config = uvicorn.Config(
         create_app(generator, settings),
         log_config=None,

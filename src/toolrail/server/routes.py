@@ -6,12 +6,12 @@ import time
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from starlette.concurrency import run_in_threadpool
 
 from toolrail.apis.chat_request import ChatRequest
 from toolrail.apis.chat_response import ChatWriter
 from toolrail.apis.wire import Json, read
 from toolrail.chat.errors import RequestError
+from toolrail.pacing import off_loop
 from toolrail.server.body import read_body
 from toolrail.server.exchange import TurnResponse
 from toolrail.server.openapi import takes
@@ -24,8 +24,8 @@ router = APIRouter()
 
 @router.post("/v1/chat/completions", openapi_extra=takes(ChatRequest))
 async def chat_completions(http: Request) -> Response:
-    request = await run_in_threadpool(read, ChatRequest, await read_body(http))
-    turns = await run_in_threadpool(request.turn_requests)
+    request = await off_loop(read, ChatRequest, await read_body(http))
+    turns = await off_loop(request.turn_requests)
     writer = ChatWriter(request, service_of(http).generator.model)
     return TurnResponse(http, turns, writer, stream=bool(request.stream))
 

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
+import hashlib
+import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,7 +18,19 @@ from toolrail.chat.errors import RequestError
 from toolrail.chat.options import OnConflict
 from toolrail.chat.request import TurnRequest
 from toolrail.generation.interface import Generator
+from toolrail.pacing import Caller, current_caller
 from toolrail.server.metrics import Metrics
+from toolrail.server.shares import Shares
+
+SMALL_BODY_BYTES = 2**20
+LAST_WORDS_SECONDS = 5
+ORIGIN = re.compile(r"[\w+.-]+://[^/*\s]+")
+HOST = re.compile(r"[\w.-]+")
+
+
+def tenant_of(key: str) -> str:
+    """Digests have one length, so comparing them gives away not even a key's length."""
+    return hashlib.sha256(key.encode()).hexdigest()
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +41,27 @@ class Settings:
     max_queue: int = 256
     record: Path | None = None
     on_conflict: OnConflict = "tell"
+    client_timeout: float = 60
+    """Seconds for which a client may neither send its body nor read the response."""
+    origins: Sequence[str] = ()
+    hosts: Sequence[str] = ()
+    is_plugin: bool = False
+    """Whether requests come through another server, which has its own rules for web pages."""
+
+    @property
+    def tenants(self) -> set[str]:
+        return {tenant_of(key) for key in self.api_keys}
 
     def check(self) -> None:
         """Raise now what would otherwise go wrong once the model has loaded."""
         if not all(key.strip() for key in self.api_keys):
             raise ValueError("an API key can't be empty")
+        for origin in self.origins:
+            if not ORIGIN.fullmatch(origin):
+                raise ValueError(f"an origin is like https://example.com, with no path: {origin}")
+        for host in self.hosts:
+            if not HOST.fullmatch(host):
+                raise ValueError(f"a host is like example.com, with no scheme or port: {host}")
         if self.record:
             Recorder(self.record).close()
 
@@ -40,31 +72,40 @@ class Service:
         self.settings = settings
         self.metrics = Metrics()
         self.recorder = Recorder(settings.record) if settings.record else None
-        self._turns_in_progress = 0
+        self.tenants = settings.tenants
+        self._places = Shares(settings.max_queue, 1, self.tenants)
+        body_bytes = max(settings.max_queue * SMALL_BODY_BYTES, 16 * settings.max_body_bytes)
+        self.body_bytes = Shares(body_bytes, SMALL_BODY_BYTES, self.tenants)
+        self.metrics.turns_in_progress.set_function(lambda: self._places.held)
+        self.open_requests = 0
 
     @contextmanager
-    def admit(self, requests: Sequence[TurnRequest]) -> Iterator[None]:
-        """Hold a place in the queue for each turn, or refuse at once."""
+    def admit(self, requests: Sequence[TurnRequest]) -> Iterator[int]:
+        """Hold places in the queue, or refuse at once. Yields how many turns may run together."""
         limits = self.settings
         if (tools := len(requests[0].conversation.offered_tools())) > limits.max_tools:
             message = f"The request has {tools} tools; the limit is {limits.max_tools}."
             raise RequestError(message, param="tools", code="too_many_tools", status=413)
-        if len(requests) > limits.max_queue:
-            raise RequestError(f"n can be at most {limits.max_queue} on this server.", param="n")
-        if self._turns_in_progress + len(requests) > limits.max_queue:
-            message = f"The server is at its limit of {limits.max_queue} turns. Try again shortly."
-            raise RequestError(message, code="queue_full", status=429)
-        self._count(len(requests))
-        try:
-            yield
-        finally:
-            self._count(-len(requests))
+        with self._places.claim((current_caller.get() or Caller()).tenant) as places:
+            while places.amount < len(requests) and places.grow(1):
+                pass
+            if not places.amount:
+                message = (
+                    f"There is no room among the server's {limits.max_queue} turns. "
+                    "Try again shortly."
+                )
+                raise RequestError(message, code="queue_full", status=429)
+            yield places.amount
 
-    def _count(self, turns: int) -> None:
-        self._turns_in_progress += turns
-        self.metrics.turns_in_progress.set(self._turns_in_progress)
+    def cache_salt(self, tenant: str, asked: str) -> str:
+        """One tenant can't name another's salt, whatever it asks for."""
+        return tenant_of(f"{tenant} {asked!a}") if asked or len(self.tenants) > 1 else ""
 
     async def close(self) -> None:
+        # Requests that the shutdown has just cancelled are still to be answered and recorded.
+        deadline = time.monotonic() + LAST_WORDS_SECONDS
+        while self.open_requests and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
         await self.generator.close()
         if self.recorder:
             self.recorder.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -73,13 +74,20 @@ async def create_inner_app(engine: Any, args: Any) -> FastAPI:
     )
     generator = LocalGenerator(config.model_config.served_model_name, planner, runtime)
     limits = Settings(
-        (),
+        _api_keys(args),
         options.max_body_mb * 2**20,
         options.max_tools,
         options.max_queue,
         on_conflict=options.on_conflict,
+        is_plugin=True,
     )
     return create_app(generator, limits)
+
+
+def _api_keys(args: Any) -> list[str]:
+    """vLLM checks them first. We need them to tell tenants apart."""
+    keys = getattr(args, "api_key", None) or [os.environ.get("VLLM_API_KEY", "")]
+    return [key for key in keys if key]
 
 
 def _strict_level(flag: StrictLevel | None) -> StrictLevel:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
@@ -10,6 +9,7 @@ from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished, TurnEvent
 from toolrail.generation.interface import Generator
+from toolrail.pacing import off_loop
 from toolrail.turn.policy import Policy
 from toolrail.turn.relay import Relay
 
@@ -34,6 +34,6 @@ async def run_turn(generator: Generator, request: TurnRequest) -> AsyncGenerator
             step = turn
         else:
             relay.discard(turn.message.text if policy.shows_attempt else None)
-            step = await asyncio.to_thread(policy.after, turn)  # Reviews it, and decides.
+            step = await off_loop(policy.after, turn)  # Reviews it, and decides.
     for event in relay.settle(step):
         yield event

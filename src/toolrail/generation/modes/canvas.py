@@ -39,19 +39,15 @@ class NoAutomatonError(RequestError):
 
 
 class Canvas:
-    def __init__(self, size: int, *, prefers_closing: bool = False) -> None:
-        """With `prefers_closing`, a request that leaves `on_budget` open is closed if it can be."""
+    def __init__(self, size: int) -> None:
         self.size = size
-        self._prefers_closing = prefers_closing
         # Each key has an automaton, or the reason why there is none.
         self._automata: LRUCache[bytes, AutomatonPosition | str] = LRUCache(KEPT_AUTOMATA)
         self._lock = threading.Lock()
 
     def mode(self, setting: TurnSetting, constraint: Constraint) -> Mode:
         start = self._start(setting.source, constraint)
-        may_close = self._prefers_closing and setting.request.options.on_budget is None
-        closes = setting.closes or (may_close and constraint.min_tokens <= setting.max_tokens)
-        masked = masked_mode(replace(setting, closes=closes), constraint)
+        masked, closes = masked_mode(setting, constraint), setting.closes
         notes = (*masked.notes, *start.automaton.notes)
         return replace(masked, notes=notes, automaton_position=replace(start, closes=closes))
 

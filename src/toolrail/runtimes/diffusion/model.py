@@ -41,11 +41,9 @@ class MaskedModel:
         self._network = load_network(source, self._family, config, device, dtype, own_code=own_code)
         self._needs_mask = bool(self._family.as_causal) and not own_code
         self._head = None if own_code else self._network.get_output_embeddings()
-        self._ends_turns = not (
-            self._family is MASKED and self.tokenizer.chat_template == PLAIN_TEMPLATE
-        )
+        ends_turns = not (self._family is MASKED and self.tokenizer.chat_template == PLAIN_TEMPLATE)
         # An encoder that was never tuned for chat has seen a separator after every text.
-        self._suffix = [] if self._ends_turns else list(self.vocabulary.end_tokens[:1])
+        self._suffix = [] if ends_turns else list(self.vocabulary.end_tokens[:1])
         stated = config.get("max_position_embeddings") or config.get("max_sequence_length") or 4096
         for name, module in self._network.named_modules():
             if name.endswith("position_embeddings") and getattr(module, "padding_idx", None):

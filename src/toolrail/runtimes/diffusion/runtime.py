@@ -82,7 +82,6 @@ def load(source: str, text: TextTools, flags: Sequence[str]) -> Diffusion:
         Remasking(steps, block, options.schedule or family.schedule, **threshold),
         method=options.method,
         max_queue=options.max_queue,
-        ends_turns=model._ends_turns,
     )
 
 
@@ -97,9 +96,8 @@ class Diffusion:
         *,
         method: str = "auto",
         max_queue: int = 256,
-        ends_turns: bool = True,
     ) -> None:
-        self.context_length, self.canvas, self.ends_turns = context_length, canvas, ends_turns
+        self.context_length, self.canvas = context_length, canvas
         self._model, self._vocabulary_size = model, vocabulary_size
         self._remasking, self._method = remasking, method
         self._places = threading.BoundedSemaphore(1 + max_queue)

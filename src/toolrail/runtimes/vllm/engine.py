@@ -47,6 +47,8 @@ def read_flags(model: str, flags: Sequence[str]) -> Any:
     arguments = AsyncEngineArgs.from_cli_args(parser.parse_args(list(flags)))
     if arguments.skip_tokenizer_init:
         raise ValueError("vLLM applies no masks under --skip-tokenizer-init")
+    if idle := idle_flags(arguments):
+        raise ValueError(f"leave out {' and '.join(idle)}, which only vLLM's own server acts on")
     return arguments
 
 
@@ -77,8 +79,6 @@ def read_text_tools(model: str, chat_template: Path | None, flags: Sequence[str]
 
 def load(model: str, text: TextTools, flags: Sequence[str]) -> Runtime:
     arguments = read_flags(model, flags)
-    for flag in idle_flags(arguments):
-        log.warning("%s has no effect on the requests of `toolrail serve`.", flag)
     from vllm.v1.engine.async_llm import AsyncLLM
 
     from toolrail.runtimes.vllm.runtime import VllmRuntime

@@ -35,6 +35,8 @@ from toolrail.vocabulary import Vocabulary
 # Only a request with some structured output reaches the hook, which then replaces it.
 STAND_IN_PATTERN = "0"
 CHECK_TOKENS = 6
+FIRST_SCORED_RUN = 32
+RAW_LOGPROBS = "raw_logprobs"
 MAX_LOGIT_BIASES = 1024  # Only vLLM's workers check this, and there it stops the engine.
 
 
@@ -48,6 +50,7 @@ class VllmRuntime:
         self._mask_words = (len(vocabulary) + 31) // 32
         self.close = close
         model = engine.vllm_config.model_config
+        self._logprobs_mode = getattr(model, "logprobs_mode", RAW_LOGPROBS)
         self.context_length: int = model.max_model_len
         self._vocabulary_size = min(len(vocabulary), model.get_vocab_size())
 
@@ -85,6 +88,9 @@ class VllmRuntime:
         if len(job.sampling.logit_bias) > MAX_LOGIT_BIASES:
             message = f"On vLLM, logit_bias can name at most {MAX_LOGIT_BIASES} tokens."
             raise RequestError(message, param="logit_bias")
+        if job.sampling.top_logprobs is not None and self._logprobs_mode != RAW_LOGPROBS:
+            message = f"logprobs need vLLM's --logprobs-mode to be {RAW_LOGPROBS}."
+            raise RequestError(message, param="logprobs")
         job = replace(job, max_tokens=min(job.max_tokens, self.context_length - len(job.prompt)))
         if job.max_tokens <= 0:
             return
@@ -93,7 +99,10 @@ class VllmRuntime:
         elif isinstance(job.matcher, Script):
             steps = self._scored(job, job.matcher)
         elif job.recipe is not None:
-            steps = self._masked(job, job.matcher, job.recipe)
+            unscored = replace(job, sampling=replace(job.sampling, top_logprobs=None))
+            steps = self._masked(unscored, job.matcher, job.recipe)
+            if job.sampling.top_logprobs is not None:
+                steps = self._with_own_logprobs(job, steps)
         else:
             raise ValueError("on vLLM, a job with a matcher needs its recipe")
         async with aclosing(steps):
@@ -132,6 +141,27 @@ class VllmRuntime:
                     raise _mask_failure(step.token)
                 yield replace(step, budget_forced=forced)
 
+    async def _with_own_logprobs(
+        self, job: Job, steps: AsyncGenerator[Step, None]
+    ) -> AsyncGenerator[Step, None]:
+        """Masked steps, scored again without the mask. Each run is twice as long as the last."""
+        run: list[Step] = []
+        length = FIRST_SCORED_RUN
+        async with aclosing(steps):
+            while True:
+                if step := await anext(steps, None):
+                    run.append(step)
+                if run and (step is None or len(run) == length):
+                    tokens = [each.token for each in run]
+                    scores = [score async for score in self._scored(job, Script(tokens))]
+                    for each, score in zip(run, scores, strict=False):
+                        yield replace(each, logprob=score.logprob, top_logprobs=score.top_logprobs)
+                    for each in run[len(scores) :]:  # The context's last token can't be scored.
+                        yield each
+                    job, run, length = replace(job, prompt=[*job.prompt, *tokens]), [], 2 * length
+                if step is None:
+                    return
+
     def _follow(self, matcher: TokenMatcher, token: int) -> bool:
         # Under a grammar, only the mask refuses all that it should.
         if not isinstance(matcher, Matcher):
@@ -162,7 +192,7 @@ class VllmRuntime:
     async def _scored(self, job: Job, script: Script) -> AsyncGenerator[Step, None]:
         """vLLM takes log-probabilities after the mask, so a script is scored as a prompt."""
         tokens = script.tokens[: min(job.max_tokens, self.context_length - len(job.prompt) - 1)]
-        whole = Job([*job.prompt, *tokens], 1, job.end_tokens)
+        whole = Job([*job.prompt, *tokens], 1, job.end_tokens, cache_salt=job.cache_salt)
         top = job.sampling.top_logprobs
         async with aclosing(self._outputs(whole, None, prompt_logprobs=top or 0)) as outputs:
             output = await anext(outputs)
@@ -173,7 +203,7 @@ class VllmRuntime:
     async def _outputs(self, job: Job, rank: int | None, **asked: Any) -> AsyncGenerator[Any, None]:
         try:
             outputs = self._engine.generate(
-                tokens_input(list(job.prompt)),
+                tokens_input(list(job.prompt), cache_salt=job.cache_salt or None),
                 self._sampling_params(job, asked),
                 f"toolrail-{uuid.uuid4().hex}",
                 data_parallel_rank=rank,

@@ -1,5 +1,7 @@
 """Errors, and the limits that turn a blow-up into a quick refusal."""
 
+from toolrail.pacing import pace
+
 MAX_PATTERN_LENGTH = 100_000
 MAX_NESTING = 64
 MAX_STATES = 50_000
@@ -23,7 +25,9 @@ class Work:
         self._left = MAX_STEPS
 
     def spend(self, steps: int) -> None:
-        self._left -= steps
+        before, self._left = self._left, self._left - steps
+        if before >> 10 != self._left >> 10:
+            pace()
         if self._left < 0:
             raise UnsupportedPattern(
                 f"the pattern is too complex: it needs over {MAX_STEPS:,} steps"

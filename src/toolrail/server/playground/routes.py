@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import asdict, replace
 
 from fastapi import APIRouter, Request, Response
-from starlette.concurrency import run_in_threadpool
 
 from toolrail.apis.chat_request import ChatRequest
 from toolrail.apis.wire import Json, read
@@ -16,6 +15,7 @@ from toolrail.constraint.compiling import tool_graphs
 from toolrail.formats import Format
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.tool_admission import admit_tools
+from toolrail.pacing import off_loop
 from toolrail.schema.enforcement import Enforcement, enforcement_of
 from toolrail.schema.tools import Tool, read_tools, tool_definition
 from toolrail.server.body import read_body
@@ -33,13 +33,13 @@ for path in PAGE_FILES:
 @router.post("/playground/tools")
 async def tools(http: Request) -> Response:
     """Tools in any API's form, each as OpenAI's definition and with what is enforced of it."""
-    offered = await run_in_threadpool(read_tools, (await read_body(http)).get("tools", ()))
+    offered = await off_loop(read_tools, (await read_body(http)).get("tools", ()))
     request = TurnRequest(Conversation((), tuple(offered)))
     service = service_of(http)
     generator = service.generator
     format = generator.planner.prompter.format if isinstance(generator, LocalGenerator) else None
     with service.admit([request]):
-        found = await run_in_threadpool(_enforcements, request, format)
+        found = await off_loop(_enforcements, request, format)
     return json_response({"tools": found, "masks": format is not None})
 
 
@@ -54,8 +54,8 @@ async def unconstrained(http: Request) -> Response:
 
 
 async def _stream(http: Request, side: Side) -> Response:
-    request = await run_in_threadpool(read, ChatRequest, await read_body(http))
-    turns = await run_in_threadpool(request.turn_requests)
+    request = await off_loop(read, ChatRequest, await read_body(http))
+    turns = await off_loop(request.turn_requests)
     if len(turns) > 1 or turns[0].answer or request.ignored_fields():
         raise RequestError("The playground takes one turn, with no answer format or unknown field.")
     return TurnResponse(http, turns, side, stream=True, run=side.run)

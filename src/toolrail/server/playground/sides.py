@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import copy
 import time
 from abc import ABC, abstractmethod
@@ -18,6 +17,7 @@ from toolrail.chat.turn import Content, Finished, Reasoning, TurnEvent
 from toolrail.errors import SchemaError
 from toolrail.generation.interface import Generator
 from toolrail.generation.local import LocalGenerator
+from toolrail.pacing import off_loop
 from toolrail.server.playground.attempts import WatchedGenerator
 from toolrail.turn.findings import review
 from toolrail.turn.loop import run_turn
@@ -91,7 +91,7 @@ class Unconstrained(Side):
         async with aclosing(self._watched.generate(request)) as events:
             async for event in events:
                 if isinstance(event, Finished):
-                    self._faults = await asyncio.to_thread(_faults_in, event, request)
+                    self._faults = await off_loop(_faults_in, event, request)
                 yield event
 
     def _outcome(self, turn: Finished) -> Json:
