@@ -251,8 +251,8 @@ GATEWAY_LOADS = {
 
 def latencies(ask, seconds, pause=0.0):
     """In milliseconds. A failure counts as infinite."""
-    found, end = [], time.monotonic() + seconds
     with httpx.Client(timeout=10) as http:
+        found, end = [], time.monotonic() + seconds
         while (start := time.monotonic()) < end:
             try:
                 found.append(1000 * (time.monotonic() - start) if ask(http) else np.inf)
@@ -288,13 +288,13 @@ def p99(values):
 
 def measure(url, server, loads, seconds):
     """Prints a row for each load, and yields whether it met the targets."""
-    probe(url, server, 1)
+    httpx.post(url + ROUTE, json=SHORT, timeout=120).raise_for_status()
     idle = before = None
     for name, load in {"Idle": lambda url: None, **loads}.items():
         with process(load, url):
             times, health, peak = probe(url, server, seconds)
         wait_until(lambda: "turns_in_progress 0.0" in httpx.get(url + "/metrics").text)
-        time.sleep(1)
+        time.sleep(2)
         idle, after = idle or p99(times), megabytes(server)
         before = before or after
         print(

@@ -16,8 +16,8 @@ def test_slow_work_is_shared_between_tenants_and_not_by_their_requests(monkeypat
     async def scenario():
         tasks, callers = [], []
         for tenant in ["busy"] * 9 + ["quiet"]:
-            with pacing.calling(tenant):
-                callers.append(pacing.current_caller.get())
+            with pacing.calling(tenant) as caller:
+                callers.append(caller)
                 tasks.append(asyncio.create_task(pacing.off_loop(work)))
         while sum(caller.slow_seconds for caller in callers) < 60 * pacing.TURN_SECONDS:
             await asyncio.sleep(0.01)

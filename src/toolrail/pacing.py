@@ -25,6 +25,7 @@ QUICK_SECONDS = 0.02
 TURN_SECONDS = 0.02
 LONG_SECONDS = 1.0
 """Beyond this a tenant's requests finish in order, or they would all hold their memory at once."""
+THREADS_A_REQUEST = 2
 MAX_THREADS = 4096  # Work that waits for its turn holds one, so they must never run out.
 
 
@@ -35,6 +36,7 @@ class Caller:
     tenant: str = ""
     arrival: float = field(default_factory=time.monotonic)
     slow_seconds: float = 0.0
+    threads: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(THREADS_A_REQUEST))
     shared: dict[object, Any] = field(default_factory=dict)
     """What its turns have in common, by who made it."""
 
@@ -43,11 +45,11 @@ current_caller = contextvars.ContextVar[Caller | None]("caller", default=None)
 
 
 @contextmanager
-def calling(tenant: str) -> Iterator[None]:
+def calling(tenant: str) -> Iterator[Caller]:
     """What is started inside is one request's work."""
     token = current_caller.set(caller := Caller(tenant))
     try:
-        yield
+        yield caller
     finally:
         current_caller.reset(token)
         caller.shared.clear()
@@ -131,9 +133,9 @@ async def off_loop(function: Callable[..., T], *args: Any) -> T:
     """Run a blocking function on a thread. Cancelling this stops it at its next `pace`."""
     work, context = _Work(), contextvars.copy_context()
     try:
-        return await asyncio.wrap_future(
-            _threads.submit(lambda: context.run(work.run, function, *args))
-        )
+        async with work.caller.threads:
+            running = _threads.submit(lambda: context.run(work.run, function, *args))
+            return await asyncio.wrap_future(running)
     finally:
         _turns.abandon(work)
 

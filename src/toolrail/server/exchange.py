@@ -109,9 +109,12 @@ class TurnResponse(Response):
 
     async def _collect(self, send: Send) -> list[Finished]:
         finished: dict[int, Finished] = {}
+        frames: list[str] = []
         while len(finished) < len(self._requests):
             index, event = await self._next_event(send)
             if isinstance(event, Exception):
+                if frames:
+                    await self._send(send, frames)
                 self._note(event.conflicts if isinstance(event, ConflictError) else ())
                 raise event
             if isinstance(event, Finished):
@@ -119,7 +122,11 @@ class TurnResponse(Response):
                 self._service.metrics.observe_turn(event)
                 self._note(event.report.conflicts)
             if self._stream:
-                await self._send(send, self._writer.frames(index, event))
+                frames += self._writer.frames(index, event)
+                # What has piled up goes out in one write, which costs far less than many.
+                if self._events.empty() or not self._streaming:
+                    await self._send(send, frames)
+                    frames = []
         return [finished[index] for index in sorted(finished)]
 
     def _note(self, conflicts: Sequence[Conflict]) -> None:
@@ -130,13 +137,14 @@ class TurnResponse(Response):
             log.info(line, self._http.state.id, each.outcome, *said)
 
     async def _next_event(self, send: Send) -> tuple[int, TurnEvent | Exception]:
-        while True:
+        while self._events.empty():
             try:
                 async with asyncio.timeout(KEEP_ALIVE_SECONDS):
                     return await self._events.get()
             except TimeoutError:
                 if self._streaming:  # A long prefill or a held call must not look like a dead line.
                     await self._send(send, [self._writer.keep_alive()])
+        return self._events.get_nowait()
 
     async def _send(self, send: Send, frames: Iterable[str], *, last: bool = False) -> None:
         body = "".join(frames).encode()

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from toolrail.chat.errors import RequestError
-from toolrail.pacing import calling, off_loop
+from toolrail.pacing import off_loop
 from toolrail.server.errors import error_response
 from toolrail.server.origins import refuse_foreign_pages
 from toolrail.server.playground.files import PAGE_FILES
@@ -42,14 +42,11 @@ class Gate:
         http.state.body = http.state.outcome = None
         started = time.perf_counter()
         sender = Sender(send, http.state.id, self._service.settings.client_timeout)
-        self._service.open_requests += 1
-        try:
+        with self._service.open_request():
             with suppress(ClientStalled):
                 await self._answer(http, receive, sender)
             await self._account(http, sender.status or CLIENT_GONE, time.perf_counter() - started)
-        finally:
-            self._service.open_requests -= 1
-            http.state.body = http.state.outcome = None  # An idle connection keeps its last scope.
+        http.state.body = http.state.outcome = None  # An idle connection keeps its last scope.
 
     async def _answer(self, http: Request, receive: Receive, send: Sender) -> None:
         settings = self._service.settings
@@ -57,7 +54,7 @@ class Gate:
             if not (settings.api_keys or settings.is_plugin):
                 refuse_foreign_pages(http, settings)
             tenant = http.state.tenant = self._authenticate(http)
-            with calling(tenant), self._service.body_bytes.claim(tenant) as http.state.body_claim:
+            with self._service.working_for(tenant) as http.state.body_claim:
                 await self._app(http.scope, receive, send)
         except (Exception, asyncio.CancelledError) as error:
             response = error_response(http, error)

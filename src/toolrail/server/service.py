@@ -18,12 +18,14 @@ from toolrail.chat.errors import RequestError
 from toolrail.chat.options import OnConflict
 from toolrail.chat.request import TurnRequest
 from toolrail.generation.interface import Generator
-from toolrail.pacing import Caller, current_caller
+from toolrail.pacing import Caller, calling, current_caller
+from toolrail.server.memory import release_memory
 from toolrail.server.metrics import Metrics
-from toolrail.server.shares import Shares
+from toolrail.server.shares import Claim, Shares
 
 SMALL_BODY_BYTES = 2**20
 LAST_WORDS_SECONDS = 5
+IDLE_SECONDS = 0.5
 ORIGIN = re.compile(r"[\w+.-]+://[^/*\s]+")
 HOST = re.compile(r"[\w.-]+")
 
@@ -77,7 +79,35 @@ class Service:
         body_bytes = max(settings.max_queue * SMALL_BODY_BYTES, 16 * settings.max_body_bytes)
         self.body_bytes = Shares(body_bytes, SMALL_BODY_BYTES, self.tenants)
         self.metrics.turns_in_progress.set_function(lambda: self._places.held)
-        self.open_requests = 0
+        self._open_requests = 0
+        self._is_bloated = False
+        self._release: asyncio.TimerHandle | None = None
+
+    @contextmanager
+    def working_for(self, tenant: str) -> Iterator[Claim]:
+        """What is done inside counts as one request of the tenant. Yields its body's claim."""
+        with calling(tenant) as caller, self.body_bytes.claim(tenant) as claim:
+            try:
+                yield claim
+            finally:
+                self._is_bloated |= claim.amount > SMALL_BODY_BYTES or caller.slow_seconds > 0
+
+    @contextmanager
+    def open_request(self) -> Iterator[None]:
+        """From a request's arrival until it is recorded."""
+        self._open_requests += 1
+        if self._release:
+            self._release.cancel()
+        try:
+            yield
+        finally:
+            self._open_requests -= 1
+            if self._is_bloated and not self._open_requests:
+                self._release = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._when_idle)
+
+    def _when_idle(self) -> None:
+        self._is_bloated = False
+        release_memory()
 
     @contextmanager
     def admit(self, requests: Sequence[TurnRequest]) -> Iterator[int]:
@@ -104,7 +134,7 @@ class Service:
     async def close(self) -> None:
         # Requests that the shutdown has just cancelled are still to be answered and recorded.
         deadline = time.monotonic() + LAST_WORDS_SECONDS
-        while self.open_requests and time.monotonic() < deadline:
+        while self._open_requests and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         await self.generator.close()
         if self.recorder:
