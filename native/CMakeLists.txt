@@ -18,9 +18,16 @@ nanobind_add_module(_native NOMINSIZE LTO
   matcher.cpp members.cpp number.cpp planner.cpp step.cpp syntax.cpp text.cpp trie.cpp
   byte_automaton.cpp narrowing.cpp token_automaton.cpp)
 target_link_libraries(_native PRIVATE Threads::Threads)
-target_compile_options(_native PRIVATE -Wall -Wextra -Wno-missing-field-initializers)
+if(MSVC)
+  target_compile_options(_native PRIVATE /utf-8)
+else()
+  target_compile_options(_native PRIVATE -Wall -Wextra -Wpedantic -Wno-missing-field-initializers)
+endif()
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+# CMAKE_SYSTEM_PROCESSOR names the host when a Mac builds for the other processor.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ cstddef TOOLRAIL_X86_64)
+if(TOOLRAIL_X86_64)
   target_compile_options(_native PRIVATE -mpopcnt)  # Trie children are found by rank.
 endif()
 if(TOOLRAIL_SANITIZE)

@@ -43,7 +43,9 @@ void apply_mask(float* logits, std::size_t count, const u32* mask, std::size_t w
     const u32 bits = mask[word];
     if (bits == ~0u) continue;
     float* block = logits + word * 32;
+#ifdef __GNUC__
 #pragma GCC unroll 1  // Unrolled first, it would not be vectorised.
+#endif
     for (u32 bit = 0; bit < 32; ++bit) block[bit] = bits >> bit & 1 ? block[bit] : forbidden;
   }
   for (std::size_t token = whole * 32; token < count; ++token)

@@ -6,13 +6,14 @@
 #include <limits>
 #include <string_view>
 
+#include "uint128.hpp"
+
 namespace toolrail {
 
 using u8 = std::uint8_t;
 using u16 = std::uint16_t;
 using u32 = std::uint32_t;
 using u64 = std::uint64_t;
-using u128 = unsigned __int128;
 
 inline constexpr u32 kUnbounded = std::numeric_limits<u32>::max();
 

@@ -40,9 +40,11 @@ class TokenTrie {
     return nodes_[node.first_child + node.children.rank(byte)];
   }
 
-  static void prefetch(const Node& node) {
+  static void prefetch([[maybe_unused]] const Node& node) {
+#ifdef __GNUC__
     __builtin_prefetch(&node);
     __builtin_prefetch(&node.malformed);
+#endif
   }
 
   std::span<const u32> ending_at(const Node& node) const { return run(node.begin, node.own_end); }
