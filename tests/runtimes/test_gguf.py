@@ -32,6 +32,24 @@ def test_a_choice_that_is_unclear_lists_the_files():
         choose(["config.json"])
 
 
+@pytest.mark.parametrize(
+    "other", ["mtp-m-Q4_K_M.gguf", "eagle3-Q4_K_M.gguf", "m-UD-Q4_K_M.gguf", "UD/m-Q4_K_M.gguf"]
+)
+def test_a_second_match_does_not_change_the_quantisation(other):
+    files = ["m-Q4_K_M.gguf", "m-Q8_0.gguf", other]
+    assert choose(files) == choose(files, "Q4_K_M") == ["m-Q4_K_M.gguf"]
+    assert choose(files, other) == [other]
+
+
+def test_quantising_statistics_are_no_model():
+    assert choose(["imatrix.gguf", "m-IQ2_M-imatrix.gguf"]) == ["m-IQ2_M-imatrix.gguf"]
+
+
+def test_two_different_models_are_not_chosen_between():
+    with pytest.raises(ValueError, match="name one of its files"):
+        choose(["m-1B-Q4_K_M.gguf", "m-70B-Q4_K_M.gguf", "m-1B-Q8_0.gguf"])
+
+
 def test_gguf_models_go_to_llama_cpp(tmp_path):
     (blob := tmp_path / "sha256-0").write_bytes(b"GGUF\x03")
     for model in (str(blob), "missing.gguf", "a/b-GGUF", "a/b:Q8_0", "a/b/c.gguf"):

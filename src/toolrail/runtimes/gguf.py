@@ -9,6 +9,8 @@ from pathlib import Path
 
 HUB_NAME = re.compile(r"(?P<repo>[\w.-]+/[\w.-]+)(?::(?P<tag>[\w.-]+)|/(?P<file>.+\.gguf))?", re.I)
 PART = re.compile(r"-\d{5}(?=-of-\d{5}\.gguf$)", re.I)
+# Image encoders, models that only write drafts, and statistics for quantising.
+ACCESSORY = re.compile(r"mmproj|\b(mtp|eagle3|dflash|dspark)-|^(?!.*[Qq]\d).*imatrix")
 USUAL_QUANTISATIONS = ("Q4_K_M", "Q8_0")
 
 
@@ -49,7 +51,8 @@ def choose(files: Sequence[str], wanted: str | None = None) -> list[str]:
     """The parts of the one model that `wanted`, a file or a quantisation, picks."""
     models: dict[str, list[str]] = {}
     for file in sorted(files):
-        if file.lower().endswith(".gguf") and "mmproj" not in file:  # Those are image encoders.
+        is_model = file == wanted or not ACCESSORY.search(file.rpartition("/")[2])
+        if file.lower().endswith(".gguf") and is_model:
             models.setdefault(PART.sub("", file), []).append(file)
     if not models:
         raise ValueError("it has no GGUF file")
@@ -57,11 +60,19 @@ def choose(files: Sequence[str], wanted: str | None = None) -> list[str]:
         return next(iter(models.values()))
     for tag in [wanted] if wanted else USUAL_QUANTISATIONS:
         word = re.compile(rf"(?<![a-z0-9]){re.escape(tag)}(?![a-z0-9_])", re.I)
-        named = [parts for parts in models.values() if tag in parts]
-        found = named or [parts for name, parts in models.items() if word.search(name)]
-        if len(found) == 1:
-            return found[0]
+        named = [name for name, parts in models.items() if tag in parts]
+        if found := named or [name for name in models if word.search(name)]:
+            if plainest := _plainest(found):
+                return models[plainest]
+            break
     raise ValueError(f"name one of its files: {', '.join(parts[0] for parts in models.values())}")
+
+
+def _plainest(names: Sequence[str]) -> str | None:
+    """The name that the others only add words to, as `m-UD-Q4_K_M` does to `m-Q4_K_M`."""
+    shortest, *others = sorted(names, key=len)
+    words = re.compile(r"[^-./]+").findall
+    return shortest if all({*words(shortest)} < {*words(other)} for other in others) else None
 
 
 def _list_files(repo: str) -> list[str]:
