@@ -6,6 +6,8 @@ import json
 import os
 import subprocess
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -258,3 +260,19 @@ def test_granite_by_hub_id_and_as_an_object():
         assert spelled(vocabulary, tokenizer.encode(TEXT)) == TEXT
         assert {"<tool_call>", "<think>"} <= controls(vocabulary)
         assert ends(vocabulary) == ["<|end_of_text|>"]
+
+
+def test_a_refusal_by_the_hub_is_not_taken_for_a_missing_file(tmp_path):
+    class Refuses(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_error(403)
+
+    with HTTPServer(("127.0.0.1", 0), Refuses) as hub:
+        threading.Thread(target=hub.serve_forever, args=[0.01]).start()
+        settings = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "HF_HUB_OFFLINE": "0"}
+        settings |= {"HF_HOME": str(tmp_path), "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+        script = "from toolrail.vocabulary import Vocabulary; Vocabulary.from_tokenizer('a/b')"
+        command = [sys.executable, "-c", script]
+        result = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+        hub.shutdown()
+    assert "refused a/b (403)" in result.stderr.splitlines()[-1]

@@ -44,7 +44,12 @@ def on_hub(repository: str, *, prefer_cache: bool = False) -> Finder:
             if prefer_cache and (known := try_to_load_from_cache(repository, name)):
                 return Path(known) if isinstance(known, str) else None
             return Path(hf_hub_download(repository, name))
-        except errors.EntryNotFoundError:
+        except errors.EntryNotFoundError as error:
+            # The hub client reports a refusal as it does being offline.
+            response = getattr(error.__cause__, "response", None)
+            if response is not None and response.status_code == 403:
+                reason = "check the name, and that your token may read it"
+                raise ValueError(f"the hub refused {repository} (403): {reason}") from error
             return None
         except errors.GatedRepoError as error:
             raise ValueError(f"{repository} is gated: ask for access, then log in") from error
