@@ -21,6 +21,17 @@ _takes_trees: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
 
 @contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """cuDNN, which torch prefers on an H100, plans anew for each length: here, for each token."""
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()  # type: ignore[no-untyped-call]
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
+
+
+@contextmanager
 def as_model(model: Any) -> Iterator[Model]:
     """Dropout is off meanwhile, as a model made from a config starts out in training mode."""
     training = [module for module in model.modules() if module.training]
@@ -51,6 +62,7 @@ class TokenTree:
         self._slots: dict[tuple[int, int], int] = {}  # By the parent's slot and the token.
 
     @torch.inference_mode()
+    @without_cudnn_attention()
     def __call__(self, sequences: list[list[int]]) -> Tensor:
         _check_tokens(self._model, sequences)
         cached = self._cache.get_seq_length()
@@ -113,6 +125,7 @@ class TokenTree:
 
 
 @torch.inference_mode()
+@without_cudnn_attention()
 def _recomputed(model: Any, sequences: list[list[int]]) -> Tensor:
     """Slow, but right for any model: sliding windows, recurrent layers, ALiBi."""
     _check_tokens(model, sequences)

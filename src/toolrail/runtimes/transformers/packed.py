@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from transformers import AttentionInterface, PreTrainedModel
 
 from toolrail.runtimes.backend import Feed, Logits
+from toolrail.sampling.transformers import without_cudnn_attention
 
 ATTENTION = "toolrail_packed"
 _UNSUPPORTED = ("sliding_window", "softcap", "s_aux", "position_bias")
@@ -84,6 +85,7 @@ class PackedBackend:
         return PackedCache()
 
     @torch.inference_mode()
+    @without_cudnn_attention()
     def forward(self, feeds: Sequence[Feed[PackedCache]]) -> list[Logits]:
         tokens: list[int] = []
         positions: list[int] = []

@@ -12,7 +12,7 @@ import torch
 from transformers import PreTrainedModel
 
 from toolrail.runtimes.backend import Feed, Logits
-from toolrail.sampling.transformers import rope_parameters
+from toolrail.sampling.transformers import rope_parameters, without_cudnn_attention
 
 # The argument has had several names across architectures and versions.
 _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state", "mems")
@@ -81,6 +81,7 @@ class PlainBackend:
         return bool(np.linalg.norm(chunked - stepped) <= tolerance * np.linalg.norm(stepped))
 
     @torch.inference_mode()
+    @without_cudnn_attention()
     def _extend(self, cache: PlainCache, tokens: Sequence[int]) -> Logits:
         if len(cache.tokens) <= self._rope_switch < len(cache.tokens) + len(tokens):
             cache.state = None

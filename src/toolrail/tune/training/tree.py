@@ -18,7 +18,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, DynamicCach
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from toolrail.sampling.transformers import attends_fully
+from toolrail.sampling.transformers import attends_fully, without_cudnn_attention
 
 ROOT = -1
 _ATTENTION = "toolrail_tree"
@@ -75,6 +75,7 @@ def prepare(model: Any) -> None:
     model.set_attn_implementation(_ATTENTION)
 
 
+@without_cudnn_attention()
 def _attend(module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, **more: Any) -> Any:
     if mask is None or len(query) > 1:
         return sdpa_attention_forward(module, query, key, value, mask, **more)
