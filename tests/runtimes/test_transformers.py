@@ -169,3 +169,40 @@ def test_a_truncated_checkpoint_is_named(open_runtime, copied):
     (copied / "model.safetensors").write_bytes(b"\x00" * 4)
     with pytest.raises(ValueError, match="cannot load"):
         open_runtime(model=copied)
+
+
+@pytest.mark.parametrize(
+    ("added", "remedy"),
+    [
+        ({"quantization": {"group_size": 64, "bits": 4}}, "--runtime mlx"),
+        ({"quantization_config": {"quant_method": "aqlm"}}, "another package.*pip install"),
+    ],
+)
+def test_a_quantised_checkpoint_says_what_it_needs(open_runtime, copied, added, remedy):
+    config = copied / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | added))
+    with pytest.raises(ValueError, match=remedy):
+        open_runtime(model=copied)
+
+
+def test_a_model_too_large_for_the_device_is_named(open_runtime, monkeypatch):
+    def overflow(*_, **__):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    monkeypatch.setattr("transformers.AutoModelForCausalLM.from_pretrained", overflow)
+    with pytest.raises(ValueError, match=r"doesn't fit .* smaller"):
+        open_runtime()
+
+
+def test_passes_avoid_cudnn_and_leave_the_setting_as_it_was(open_runtime, prompt, monkeypatch):
+    is_on, attend = torch.backends.cuda.cudnn_sdp_enabled, torch._C._nn.scaled_dot_product_attention
+    seen = set()
+
+    def watched(*arguments, **options):
+        seen.add(is_on())
+        return attend(*arguments, **options)
+
+    monkeypatch.setattr("torch.nn.functional.scaled_dot_product_attention", watched)
+    run(open_runtime(), job(prompt, 2))
+    assert seen == {False}
+    assert is_on()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,8 +33,10 @@ class TransformersOptions(SchedulerOptions):
 def load_model(source: str, options: TransformersOptions) -> PreTrainedModel:
     """Download with a progress bar if need be. Never runs the repository's code or a pickle."""
     device = _device(options.device)
-    try:
+    with _explained(source, device):
         config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+    _refuse_mlx_weights(config)
+    with _explained(source, device):
         loaded: Any = _auto_class(config).from_pretrained(
             source,
             dtype=_dtype(options.dtype, device, config),
@@ -41,15 +45,36 @@ def load_model(source: str, options: TransformersOptions) -> PreTrainedModel:
             use_safetensors=True,
             output_loading_info=True,
         )
+    model: PreTrainedModel = loaded[0]
+    if missing := sorted(loaded[1]["missing_keys"]):
+        raise ValueError(f"{source!r} lacks {len(missing)} of its weights, such as {missing[0]}")
+    return model.requires_grad_(False)
+
+
+@contextmanager
+def _explained(source: str, device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:  # Each way of quantising has a package, which the text names.
+        raise ValueError(f"it needs another package: {' '.join(str(error).split())}") from error
+    except RuntimeError as error:
+        if "out of memory" not in str(error):  # CUDA has a class for it, but MPS doesn't.
+            raise
+        remedy = "choose a smaller or quantised model, or another --device"
+        raise ValueError(f"it doesn't fit in the memory of {device}: {remedy}") from error
     except (OSError, ValueError, SafetensorError) as error:
         raise ValueError(
             f"cannot load {source!r} as a causal language model with safetensors weights "
             f"and no code of its own: {error}"
         ) from error
-    model: PreTrainedModel = loaded[0]
-    if missing := sorted(loaded[1]["missing_keys"]):
-        raise ValueError(f"{source!r} lacks {len(missing)} of its weights, such as {missing[0]}")
-    return model.requires_grad_(False)
+
+
+def _refuse_mlx_weights(config: Any) -> None:
+    if "group_size" in (getattr(config, "quantization", None) or {}):
+        raise ValueError(
+            "its weights are quantised for MLX. Use the model that they were made from, or, "
+            "best on Apple silicon, pip install 'toolrail[mlx]' and pass --runtime mlx"
+        )
 
 
 def _auto_class(config: Any) -> Any:
