@@ -2,6 +2,7 @@
 # Run the conformance suite on a real engine, in an environment of its own under build/engines.
 #
 #     scripts/conformance.sh llama-cpp    conda-forge's build if micromamba is here, else pip compiles one
+#     scripts/conformance.sh mlx          Metal on Apple silicon, else its CPU build
 #     scripts/conformance.sh vllm         the official wheel if there is an NVIDIA GPU, else a CPU build
 #
 # Further arguments go to pytest. A second run installs only Toolrail again: this checkout, or the
@@ -14,8 +15,8 @@ CPU_VLLM=0.32.0
 CPU_TORCH=2.13.0
 
 engine=${1:-}
-if [[ $engine != vllm && $engine != llama-cpp ]]; then
-  echo "usage: $0 vllm|llama-cpp [pytest arguments]" >&2
+if [[ $engine != vllm && $engine != llama-cpp && $engine != mlx ]]; then
+  echo "usage: $0 vllm|llama-cpp|mlx [pytest arguments]" >&2
   exit 2
 fi
 shift
@@ -68,6 +69,8 @@ if [[ ! -e $venv/ready ]]; then
   fi
   if [[ $engine == llama-cpp ]]; then
     install llama-cpp-python gguf "torch==$CPU_TORCH"
+  elif [[ $engine == mlx ]]; then
+    install "torch==$CPU_TORCH" # For the oracle.
   elif has_gpu; then
     install "vllm==$NEWEST_VLLM"
   else
@@ -80,11 +83,15 @@ if [[ -d $venv/official ]]; then # The CPU build needs two repairs, which it loa
     >"$(cpu_vllm_info)/entry_points.txt"
 fi
 "$python" -m pip uninstall --quiet --yes toolrail 2>/dev/null
-install --no-warn-conflicts "${TOOLRAIL_WHEEL:-.}[serve,grammar]" pytest
+extras=serve,grammar
+[[ $engine != mlx ]] || extras+=,mlx
+install --no-warn-conflicts "${TOOLRAIL_WHEEL:-.}[$extras]" pytest
 "$python" -c "import ${engine/-/_}" # Without it, the tests would be skipped and so pass.
 
 if [[ $engine == llama-cpp ]]; then
   test_suite tests/runtimes/test_{conformance,llama_cpp}.py -k llama "$@"
+elif [[ $engine == mlx ]]; then
+  test_suite tests/runtimes/test_{conformance,mlx}.py -k mlx "$@"
 else
   test_suite tests/runtimes/test_{conformance,vllm_plugin,vllm_serve}.py -k vllm "$@"
   if [[ -d $venv/official ]]; then

@@ -24,28 +24,32 @@ VLLM = (
 )
 NGRAM = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 1}
 VLLM_DRAFTS = ("--speculative-config", json.dumps(NGRAM | {"prompt_lookup_max": 3}))
-SHORTCUTS = ("--threads", "1", "--prefill-chunk", "16", "--max-batch", "4")
-NONE = ("--threads", "1", "--draft-tokens", "0", "--prefix-cache-mb", "0", "--max-batch", "1")
+SHORTCUTS = ("--prefill-chunk", "16", "--max-batch", "4")
+NONE = ("--draft-tokens", "0", "--prefix-cache-mb", "0", "--max-batch", "1")
 
 
 @dataclass(frozen=True)
 class Engine:
     name: str
     module: str
-    usual: tuple[str, ...] = SHORTCUTS
-    simple: tuple[str, ...] = NONE
-    drafting: tuple[str, ...] = SHORTCUTS
+    usual: tuple[str, ...]
+    simple: tuple[str, ...]
+    drafting: tuple[str, ...]
     in_process: bool = True
     """It runs our scheduler and sampler."""
     cache_block: int = 1
     tolerance: float = 1e-3
 
 
+def in_process(name, module, *flags, **expectations):
+    usual = (*flags, *SHORTCUTS)
+    return Engine(name, module, usual, (*flags, *NONE), usual, **expectations)
+
+
 ENGINES = [
-    Engine(
-        "transformers", "torch", *[("--device", "cpu", *f) for f in (SHORTCUTS, NONE, SHORTCUTS)]
-    ),
-    Engine("llama-cpp", "llama_cpp", tolerance=0.05),  # Its cache holds 16-bit floats.
+    in_process("transformers", "torch", "--device", "cpu", "--threads", "1"),
+    in_process("llama-cpp", "llama_cpp", "--threads", "1", tolerance=0.05),  # A 16-bit cache.
+    in_process("mlx", "mlx_lm", "--dtype", "float32"),
     Engine("vllm", "vllm", VLLM, VLLM, (*VLLM, *VLLM_DRAFTS), in_process=False, cache_block=32),
 ]
 

@@ -9,9 +9,11 @@ if a Hugging Face tokenizer won't do. Both raise ValueError for a bad model or f
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from toolrail.runtimes.gguf import is_gguf
@@ -32,19 +34,27 @@ class RuntimeSpec:
 RUNTIMES = {
     "transformers": RuntimeSpec("toolrail.runtimes.transformers"),
     "llama-cpp": RuntimeSpec("toolrail.runtimes.llama_cpp", extra="llama-cpp", needs="llama_cpp"),
+    "mlx": RuntimeSpec("toolrail.runtimes.mlx", extra="mlx", needs="mlx_lm"),
     "vllm": RuntimeSpec("toolrail.runtimes.vllm.engine", extra="vllm", needs="vllm"),
     "diffusion": RuntimeSpec("toolrail.runtimes.diffusion.runtime", fills_canvas=True),
 }
-USUAL_RUNTIME = "llama-cpp for GGUF, else transformers"
+USUAL_RUNTIME = "llama-cpp for GGUF, mlx on Apple silicon, else transformers"
 
 
 def choose_runtime(name: str | None, model: str) -> str:
-    """The runtime that was asked for, or else the usual one for the model."""
+    """The runtime that was asked for, or else the usual one for the model and the machine."""
     if name is None:
-        return "llama-cpp" if is_gguf(model) else "transformers"
+        return "llama-cpp" if is_gguf(model) else "mlx" if _suits_mlx(model) else "transformers"
     if (usual := name.lower().replace("_", "-").replace(".", "-")) not in RUNTIMES:
         raise ValueError(f"unknown runtime {name!r}; choose from {', '.join(RUNTIMES)}")
     return usual
+
+
+def _suits_mlx(model: str) -> bool:
+    mlx = RUNTIMES["mlx"]
+    if (platform.system(), platform.machine()) != ("Darwin", "arm64") or not find_spec(mlx.needs):
+        return False
+    return bool(import_module(mlx.module).can_load(model))
 
 
 def load_text_tools(
