@@ -15,7 +15,11 @@ from tests.gateway.test_granite import command as serving
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 BLOCKS = [token for token in MarkdownIt().parse(README) if token.type == "fence"]
+LIBRARY = MarkdownIt().parse((ROOT / "docs" / "library.md").read_text(encoding="utf-8"))
 PROGRAMS = [block.content for block in BLOCKS if block.info == "python"]
+PROGRAMS += [
+    block.content for block in LIBRARY if block.type == "fence" and ".generate(" in block.content
+]
 COMMANDS = [
     shlex.split(line, comments=True)
     for block in BLOCKS

@@ -160,6 +160,13 @@ def test_extract_names_the_rule_in_its_way(amount, rule):
     assert (conflict.pointer, conflict.wanted) == ("/amount", amount) and rule in conflict.rule
 
 
+def test_extract_gives_a_value_that_masks_chose_only_if_asked_to():
+    model, _ = scripted('{"amount": 250}')
+    with pytest.raises(toolrail.ConflictError, match="at most 100"):
+        model.extract("No amount is given.", Refund)
+    assert model.extract("No amount is given.", Refund, on_conflict="force").amount <= 100
+
+
 def test_extract_never_reads_a_cut_answer():
     with pytest.raises(toolrail.BudgetError):
         scripted("123456")[0].extract("123456", int, max_tokens=3)

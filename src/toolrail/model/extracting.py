@@ -32,6 +32,11 @@ class Extraction(Generic[T]):
             raise ConflictError(turn.message.text, turn.report.conflicts)
         if turn.reason == "length":
             raise BudgetError("The answer was cut at the token limit.")
+        forced = [conflict for conflict in turn.report.conflicts if conflict.outcome == "forced"]
+        if forced and self.question.request.options.conflict_policy != "force":
+            # A reply can say that masks chose a value, but a bare value can't.
+            rules = "; ".join(f"#{conflict.pointer} {conflict.rule}" for conflict in forced)
+            raise ConflictError(f"The model gave no valid answer by itself: {rules}", forced)
         try:
             return self._adapter.validate_json(turn.message.text)
         except ValidationError as error:  # A validator's rule, which no schema can state.

@@ -69,6 +69,6 @@ def _tokens(
             token |= {"mark": "overruled", "wanted": own}
         elif step.budget_forced or (step.removed or 0) > 0.5:
             token["mark"] = "overruled"
-        elif step.drafted:
+        elif step.drafted and at >= len(request.attempt.kept):  # A kept token counts once.
             token["mark"] = "drafted"
         yield token

@@ -7,6 +7,7 @@ import { asCurl, asPython } from "./snippets.js";
 import { checkTools } from "./tools.js";
 
 const NEAR_END_PX = 80;
+const CONTEXT_PX = 60;
 
 const [log, scroller] = [byId("chat"), byId("scroller")];
 let messages = [];
@@ -94,7 +95,9 @@ async function takeTurn(request, turn) {
     actions.prepend(el("button.retry", { onclick }, "Try again"));
   }
   if (message?.tool_calls) askForResults(message.tool_calls);
-  follow();
+  cancelAnimationFrame(scrolling);
+  // The verdicts are at the top of a turn, which may be taller than the window.
+  if (followsEnd) scroller.scrollTo(0, view.offsetTop - CONTEXT_PX);
 }
 
 function askForResults(calls) {

@@ -24,30 +24,32 @@ export const TOOLS = [
   }),
 ];
 
+const named = (name) => TOOLS.filter((each) => each.name === name);
+
 export const EXAMPLES = [
   {
     title: "A clean call",
     point: "A right call passes untouched, and guessed tokens speed it up.",
     message: "What is the weather in Oslo, in celsius?",
-    tools: ["get_weather"],
+    tools: named("get_weather"),
   },
   {
     title: "Over the limit",
     point: "The schema allows 100 at most. Nothing runs, and the user is told why.",
     message: "Refund 250 dollars on order A-17.",
-    tools: ["refund"],
+    tools: named("refund"),
   },
   {
     title: "Masks alone",
     point: "The same request under plain constrained decoding: valid, and wrong.",
     message: "Refund 250 dollars on order A-17.",
-    tools: ["refund"],
+    tools: named("refund"),
     onConflict: "force",
   },
   {
-    title: "The wrong spelling",
-    point: "The value is right, but not its form. The call is put right, and nothing is lost.",
+    title: "The wrong form",
+    point: "An id that breaks its pattern never reaches your code.",
     message: "Where is my order 1002?",
-    tools: ["track_order"],
+    tools: named("track_order"),
   },
 ];

@@ -4,7 +4,7 @@ import { newChat, say, stop } from "./chat.js";
 import { byId, el, fill } from "./dom.js";
 import { EXAMPLES } from "./examples.js";
 import { apiKey, ask } from "./server.js";
-import { pickTools, showEnforcement } from "./tools.js";
+import { showEnforcement, writeTools } from "./tools.js";
 
 const WRONG_KEY = "The server refused that key.";
 
@@ -30,7 +30,7 @@ function askForKey(problem) {
 
 function runExample(example) {
   newChat();
-  pickTools(example.tools);
+  writeTools(example.tools);
   const settings = { "on-conflict": example.onConflict ?? "", "tool-choice": "auto", temperature: 0, system: "" };
   for (const [id, value] of Object.entries(settings)) byId(id).value = value;
   say(example.message);
@@ -73,5 +73,5 @@ addEventListener("keydown", (event) => {
   }
 });
 
-if (!byId("tools").value) pickTools(["get_weather"]); // A browser may restore what was typed.
+if (!byId("tools").value) writeTools(EXAMPLES[0].tools); // A browser may restore what was typed.
 connect();

@@ -29,12 +29,8 @@ function written() {
   return [value?.result?.tools ?? value?.tools ?? value].flat();
 }
 
-function write(tools) {
+export function writeTools(tools) {
   editor.value = pretty(tools, { width: 46 });
-}
-
-export function pickTools(names) {
-  write(TOOLS.filter((tool) => names.includes(tool.name)));
 }
 
 /** The tools as OpenAI's definitions. It shows what is enforced, or else what is wrong. */
@@ -80,7 +76,7 @@ function addTool({ target }) {
   const picked = TOOLS.find((tool) => tool.name === target.value);
   target.value = "";
   try {
-    write([...written().filter((tool) => (tool?.function ?? tool)?.name !== picked.name), picked]);
+    writeTools([...written().filter((tool) => (tool?.function ?? tool)?.name !== picked.name), picked]);
   } catch {
     editor.focus(); // What is written there must be mended first.
   }
