@@ -72,6 +72,9 @@ class Responses(Client):
         assert without_ids(done) == without_ids(whole["output"])
         for item in done:
             own = [event for event in events if event.get("item_id") == item["id"]]
+            summary = "".join(e.get("delta", "") for e in own if "summary_index" in e)
+            assert summary == "".join(part["text"] for part in item.get("summary", ()))
+            own = [event for event in own if "summary_index" not in event]
             text = said(item["content"][0]) if "content" in item else item.get("input")
             if item["type"] != "tool_search_call":
                 assert "".join(e.get("delta", "") for e in own) == item.get("arguments", text)

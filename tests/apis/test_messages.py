@@ -165,7 +165,6 @@ IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png"
     [
         ({"max_tokens": None}, "max_tokens"),
         ({"messages": [user([IMAGE])]}, "messages.0.content.0: This 'image' block"),
-        ({"messages": round_trip([IMAGE])}, "messages.2.content.0.content.0: This 'image' block"),
         ({"messages": [user([{**IMAGE, "type": "document"}])]}, "'document' block"),
         ({"messages": [user([{"type": "tool_result"}])]}, "tool_use_id"),
         ({"messages": [{"role": "user"}]}, "messages.0.content"),

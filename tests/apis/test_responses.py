@@ -166,15 +166,15 @@ IMAGE = {"type": "input_image", "image_url": "data:image/png;base64,AAAA"}
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"previous_response_id": "resp_1"}, "previous_response_id"),
+        ({"conversation": "conv_1"}, "conversation"),
         ({"background": True}, "background"),
         ({"include": ["message.output_text.logprobs"]}, "include"),
         ({"input": []}, "input"),
         ({"input": [user([IMAGE])]}, "input.0.content.0"),
-        ({"input": [{"id": "msg_1"}]}, "input.0"),
+        ({"input": [{"id": "msg_1"}]}, "input"),
         ({"input": [{"type": ["message"]}]}, "input.0.type"),
         ({"input": [{"type": "function_call_output", "output": ""}]}, "input.0.call_id"),
-        ({"tools": [{"type": "function", "function": {"name": "a"}}]}, "tools.0.name"),
+        ({"tools": [{"type": "function", "function": {}}]}, "tools.0.name"),
         ({"tools": [{"type": "functoin", "name": "a"}]}, "tools.0.type"),
         ({"tools": [{**LAMP, "parameters": 3, "strict": True}]}, "tools"),
         ({"tools": [LAMP, LAMP]}, "tools"),

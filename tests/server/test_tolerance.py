@@ -63,7 +63,7 @@ def test_a_schema_in_another_servers_place_is_enforced_or_refused():
     )
     for stray in ({**function(), "parameters": SCHEMA}, function(schema=SCHEMA)):
         assert chat.post(body(tools=[stray])).status_code == 400
-    flat = {"type": "function", "name": "odd", "input_schema": SCHEMA}
+    flat = {"type": "function", "name": "odd", "schema": SCHEMA}
     text = {"format": {"type": "json_object", "schema": SCHEMA}}
     message = {"role": "system", "content": "", "tools": [LAMP]}
     for fields in ({"tools": [flat]}, {"text": text}, {"input": [message]}):

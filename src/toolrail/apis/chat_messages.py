@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AliasChoices, Field
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from toolrail import exact_json
-from toolrail.apis import parts
+from toolrail.apis.attachments import Attachments
 from toolrail.apis.functions import Declaration, function_tool
-from toolrail.apis.parts import arguments_text, bad_field
+from toolrail.apis.habits import as_parts, chat_message
+from toolrail.apis.parts import Part, arguments_text, bad_field
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import (
     AnyTool,
@@ -77,15 +78,21 @@ class OldCall(Wire):
     id: str | None = None
     function: OldFunction | None = None
     custom: OldCustom | None = None
+    extra_content: Json | None = None
 
 
-class Part(parts.Part):
-    thinking: str | None = None
+class ResultPart(Wire):
+    """Anthropic's form of a result, which some editors send in a user's message."""
+
+    type: Literal["tool_result"]
+    tool_use_id: str
+    content: Annotated[str | list[Part] | None, BeforeValidator(as_parts)] = None
+    is_error: bool | None = None
 
 
 class ChatMessage(Wire):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[Part] | Json | None = None
+    content: str | list[ResultPart | Part] | Json | None = None
     refusal: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
@@ -93,6 +100,8 @@ class ChatMessage(Wire):
     tool_call_id: str | None = None
     is_error: bool | None = None
     tools: list[Json] | None = None
+
+    _own_spelling = model_validator(mode="before")(chat_message)
 
 
 def read_tool(entry: ToolEntry, at: str) -> AnyTool:
@@ -122,17 +131,28 @@ def _custom(custom: Custom, at: str) -> CustomTool:
     return CustomTool(custom.name, custom.description, Grammar(grammar.syntax, grammar.definition))
 
 
-def read_messages(messages: Sequence[ChatMessage]) -> tuple[Message, ...]:
-    return tuple(_message(message, f"messages.{i}") for i, message in enumerate(messages))
+def read_messages(
+    messages: Sequence[ChatMessage], attachments: Attachments | None = None
+) -> tuple[Message, ...]:
+    attachments = attachments or Attachments()
+    found: list[Message] = []
+    for i, message in enumerate(messages):
+        at = f"messages.{i}"
+        if isinstance(message.content, dict) and message.role != "tool":
+            raise bad_field(f"{at}.content", "Give text or a list of parts.")
+        results = list(_results(message.content, at, attachments))
+        text = _text(message.content, at, attachments)
+        found += [*results, _message(message, text, at)] if text or not results else results
+    return tuple(found)
 
 
-def _message(message: ChatMessage, at: str) -> Message:
-    text = _text(message, at)
+def _message(message: ChatMessage, text: str, at: str) -> Message:
     if message.tools or (message.tools is not None and message.role == "system" and not text):
         return _tool_change(message, text, at)
     if message.role == "assistant":
         calls = tuple(_old_calls(message.tool_calls or (), at))
-        return Assistant(text or message.refusal or "", _reasoning(message), calls)
+        reasoning = message.reasoning or message.reasoning_content or ""
+        return Assistant(text or message.refusal or "", reasoning, calls)
     if message.tool_calls:
         raise bad_field(at, "Only an assistant message has tool_calls.")
     if message.role == "tool":
@@ -144,31 +164,31 @@ def _message(message: ChatMessage, at: str) -> Message:
     return User(text) if message.role == "user" else System(text)
 
 
-def _text(message: ChatMessage, at: str) -> str:
-    if isinstance(message.content, dict):
-        if message.role != "tool":
-            raise bad_field(f"{at}.content", "Give text or a list of parts.")
-        return exact_json.dumps(message.content, ensure_ascii=False)
-    if not isinstance(message.content, list):
-        return message.content or ""
+def _text(content: object, at: str, attachments: Attachments, *, in_result: bool = False) -> str:
+    if isinstance(content, dict):
+        return exact_json.dumps(content, ensure_ascii=False)
+    if not isinstance(content, list):
+        return str(content or "")
     return "\n".join(
-        part.text_at(f"{at}.content.{i}")
-        for i, part in enumerate(message.content)
-        if not (part.type == "thinking" and part.text is None and message.role == "assistant")
+        attachments.text_of(part, f"{at}.content.{i}", in_result=in_result)
+        for i, part in enumerate(content)
+        if isinstance(part, Part)
     )
 
 
-def _reasoning(message: ChatMessage) -> str:
-    content = message.content if isinstance(message.content, list) else []
-    inline = "\n".join(part.thinking for part in content if part.thinking)
-    return message.reasoning or message.reasoning_content or inline
+def _results(content: object, at: str, attachments: Attachments) -> Iterator[ToolResult]:
+    for i, part in enumerate(content if isinstance(content, list) else ()):
+        if isinstance(part, ResultPart):
+            text = _text(part.content, f"{at}.content.{i}", attachments, in_result=True)
+            yield ToolResult(part.tool_use_id, text, bool(part.is_error))
 
 
 def _old_calls(calls: Sequence[OldCall], at: str) -> Iterator[ToolCall]:
     for i, call in enumerate(calls):
         if call.function:
             text = arguments_text(call.function.arguments)
-            yield ToolCall(call.id or "", call.function.name or "", text)
+            name = call.function.name or ""
+            yield ToolCall(call.id or "", name, text, extra_content=call.extra_content)
         elif call.custom:
             yield ToolCall(call.id or "", call.custom.name, call.custom.input, custom=True)
         else:

@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, PrivateAttr
 
 from toolrail import exact_json
+from toolrail.apis.attachments import Attachments
 from toolrail.apis.chat_messages import ChatMessage, ToolEntry, read_messages, read_tool
+from toolrail.apis.habits import TokenLimit, chat_choice, chat_tool, own_thinking
 from toolrail.apis.parts import Effort, JsonSchema, bad_field, refuse_fields, thinking_at
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import Conversation, Grammar
@@ -16,6 +18,7 @@ from toolrail.chat.errors import RequestError
 from toolrail.chat.options import Options
 from toolrail.chat.request import AnyAnswer, Thinking, ToolChoice, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
+from toolrail.schema.notes import Note
 
 REFUSED_FIELDS = {
     "audio": "Only text is supported",
@@ -75,21 +78,21 @@ class StreamOptions(Wire):
 
 
 class ThinkingSwitch(Wire):
-    type: Literal["enabled", "disabled"]
+    type: Literal["enabled", "adaptive", "auto", "disabled"]
     budget_tokens: int | None = Field(None, ge=0)
-    effort: Effort | None = None
+    effort: Effort = None
 
 
 class ChatRequest(Wire):
     messages: list[ChatMessage] = Field(min_length=1)
     model: str | None = None
-    tools: list[ToolEntry] | None = None
-    tool_choice: str | Json | None = None
+    tools: list[Annotated[ToolEntry, BeforeValidator(chat_tool)]] | None = None
+    tool_choice: Annotated[str | Json | None, BeforeValidator(chat_choice)] = None
     parallel_tool_calls: bool | None = None
     response_format: ResponseFormat | None = None
     structured_outputs: StructuredOutputs | None = None
-    max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
+    max_tokens: TokenLimit | None = None
+    max_completion_tokens: TokenLimit | None = None
     stop: str | Annotated[list[str], Field(max_length=64)] | None = None
     n: int | None = Field(None, ge=1, le=128)
     stream: bool | None = None
@@ -106,11 +109,16 @@ class ChatRequest(Wire):
     seed: int | None = Field(None, ge=-(2**63), lt=2**64)
     logprobs: bool | None = None
     top_logprobs: int | None = Field(None, ge=0, le=20)
-    reasoning_effort: Effort | None = None
-    thinking: ThinkingSwitch | None = None
+    reasoning_effort: Effort = None
+    thinking: Annotated[ThinkingSwitch | None, BeforeValidator(own_thinking)] = None
     chat_template_kwargs: Json | None = None
     modalities: list[Literal["text"]] | None = None
     toolrail: Options | None = None
+    _notes: list[Note] = PrivateAttr(default_factory=list)
+
+    def notes(self) -> tuple[Note, ...]:
+        """What reading it into turn requests has shown."""
+        return tuple(self._notes)
 
     def ignored_fields(self) -> list[str]:
         # A result's name only repeats its call's.
@@ -130,8 +138,10 @@ class ChatRequest(Wire):
         options = self.toolrail or Options()
         tools = tuple(read_tool(tool, f"tools.{i}") for i, tool in enumerate(self.tools or ()))
         stop = [self.stop] if isinstance(self.stop, str) else self.stop or []
+        attachments = Attachments("messages", [message.role for message in self.messages])
+        self._notes = attachments.notes
         return TurnRequest(
-            conversation=Conversation(read_messages(self.messages), tools),
+            conversation=Conversation(read_messages(self.messages, attachments), tools),
             tool_choice=_tool_choice(self.tool_choice),
             parallel=self.parallel_tool_calls is not False,
             answer=self._answer(),
@@ -169,7 +179,7 @@ class ChatRequest(Wire):
         enabled, budget, effort = options.thinking, options.thinking_budget, self.reasoning_effort
         if self.thinking:
             effort = effort or self.thinking.effort
-            enabled = self.thinking.type == "enabled" if enabled is None else enabled
+            enabled = self.thinking.type != "disabled" if enabled is None else enabled
             budget = self.thinking.budget_tokens if budget is None else budget
         return thinking_at(effort, enabled, budget)
 

@@ -47,8 +47,12 @@ class ChatWriter:
             "object": "chat.completion",
             "choices": [self._choice(index, turn, len(turns)) for index, turn in enumerate(turns)],
             "usage": _usage(turns),
-            **report_json(_overall(turns), self._request.ignored_fields()),
+            **self._report(_overall(turns)),
         }
+
+    def _report(self, report: Report) -> Json:
+        report = replace(report, notes=self._request.notes() + report.notes)
+        return report_json(report, self._request.ignored_fields())
 
     def _choice(self, index: int, turn: Finished, choices: int) -> Json:
         return {
@@ -86,7 +90,7 @@ class ChatWriter:
                 self._unfinished.discard(index)
                 if not (message.text or message.calls):
                     yield self._chunk(index, {"content": ""})
-                report = report_json(event.report, self._request.ignored_fields())
+                report = self._report(event.report)
                 yield self._chunk(index, {}, {"finish_reason": _reason(event)}, report)
 
     def keep_alive(self) -> str:

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 from toolrail import exact_json
+from toolrail.apis.attachments import Attachments
+from toolrail.apis.habits import as_parts
 from toolrail.apis.messages_tools import ChangeBlock, Toolbox
 from toolrail.apis.parts import Typed, bad_field
 from toolrail.apis.wire import Wire, read
@@ -27,7 +31,7 @@ BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n?", re.MULTILINE)
 HOSTED_BLOCK = re.compile(r"redacted_thinking|\w+_tool_use|\w+_tool_result|mcp_tool_listing")
 
 
-Content = str | list[Typed]
+Content = Annotated[str | list[Typed], BeforeValidator(as_parts)]
 
 
 class InputMessage(Wire):
@@ -82,8 +86,10 @@ class ContentReader:
     def __init__(self, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
         self.ignored: list[str] = []
+        self.attachments = Attachments()
 
     def read(self, system: Content | None, messages: Sequence[InputMessage]) -> list[Message]:
+        self.attachments = Attachments("messages", [message.role for message in messages])
         found = list(self._system(system, "system"))
         last_user = max((i for i, m in enumerate(messages) if m.role == "user"), default=0)
         for i, message in enumerate(messages):
@@ -107,7 +113,7 @@ class ContentReader:
             if block.type in ("tool_addition", "tool_removal"):
                 yield from self._toolbox.change(block.read_as(ChangeBlock, place), place)
             else:
-                texts.append(BILLING_LINE.sub("", _text(block, place)))
+                texts.append(BILLING_LINE.sub("", self._text(block, place)))
         if text := paragraphs(*texts):
             yield System(text)
 
@@ -117,7 +123,7 @@ class ContentReader:
             if block.type == "tool_result":
                 yield from self._result(block.read_as(ResultBlock, place), place)
             else:
-                texts.append(_text(block, place))
+                texts.append(self._text(block, place))
         if texts or not content:
             yield User(paragraphs(*texts))
 
@@ -130,7 +136,7 @@ class ContentReader:
                 changes += self._toolbox.load(name, place)
                 texts.append(f"Tool loaded: {name}")
             else:
-                texts.append(_text(block, place))
+                texts.append(self._text(block, place, in_result=True))
         return [ToolResult(result.tool_use_id, "\n".join(texts), bool(result.is_error)), *changes]
 
     def _assistant(self, content: Content, at: str) -> Assistant:
@@ -146,8 +152,29 @@ class ContentReader:
             elif HOSTED_BLOCK.fullmatch(block.type):
                 self.ignored.append(place)
             else:
-                texts.append(_text(block, place))
+                texts.append(self._text(block, place))
         return Assistant(paragraphs(*texts), paragraphs(*thoughts), tuple(calls))
+
+    def _text(self, block: Typed, at: str, *, in_result: bool = False) -> str:
+        def texts(content: Content | None, at: str) -> Iterator[str]:
+            for inner, place in _blocks(content, at):
+                if inner.type == "text":
+                    yield inner.read_as(TextBlock, place).text
+                else:
+                    yield self.attachments.stand_in(inner.type, place, in_result=in_result)
+
+        match block.type:
+            case "text":
+                return block.read_as(TextBlock, at).text
+            case "search_result":
+                found = block.read_as(SearchResult, at)
+                return paragraphs(found.title, found.source, *texts(found.content, f"{at}.content"))
+            case "document":
+                document = block.read_as(Document, at)
+                if (source := document.source).type in ("text", "content"):
+                    body = paragraphs(*texts(source.content, f"{at}.source.content"))
+                    return paragraphs(document.title, document.context, body or source.data)
+        return self.attachments.stand_in(block.type, at, in_result=in_result)
 
 
 def _blocks(content: Content | None, at: str) -> Iterator[tuple[Typed, str]]:
@@ -155,24 +182,3 @@ def _blocks(content: Content | None, at: str) -> Iterator[tuple[Typed, str]]:
         yield read(Typed, {"type": "text", "text": content}), at
     else:
         yield from ((block, f"{at}.{i}") for i, block in enumerate(content or ()))
-
-
-def _text(block: Typed, at: str) -> str:
-    match block.type:
-        case "text":
-            return block.read_as(TextBlock, at).text
-        case "search_result":
-            result = block.read_as(SearchResult, at)
-            return paragraphs(result.title, result.source, _texts(result.content, f"{at}.content"))
-        case "document":
-            document = block.read_as(Document, at)
-            if (source := document.source).type in ("text", "content"):
-                body = _texts(source.content, f"{at}.source.content") or source.data
-                return paragraphs(document.title, document.context, body)
-    problem = f"This {block.type!r} block is not supported here. The model reads only text."
-    raise bad_field(at, problem)
-
-
-def _texts(content: Content | None, at: str) -> str:
-    blocks = _blocks(content, at)
-    return paragraphs(*(block.read_as(TextBlock, place).text for block, place in blocks))

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from toolrail.apis.habits import TokenLimit, messages_choice, messages_tool, own_thinking
 from toolrail.apis.messages_content import Content, ContentReader, InputMessage
 from toolrail.apis.messages_tools import Toolbox, ToolEntry
 from toolrail.apis.parts import bad_field, refuse_fields
@@ -60,12 +61,12 @@ class CountRequest(Wire):
     messages: list[InputMessage] = Field(min_length=1)
     model: str | None = None
     system: Content | None = None
-    tools: list[ToolEntry] | None = None
-    tool_choice: Choice | None = None
-    thinking: ThinkingOptions | None = None
+    tools: list[Annotated[ToolEntry, BeforeValidator(messages_tool)]] | None = None
+    tool_choice: Annotated[Choice | None, BeforeValidator(messages_choice)] = None
+    thinking: Annotated[ThinkingOptions | None, BeforeValidator(own_thinking)] = None
     output_config: OutputOptions | None = None
     output_format: OutputFormat | None = None
-    max_tokens: int | None = Field(None, ge=1)
+    max_tokens: TokenLimit | None = None
     stop_sequences: list[str] | None = Field(None, max_length=64)
     cache_salt: str | None = None
     temperature: float | None = Field(None, ge=0, le=2)
@@ -93,7 +94,8 @@ class CountRequest(Wire):
             thinking=self._thinking(options, output.effort),
             options=options,
         )
-        return Reading(turn, tuple(toolbox.notes), (*self._ignored(), *reader.ignored, *unused))
+        notes = (*toolbox.notes, *reader.attachments.notes)
+        return Reading(turn, notes, (*self._ignored(), *reader.ignored, *unused))
 
     def _refuse_unsupported(self) -> None:
         refuse_fields(self, REFUSED_FIELDS)
@@ -119,7 +121,7 @@ class CountRequest(Wire):
 
 
 class MessagesRequest(CountRequest):
-    max_tokens: int = Field(ge=1)
+    max_tokens: TokenLimit
     stream: bool | None = None
 
     def reading(self) -> Reading:

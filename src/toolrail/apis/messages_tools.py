@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import Field
 
 from toolrail import exact_json
-from toolrail.apis.functions import function_tool
+from toolrail.apis.functions import Declaration, function_tool
 from toolrail.apis.offer import Offer, built_in_note
 from toolrail.apis.parts import Unread, bad_field
 from toolrail.apis.wire import Json, Wire
@@ -28,7 +28,7 @@ class ToolEntry(Unread):
     defer_loading: bool | None = None
 
 
-class Definition(Wire):
+class Definition(Declaration):
     type: Literal["custom"] | None = None
     name: str = Field(min_length=1)
     description: str | None = None

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from toolrail import exact_json
+from toolrail.apis.habits import own_effort
 from toolrail.apis.wire import Json, W, Wire, read
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import Thinking
 
-Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+Effort = Annotated[
+    Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None,
+    BeforeValidator(own_effort),
+]
 
 
 class Unread(Wire):
@@ -43,12 +47,6 @@ class Part(Wire):
     text: str | None = None
     refusal: str | None = None
 
-    def text_at(self, at: str) -> str:
-        if (text := self.refusal if self.type == "refusal" else self.text) is None:
-            problem = f"This {self.type!r} part holds no text, and only text is supported."
-            raise bad_field(at, problem)
-        return text
-
 
 def bad_field(at: str, problem: str = "Field required.") -> RequestError:
     return RequestError(f"{at}: {problem}", param=at)
@@ -63,7 +61,7 @@ def refuse_fields(
             raise RequestError(f"{name} is not supported. {advice[name]}.", param=name)
 
 
-def thinking_at(effort: Effort | None, enabled: bool | None, budget: int | None) -> Thinking:
+def thinking_at(effort: Effort, enabled: bool | None, budget: int | None) -> Thinking:
     """An effort turns thinking on or off, unless the request has a switch too."""
     if enabled is None and effort:
         enabled = effort != "none"

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from pydantic import BeforeValidator
+
+from toolrail import exact_json
+from toolrail.apis.attachments import Attachments
+from toolrail.apis.habits import as_parts
 from toolrail.apis.offer import Offer
 from toolrail.apis.parts import Part, Typed, arguments_text, bad_field
 from toolrail.apis.responses_tools import SEARCH, Address, Catalog
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import Assistant, Message, System, ToolCall, ToolResult, User
+from toolrail.schema.notes import Note
 
-STATELESS = "This server stores nothing, so send the whole conversation as input"
 HOSTED_ITEMS = (
     "web_search_call",
     "file_search_call",
@@ -19,18 +24,22 @@ HOSTED_ITEMS = (
     "image_generation_call",
     "mcp_call",
     "mcp_list_tools",
+    "mcp_approval_request",
+    "mcp_approval_response",
     *(
         f"{tool}_call{end}"
-        for tool in ("local_shell", "shell", "apply_patch")
+        for tool in ("local_shell", "shell", "apply_patch", "computer")
         for end in ("", "_output")
     ),
 )
 """What vendors' built-in tools did earlier on. The messages after them hold the upshot."""
 
+Content = Annotated[str | list[Part] | None, BeforeValidator(as_parts)]
+
 
 class MessageItem(Wire):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[Part] | None
+    content: Content
 
 
 class ReasoningItem(Wire):
@@ -48,7 +57,7 @@ class CallItem(Wire):
 
 class OutputItem(Wire):
     call_id: str
-    output: str | list[Part] | None
+    output: Content | Json
 
 
 class SearchItem(Wire):
@@ -72,24 +81,30 @@ class InputReader:
         self._catalog = catalog
         self._offer = offer
         self.ignored: list[str] = []
+        self.notes: list[Note] = []
+        self._attachments = Attachments()
 
-    def read(self, items: Sequence[Json]) -> list[Message]:
-        return [found for i, item in enumerate(items) for found in self._item(item, f"input.{i}")]
+    def read(self, items: Sequence[Json], field: str = "input") -> list[Message]:
+        roles = [item.get("role") if "arguments" not in item else "assistant" for item in items]
+        self._attachments = Attachments(field, roles if field == "input" else ())
+        found = [each for i, item in enumerate(items) for each in self._item(item, f"{field}.{i}")]
+        self.notes += self._attachments.notes
+        return found
 
     def _item(self, item: Json, at: str) -> Iterator[Message]:
-        match kind := item.get("type") or ("item_reference" if [*item] == ["id"] else "message"):
+        match kind := kind_of(item):
             case "message":
-                yield _message(read(MessageItem, item, at), at)
+                yield self._message(read(MessageItem, item, at), at)
             case "reasoning":
                 thought = read(ReasoningItem, item, at)
                 field = "content" if thought.content else "summary"
-                if text := _text(thought.content or thought.summary, f"{at}.{field}"):
+                if text := self._text(thought.content or thought.summary, f"{at}.{field}"):
                     yield Assistant(reasoning=text)
             case "function_call" | "custom_tool_call":
                 yield _call(read(CallItem, item, at), custom=kind == "custom_tool_call")
             case "function_call_output" | "custom_tool_call_output":
                 result = read(OutputItem, item, at)
-                yield ToolResult(result.call_id, _text(result.output, f"{at}.output"))
+                yield ToolResult(result.call_id, self._text(result.output, f"{at}.output"))
             case "additional_tools":
                 added = read(ToolsItem, item, at).tools
                 yield from self._offer.add(self._catalog.loaded(added, f"{at}.tools"))
@@ -101,8 +116,11 @@ class InputReader:
                 yield from self._search_output(read(ToolsItem, item, at), at)
             case _ if kind in HOSTED_ITEMS:
                 self.ignored.append(at)
-            case "item_reference" | "compaction":
-                raise bad_field(at, f"{STATELESS}, not a {kind}.")
+            case "item_reference":
+                how = "no stored item has this id, so it was left out"
+                self.notes.append(Note(None, f"/{at.replace('.', '/')}", kind, how, "interpreted"))
+            case "compaction":
+                raise bad_field(at, "Send the whole conversation as input, not a compaction.")
             case _:
                 raise bad_field(f"{at}.type", f"An item of type {kind!r} is not supported.")
 
@@ -113,24 +131,30 @@ class InputReader:
             yield ToolResult(output.call_id or "", f"Tools loaded: {names or 'none'}")
         yield from self._offer.add(tools)
 
+    def _message(self, item: MessageItem, at: str) -> Message:
+        for field, kind in (("tools", "an additional_tools"), ("tool_calls", "a function_call")):
+            if (item.model_extra or {}).get(field):
+                raise bad_field(f"{at}.{field}", f"Use {kind} item instead.")
+        text = self._text(item.content, f"{at}.content")
+        if item.role == "assistant":
+            return Assistant(text)
+        return User(text) if item.role == "user" else System(text)
 
-def _message(item: MessageItem, at: str) -> Message:
-    for field, kind in (("tools", "an additional_tools"), ("tool_calls", "a function_call")):
-        if (item.model_extra or {}).get(field):
-            raise bad_field(f"{at}.{field}", f"Use {kind} item instead.")
-    text = _text(item.content, f"{at}.content")
-    if item.role == "assistant":
-        return Assistant(text)
-    return User(text) if item.role == "user" else System(text)
+    def _text(self, content: Content | Json, at: str) -> str:
+        if isinstance(content, dict):
+            return exact_json.dumps(content, ensure_ascii=False)
+        if not isinstance(content, list):
+            return content or ""
+        parts = enumerate(content)
+        return "\n".join(self._attachments.text_of(part, f"{at}.{i}") for i, part in parts)
+
+
+def kind_of(item: Json) -> Any:
+    is_bare_id = item.keys() - {"type"} == {"id"}
+    return item.get("type") or ("item_reference" if is_bare_id else "message")
 
 
 def _call(item: CallItem, *, custom: bool) -> Assistant:
     arguments = item.input if custom else arguments_text(item.arguments)
     name = Address(item.name, item.namespace).flat
     return Assistant(calls=(ToolCall(item.call_id, name, arguments, custom),))
-
-
-def _text(content: str | list[Part] | None, at: str) -> str:
-    if not isinstance(content, list):
-        return content or ""
-    return "\n".join(part.text_at(f"{at}.{i}") for i, part in enumerate(content))

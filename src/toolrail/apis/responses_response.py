@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import secrets
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from toolrail.apis.blocks import Block, BlockStream, blocks_of
@@ -22,7 +22,9 @@ REPEATED: Json = {
     "max_output_tokens": None,
     "metadata": {},
     "parallel_tool_calls": True,
+    "previous_response_id": None,
     "reasoning": None,
+    "store": True,
     "temperature": None,
     "text": {"format": {"type": "text"}},
     "tool_choice": "auto",
@@ -49,7 +51,11 @@ TEXT_EVENTS = {
 
 
 class ResponsesWriter:
-    def __init__(self, body: Json, reading: Reading, model: str) -> None:
+    def __init__(
+        self, body: Json, reading: Reading, model: str, keep: Callable[[Json], None]
+    ) -> None:
+        """`keep` gets the finished response before the client does."""
+        self._keep = keep
         self._reading = reading
         self._key = secrets.token_hex(12)
         self._head = {
@@ -91,6 +97,7 @@ class ResponsesWriter:
         flat = {"code": error.code, "message": error.message, "param": error.param}
         yield self._frame("error", {**flat, **body})
         code = FAILURE_CODES.get(error.status, "server_error")
+        code = error.code if error.code == "context_length_exceeded" else code
         failure = {"code": code, "message": error.message}
         yield self._event("failed", response={**self._response("failed"), "error": failure})
 
@@ -99,11 +106,13 @@ class ResponsesWriter:
         yield self._event("output_item.added", output_index=block.index, item=item)
         if block.kind != "call":
             yield self._event("content_part.added", **self._place(block), part=_part(block))
+        yield from self._summary_event(block, "part.added", part=_summary(block))
 
     def _close(self, block: Block, status: str) -> Iterator[str]:
         yield from self._text_event(block, "done")
         if block.kind != "call":
             yield self._event("content_part.done", **self._place(block), part=_part(block))
+        yield from self._summary_event(block, "part.done", part=_summary(block))
         item = self._item(block, status)
         yield self._event("output_item.done", output_index=block.index, item=item)
 
@@ -118,6 +127,13 @@ class ResponsesWriter:
         elif kind == "function_call" and stage == "done":
             fields["name"] = self._address(block).name
         yield self._event(f"{name}.{stage}", **self._place(block), **fields)
+        yield from self._summary_event(block, f"text.{stage}", **fields)
+
+    def _summary_event(self, block: Block, name: str, /, **fields: object) -> Iterator[str]:
+        """Many clients read only the summary of reasoning, so it is the whole text once more."""
+        if block.kind == "reasoning":
+            place = {"item_id": self._item_id(block), "output_index": block.index}
+            yield self._event(f"reasoning_summary_{name}", **place, summary_index=0, **fields)
 
     def _place(self, block: Block) -> Json:
         place = {"item_id": self._item_id(block), "output_index": block.index}
@@ -139,19 +155,22 @@ class ResponsesWriter:
         if cut and blocks and blocks[-1].kind != "call":
             output[-1]["status"] = "incomplete"
         report = replace(turn.report, notes=self._reading.notes + turn.report.notes)
-        return {
+        response = {
             **self._response("incomplete" if cut else "completed"),
             "incomplete_details": {"reason": "max_output_tokens"} if cut else None,
             "output": output,
             "usage": _usage(turn.usage),
             **report_json(report, self._reading.ignored),
         }
+        self._keep(response)
+        return response
 
     def _item(self, block: Block, status: str) -> Json:
         kind = self._type(block)
         item: Json = {"id": self._item_id(block), "type": kind, "status": status}
         if block.kind != "call":
-            own: Json = {"role": "assistant"} if kind == "message" else {"summary": []}
+            summary = [] if status == "in_progress" else [_summary(block)]
+            own: Json = {"role": "assistant"} if kind == "message" else {"summary": summary}
             return item | own | {"content": [] if status == "in_progress" else [_part(block)]}
         item["call_id"] = block.opening.id
         if (address := self._address(block)).is_search:
@@ -181,9 +200,13 @@ def _part(block: Block) -> Json:
     return {"type": "output_text", "text": block.text, "annotations": [], "logprobs": []}
 
 
+def _summary(block: Block) -> Json:
+    return {"type": "summary_text", "text": block.text}
+
+
 def _settings(body: Json) -> Json:
     given = {name: body[name] for name in REPEATED if body.get(name) is not None}
-    return {**REPEATED, **given, "previous_response_id": None, "store": False}
+    return REPEATED | given
 
 
 def _usage(usage: Usage) -> Json:

@@ -6,7 +6,7 @@ import json
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from toolrail.chat.errors import RequestError
@@ -56,6 +56,8 @@ class ToolCall:
     arguments: str
     """JSON text, which in history may be broken; or a custom tool's input."""
     custom: bool = False
+    extra_content: object = field(default=None, compare=False, repr=False)
+    """What a provider attached to an old call and wants back, such as a signature."""
 
 
 def new_call_id() -> str:

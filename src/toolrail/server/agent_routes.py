@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 from fastapi import APIRouter, Request, Response
 
+from toolrail import exact_json
 from toolrail.apis.messages_request import CountRequest, MessagesRequest
 from toolrail.apis.messages_response import MessagesWriter
-from toolrail.apis.responses_request import ResponsesRequest
+from toolrail.apis.responses_request import Reading, ResponsesRequest
 from toolrail.apis.responses_response import ResponsesWriter
 from toolrail.apis.wire import Json, read
 from toolrail.pacing import off_loop
@@ -22,9 +26,23 @@ router = APIRouter()
 async def responses(http: Request) -> Response:
     body = await read_body(http)
     request = await off_loop(read, ResponsesRequest, body)
-    reading = await off_loop(request.reading)
-    writer = ResponsesWriter(body, reading, service_of(http).generator.model)
+    reading, keep = await off_loop(_read_with_store, http, request)
+    writer = ResponsesWriter(body, reading, service_of(http).generator.model, keep)
     return TurnResponse(http, [reading.turn], writer, stream=bool(request.stream))
+
+
+def _read_with_store(
+    http: Request, request: ResponsesRequest
+) -> tuple[Reading, Callable[[Json], None]]:
+    """Also what stores the response, once there is one."""
+    store, tenant = service_of(http).responses, http.state.tenant
+    earlier, items = store.recall(tenant, request.previous_response_id, request.items())
+    reading = request.reading(earlier, items)
+    if request.store is False:
+        return reading, lambda response: None
+    return reading, partial(
+        store.keep, tenant, [exact_json.dumps(item) for item in earlier + items]
+    )
 
 
 @router.post("/v1/messages", openapi_extra=takes(MessagesRequest))

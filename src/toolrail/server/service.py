@@ -22,6 +22,7 @@ from toolrail.pacing import Caller, calling, current_caller
 from toolrail.server.memory import release_memory
 from toolrail.server.metrics import Metrics
 from toolrail.server.shares import Claim, Shares
+from toolrail.server.store import ResponseStore
 
 SMALL_BODY_BYTES = 2**20
 LAST_WORDS_SECONDS = 5
@@ -73,6 +74,7 @@ class Service:
         self.generator = generator
         self.settings = settings
         self.metrics = Metrics()
+        self.responses = ResponseStore(settings.max_body_bytes)
         self.recorder = Recorder(settings.record) if settings.record else None
         self.tenants = settings.tenants
         self._places = Shares(settings.max_queue, 1, self.tenants)

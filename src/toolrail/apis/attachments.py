@@ -1,0 +1,36 @@
+"""Images, audio and files in a conversation, which the model can't read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from toolrail.apis.parts import Part, bad_field
+from toolrail.schema.notes import Note
+
+_KIND = re.compile(r"image|screenshot|audio|video|file|document")
+
+
+class Attachments:
+    """The user's last message is refused for one. Anywhere else a line of text takes its place,
+    because a client keeps it in the history, and a refusal would recur on every later turn."""
+
+    def __init__(self, field: str = "messages", roles: Sequence[object] = ()) -> None:
+        """`roles` has one entry for each member of the request's list `field`."""
+        spoken = [i for i, role in enumerate(roles) if role in ("user", "assistant")]
+        is_asked = spoken and roles[spoken[-1]] == "user"
+        self._question = f"{field}.{spoken[-1]}." if is_asked else None
+        self.notes: list[Note] = []
+
+    def text_of(self, part: Part, at: str, *, in_result: bool = False) -> str:
+        text = part.refusal if part.type == "refusal" else part.text
+        return self.stand_in(part.type, at, in_result=in_result) if text is None else text
+
+    def stand_in(self, type: str, at: str, *, in_result: bool = False) -> str:
+        is_asked_about = self._question and at.startswith(self._question) and not in_result
+        if not (kind := _KIND.search(type)) or is_asked_about:
+            problem = f"This {type!r} block is not supported here. The model reads only text."
+            raise bad_field(at, problem)
+        how = "the model reads only text, so it was told that this was left out"
+        self.notes.append(Note(None, f"/{at.replace('.', '/')}", type, how, "interpreted"))
+        return f"[{kind[0].capitalize()} left out: you can read only text.]"
