@@ -125,7 +125,8 @@ def test_an_invalid_tagged_call_is_still_typed_by_its_schema():
     [
         ("Still thinking", Turn("Still thinking", None, [])),
         ("Use <tool_call> now.</think>Hi", Turn("Use <tool_call> now.", "Hi", [])),
-        (f"Hm.{GOOD}</think>Hi", Turn("Hm.", "Hi", [CALL])),
+        (f"Hm.{GOOD}", Turn("Hm.", None, [CALL])),
+        (f"Hm.{GOOD}</think>Hi", Turn(f"Hm.{GOOD}", "Hi", [])),
     ],
 )
 def test_open_reasoning(text, expected):

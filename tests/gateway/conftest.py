@@ -25,6 +25,7 @@ class Outcome:
     usage: dict | None
     report: dict
     refusal: str = ""
+    reasoning: str = ""
 
 
 class Front:
@@ -45,7 +46,14 @@ class Front:
         turn, top = reassemble(chunks), {k: v for chunk in chunks for k, v in chunk.items()}
         calls = [(c["name"], c.get("input") or json.loads(c["arguments"])) for c in turn["calls"]]
         extras = (top.get("error"), top.get("usage"), top.get("toolrail", {}))
-        return Outcome(turn["content"], calls, turn["finish_reason"], *extras, turn["refusal"])
+        return Outcome(
+            turn["content"],
+            calls,
+            turn["finish_reason"],
+            *extras,
+            turn["refusal"],
+            turn["reasoning"],
+        )
 
 
 def as_chunk(response):
@@ -53,6 +61,7 @@ def as_chunk(response):
     calls = [{"index": i, **call} for i, call in enumerate(choice["message"].get("tool_calls", []))]
     delta = {"content": choice["message"]["content"] or "", "tool_calls": calls}
     delta["refusal"] = choice["message"].get("refusal", "")
+    delta["reasoning"] = choice["message"].get("reasoning", "")
     return {**response, "choices": [{**choice, "delta": delta}]}
 
 

@@ -97,7 +97,9 @@ def test_a_turn_that_lacks_the_right_call_is_retried(front, upstream, stream, fi
 
 def test_choices_that_the_upstream_ignores_still_hold(front, upstream, stream):
     upstream.follow(Say(calls=[ON, ON]), GOOD, Say("Hi."))
-    assert front.ask(stream, parallel_tool_calls=False).calls == [ON]
+    outcome = front.ask(stream, parallel_tool_calls=False)
+    (note,) = outcome.report["notes"]
+    assert (outcome.calls, note["tool"], note["keyword"]) == ([ON], "lamp", "parallel_tool_calls")
     outcome = front.ask(stream, tool_choice="none")
     assert (outcome.text, outcome.calls) == ("Hi.", [])
 

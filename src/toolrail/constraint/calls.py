@@ -30,7 +30,7 @@ def calls_in(events: Iterable[Event]) -> Iterator[Call | None]:
         elif isinstance(event, Arguments):
             pieces.append(event.text)
         elif isinstance(event, CallEnd):
-            yield _call(name, "".join(pieces) or "{}")
+            yield read_call(name, "".join(pieces) or "{}")
             pieces = []
 
 
@@ -50,7 +50,7 @@ def _with_escapes(string: re.Match[str]) -> str:
     return json.dumps(read_json(string[0]), ensure_ascii=False)
 
 
-def _call(name: str, source: str) -> Call | None:
+def read_call(name: str, source: str) -> Call | None:
     try:
         arguments = read_json(source)
         if isinstance(arguments, str):  # Some models encode the object once more, as a string.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import groupby
 
 from toolrail import _native
 from toolrail.constraint.calls import Call, calls_in
@@ -12,11 +13,13 @@ from toolrail.constraint.compiling import tool_graphs
 from toolrail.constraint.constraint import MAX_CALLS
 from toolrail.constraint.decoding import EventDecoder
 from toolrail.constraint.events import Content, Event, Reasoning
+from toolrail.constraint.recovery import Recovery, is_stray_markup, recovery_note
 from toolrail.constraint.syntax.calls import has_unmarked_calls
 from toolrail.constraint.syntax.turns import Start, TurnKind, start_after, turn_syntax
 from toolrail.constraint.tolerant import read_freely
 from toolrail.formats import Format, Tagged, get_format
 from toolrail.schema import Tool, read_tools
+from toolrail.schema.notes import Note
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,14 +27,22 @@ class Turn:
     reasoning: str | None
     content: str | None
     calls: list[Call]
+    notes: tuple[Note, ...] = field(default=(), repr=False, compare=False)
+    """One for each call that was recovered from broken markup."""
 
 
 def parse(
-    text: str, tools: Iterable[object] | None, format: str | Format = "hermes", prompt: str = ""
+    text: str,
+    tools: Iterable[object] | None,
+    format: str | Format = "hermes",
+    prompt: str = "",
+    *,
+    recover: bool = True,
 ) -> Turn:
     """Split a model's output into reasoning, content and calls. Calls are read, not validated.
 
-    It never fails on a text: markup that can't be read stays in `content`.
+    It never fails on a text: markup that can't be read stays in `content`. With `recover`, a
+    broken call counts if it has one reading and names an offered tool.
     """
     if not isinstance(text, str):
         raise TypeError(f"text must be a string, not {type(text).__name__}")
@@ -43,7 +54,30 @@ def parse(
         events = read_freely(data, offered, kind)
     reasoning = "".join(event.text for event in events if isinstance(event, Reasoning))
     content = "".join(event.text for event in events if isinstance(event, Content))
-    return Turn(reasoning or None, content or None, list(filter(None, calls_in(events))))
+    turn = Turn(reasoning or None, content or None, list(filter(None, calls_in(events))))
+    if not (recover and offered):
+        return turn
+    if content:
+        return _with_calls_in_content(turn, events, Recovery(offered))
+    is_open = format.reasoning and format.reasoning[1].strip() not in text
+    if is_open and not turn.calls and (found := Recovery(offered).ending(reasoning)):
+        notes = tuple(map(recovery_note, found.calls))
+        return Turn(found.text.strip() or None, None, found.calls, notes)
+    return turn
+
+
+def _with_calls_in_content(turn: Turn, events: list[Event], recovery: Recovery) -> Turn:
+    content, calls, notes = "", list[Call](), list[Note]()
+    for is_content, group in groupby(events, lambda event: isinstance(event, Content)):
+        run = list(group)
+        calls += filter(None, calls_in(run))
+        if is_content:
+            text = "".join(event.text for event in run if isinstance(event, Content))
+            found = recovery.read(text, is_whole_answer=text == turn.content)
+            content += "" if turn.calls and is_stray_markup(text) else found.text
+            calls += found.calls
+            notes += map(recovery_note, found.calls)
+    return Turn(turn.reasoning, content.strip() or None, calls, tuple(notes))
 
 
 def _without_end_token(text: str, format: Format) -> str:

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from toolrail import _native
@@ -17,12 +18,13 @@ from toolrail.constraint.calls import Call, calls_in
 from toolrail.constraint.decoding import EventDecoder
 from toolrail.constraint.events import Content, Event
 from toolrail.constraint.marks import Mode
+from toolrail.constraint.recovery import bare_name, is_in_code
 from toolrail.constraint.syntax.calls import ANY_NAME, has_unmarked_calls
 from toolrail.constraint.syntax.markup import regex
 from toolrail.constraint.syntax.spelling import arguments_closer, opened_keys, spelling_of
 from toolrail.constraint.syntax.turns import Start, TurnKind, turn_syntax
 from toolrail.constraint.untyped import ValueTypes
-from toolrail.formats import Format, Tagged
+from toolrail.formats import Format, Quoted, Tagged
 from toolrail.formats.arguments import PLACEHOLDER
 from toolrail.schema import Tool, build_shape
 from toolrail.schema.patterns import UnsupportedPattern
@@ -30,6 +32,7 @@ from toolrail.schema.shapes import Shape, Strings
 
 _ANY_NUMBER_OF_CALLS = 2**32 - 1
 _MAX_RESTARTS = 256  # Each may read to the end of the text, so this keeps the time linear.
+_MARKUP_IN_KEY = re.compile(r"""\A(["']).*\1\Z|<\w+>""")
 
 
 def read_freely(data: bytes, tools: Sequence[Tool], kind: TurnKind) -> list[Event]:
@@ -55,6 +58,15 @@ def _closers(format: Format) -> bytes:
         call = call.lstrip().removeprefix(arguments_closer(format.call[0]))
     closing = format.endings[0][0] if format.endings else ""
     return (call + format.section[2][0] + closing).encode()
+
+
+def _keys(value: object) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        if isinstance(part := pending.pop(), dict):
+            yield from part
+        if isinstance(part, dict | list):
+            pending += part.values() if isinstance(part, dict) else part
 
 
 class _Reader:
@@ -114,7 +126,11 @@ class _Reader:
             unsettled += span
             mode, position = self._decoder.mode, self._decoder.position
             if mode == Mode.CALL_END:
-                if not self._believes(next(calls_in(unsettled)), was_cut=position > len(data)):
+                call, was_cut = next(calls_in(unsettled)), position > len(data)
+                if not self._believes(call, was_cut=was_cut) or (
+                    self._is_only_shown(data[:position], data[position:])
+                    or (call and self._is_misread(call, data[settled:position]))
+                ):
                     return settled
             elif mode in (Mode.REASONING, Mode.CONTENT):
                 self._reasoned_last = mode == Mode.REASONING
@@ -143,6 +159,27 @@ class _Reader:
             if fork._feed(missing) == len(missing) and fork._finish():
                 return fork, missing
         return None, b""
+
+    def _is_only_shown(self, read: bytes, rest: bytes) -> bool:
+        """Whether a call stands in reasoning that goes on to close, or in code that does."""
+        if self._reasoned_last and (reasoning := self._kind.format.reasoning):
+            closer = reasoning[1].strip().encode()
+            if closer in rest and closer not in read:
+                return True
+        said = "".join(event.text for event in self._events if isinstance(event, Content))
+        return b"`" in rest and is_in_code(said)
+
+    def _is_misread(self, call: Call, source: bytes) -> bool:
+        """Whether markup ended up in a name, key or value, so that it is left to be recovered."""
+        encoding = self._kind.format.args
+        if call.name not in self._tools:
+            return bare_name(call.name) in self._tools
+        if isinstance(encoding, Tagged):
+            closer = PLACEHOLDER.split(encoding.arg)[-1].strip().encode()
+            if source.count(closer) < len(call.arguments):
+                return True
+        has_raw_keys = isinstance(encoding, Tagged | Quoted)
+        return has_raw_keys and any(map(_MARKUP_IN_KEY.search, _keys(call.arguments)))
 
     def _believes(self, call: Call | None, *, was_cut: bool) -> bool:
         """An unmarked call amid text must name a tool, and a cut one must look whole."""

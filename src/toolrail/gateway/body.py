@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -27,22 +26,20 @@ from toolrail.chat.history import (
     result_text,
     without_failed_calls,
 )
+from toolrail.chat.limits import with_limits_shown
 from toolrail.chat.request import AnyAnswer, Attempt, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
+from toolrail.gateway.memory import CallMemory
 from toolrail.schema.notes import Note
 from toolrail.schema.quirks import with_plain_root
 
 NO_RESULT = "(no result)"
-# Fields that agents send unasked and some upstreams refuse, with the words of such a refusal.
-DISPUTED_FIELDS = {
-    "max_tokens": re.compile(r"max_completion_tokens.? instead"),
-    "reasoning_effort": re.compile(r"reasoning.effort|support thinking", re.IGNORECASE),
-    "cache_salt": re.compile(r"cache_salt"),
-    "stream_options": re.compile(r"stream_options"),
-}
+OLLAMA_KEYWORDS = ("type", "description", "enum", "required")
 
 
-def chat_body(request: TurnRequest, tools: Sequence[AnyTool], model: str) -> Json:
+def chat_body(
+    request: TurnRequest, tools: Sequence[AnyTool], model: str, memory: CallMemory | None = None
+) -> Json:
     """`tools` are the callable ones: many servers ignore `tool_choice`, so they see no others."""
     if request.options.sampler != "mask":
         message = "sampler needs the model's logits, which a gateway doesn't have."
@@ -50,7 +47,7 @@ def chat_body(request: TurnRequest, tools: Sequence[AnyTool], model: str) -> Jso
     sampling = {name: value for name, value in request.sampling.items() if value is not None}
     body: Json = {
         "model": model,
-        "messages": _messages(request),
+        "messages": _messages(request, memory or CallMemory()),
         **_redrawn(sampling, request.attempt),
     }
     if "top_logprobs" in body:
@@ -74,14 +71,13 @@ def chat_body(request: TurnRequest, tools: Sequence[AnyTool], model: str) -> Jso
     return body | {name: value for name, value in optional.items() if value}
 
 
-def disputed_field(body: Json, refusal: str) -> str | None:
-    found = (name for name, words in DISPUTED_FIELDS.items() if words.search(refusal))
-    return next((name for name in found if name in body), None)
-
-
-def without_field(body: Json, name: str) -> Json:
-    rest = {key: value for key, value in body.items() if key != name}
-    return {**rest, "max_completion_tokens": body[name]} if name == "max_tokens" else rest
+def for_ollama(body: Json) -> Json:
+    """Ollama hides other keywords from the model, so they are repeated in descriptions."""
+    tools = [
+        tool | {"function": with_limits_shown(tool["function"], lambda _, k: k in OLLAMA_KEYWORDS)}
+        for tool in body.get("tools", ())
+    ]
+    return body | {"tools": tools} if tools else body
 
 
 def _redrawn(sampling: Json, attempt: Attempt) -> Json:
@@ -116,8 +112,7 @@ def request_notes(request: TurnRequest) -> Iterator[Note]:
 def _tool_fields(request: TurnRequest, tools: Sequence[AnyTool]) -> Json:
     fields: Json = {"tools": [_tool_json(tool) for tool in tools]}
     if request.tool_choice.mode == "required":
-        named = {"type": "function", "function": {"name": tools[0].name}}
-        fields["tool_choice"] = named if len(request.tool_choice.names or ()) == 1 else "required"
+        fields["tool_choice"] = "required"  # Some servers ignore or refuse a named one.
     if not request.parallel:
         fields["parallel_tool_calls"] = False
     return fields
@@ -144,7 +139,7 @@ def _answer_fields(answer: AnyAnswer) -> Json:
     return {"structured_outputs": {"grammar": answer.definition}}
 
 
-def _messages(request: TurnRequest) -> list[Json]:
+def _messages(request: TurnRequest, memory: CallMemory) -> list[Json]:
     conversation = request.conversation
     if request.options.clean_history:
         conversation = without_failed_calls(conversation)
@@ -160,23 +155,31 @@ def _messages(request: TurnRequest) -> list[Json]:
             case ToolResult(text=text):
                 messages.append({"role": "user", "content": quote_result(None, text)})
             case Round() if entry.turn.text or entry.turn.calls:
-                messages += _round(entry, used_ids)
+                messages += _round(entry, used_ids, memory)
     system = paragraphs(*opening)
     return [{"role": "system", "content": system}, *messages] if system else messages
 
 
-def _round(entry: Round, used_ids: set[str]) -> Iterator[Json]:
+def _round(entry: Round, used_ids: set[str], memory: CallMemory) -> Iterator[Json]:
     """Strict servers want each call to have an id of its own, valid JSON and a result."""
-    calls = []
-    for call in entry.turn.calls:
-        id, number = call.id, len(used_ids)
+    calls, origins = [], [memory.origin(call.id) for call in entry.turn.calls]
+    for call, origin in zip(entry.turn.calls, origins, strict=True):
+        id, number = origin.id or call.id, len(used_ids)
+        is_kimis = id.startswith("functions.")  # Its template has no other place for the name.
         while not id or id in used_ids:
-            id, number = f"call{number:05}", number + 1
+            id = f"functions.{call.name}:{number}" if is_kimis else f"call{number:05}"
+            number += 1
         used_ids.add(id)
         calls.append(
             ToolCall(id, call.name, exact_json.dumps(arguments_of(call), ensure_ascii=False))
         )
-    yield message_json(replace(entry.turn, calls=tuple(calls)))
+    message = message_json(replace(entry.turn, calls=tuple(calls)))
+    for fields, call, origin in zip(
+        message.get("tool_calls", ()), entry.turn.calls, origins, strict=True
+    ):
+        fields |= {"extra_content": call.extra_content} if call.extra_content else {}
+        fields |= origin.on_call
+    yield (origins[0].on_message if origins else {}) | message
     for position, call in enumerate(calls):
         result = entry.results.get(position)
         text = result_text(result) if result else NO_RESULT

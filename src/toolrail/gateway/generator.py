@@ -11,14 +11,16 @@ from dataclasses import replace
 from toolrail.chat.conversation import AnyTool, Assistant
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
-from toolrail.chat.turn import Content, Finished, Reasoning, Report, Restarted, Started, TurnEvent
+from toolrail.chat.turn import Content, Finished, Reasoning, Restarted, Started, TurnEvent
 from toolrail.client.endpoint import Endpoint
 from toolrail.client.transport import backoff
 from toolrail.gateway.admission import admit_answer, admit_tool
-from toolrail.gateway.body import chat_body, disputed_field, request_notes, without_field
+from toolrail.gateway.body import chat_body, for_ollama, request_notes
+from toolrail.gateway.memory import CallMemory
+from toolrail.gateway.quirks import adapted
 from toolrail.gateway.reading import ReplyReader
 from toolrail.gateway.reply import UpstreamReply
-from toolrail.gateway.upstream import TransientFailure, Upstream
+from toolrail.gateway.upstream import OVERFLOW, TransientFailure, Upstream
 from toolrail.generation.once import OncePerRequest
 from toolrail.generation.tool_admission import admit_tools
 from toolrail.pacing import off_loop
@@ -27,6 +29,7 @@ from toolrail.schema.notes import Note
 log = logging.getLogger("toolrail")
 
 MAX_WAIT_SECONDS = 30
+OLLAMA_PORT, OLLAMA_FINGERPRINT = ":11434", "fp_ollama"
 
 
 class Gateway:
@@ -36,6 +39,8 @@ class Gateway:
         self._upstream = Upstream(endpoint)
         self._admit = OncePerRequest(_admit)
         self.model = model or self._upstream.first_model()
+        self.memory = CallMemory()
+        self.is_ollama = OLLAMA_PORT in endpoint.public_url
 
     async def generate(self, request: TurnRequest) -> AsyncGenerator[TurnEvent, None]:
         tools, left_out = await self._admit(request)
@@ -73,9 +78,11 @@ class _Exchange:
         tools: list[AnyTool],
         left_out: list[Note],
     ) -> None:
-        self._upstream = upstream
-        self._body = chat_body(request, tools, gateway.model)
-        self._reader = ReplyReader(request, tools, self._body)
+        self._gateway, self._upstream = gateway, upstream
+        body = chat_body(request, tools, gateway.model, gateway.memory)
+        self._body = for_ollama(body) if gateway.is_ollama else body
+        self._refused: list[object] = []
+        self._reader = ReplyReader(request, tools, self._body, gateway.memory)
         self._notes = [*left_out, *request_notes(request)]
         self._max_retries, self._retries = gateway.max_retries, 0
 
@@ -83,7 +90,7 @@ class _Exchange:
         turn = None
         while turn is None:
             try:
-                async with aclosing(self._receive(reply := UpstreamReply())) as events:
+                async with aclosing(self._receive(reply := self._reader.new_reply())) as events:
                     async for event in events:
                         yield event
                 turn = await off_loop(self._reader.read, reply)
@@ -93,7 +100,8 @@ class _Exchange:
                     turn = Finished(Assistant(), "stop", fault=failure.message)
                 else:
                     await self._recover(failure)
-        yield replace(turn, report=Report(notes=tuple(self._notes), retries=self._retries))
+        notes = (*self._notes, *turn.report.notes)
+        yield replace(turn, report=replace(turn.report, notes=notes, retries=self._retries))
 
     async def _receive(self, reply: UpstreamReply) -> AsyncGenerator[TurnEvent, None]:
         guard, started = self._reader.text_guard(), False
@@ -103,10 +111,11 @@ class _Exchange:
                     if not started:
                         started = True
                         yield Started()
+                    self._gateway.is_ollama |= chunk.system_fingerprint == OLLAMA_FINGERPRINT
                     reasoning, text = reply.add(chunk)
                     if reasoning:
                         yield Reasoning(reasoning)
-                    if guard and not guard.found and (text := guard.feed(text)):
+                    if guard and text and (text := guard.feed(text)):
                         yield Content(text)
         except TransientFailure:
             if reply.finish_reason is None:  # Otherwise all that was lost is the usage.
@@ -115,13 +124,13 @@ class _Exchange:
             raise RequestError(
                 "The upstream's content filter ended the reply.", code="content_filter"
             )
-        if reply.finish_reason in (None, "error", "abort", "insufficient_system_resource"):
+        if not self._reader.is_finished(reply):
             raise TransientFailure("The upstream's reply ended before it was finished.")
 
     async def _recover(self, failure: RequestError) -> None:
         """Get ready to send the body again, or raise what the client is to be told."""
         if not isinstance(failure, TransientFailure):
-            self._drop_disputed_field(failure)
+            await off_loop(self._adapt, failure)
             return
         wait = backoff(self._retries, MAX_WAIT_SECONDS) if failure.wait is None else failure.wait
         if self._retries == self._max_retries or wait > MAX_WAIT_SECONDS:
@@ -130,10 +139,11 @@ class _Exchange:
         log.debug("Retrying in %.1f s after %s", wait, failure.code)
         await asyncio.sleep(wait)
 
-    def _drop_disputed_field(self, refusal: RequestError) -> None:
-        if (name := disputed_field(self._body, refusal.message)) is None:
+    def _adapt(self, refusal: RequestError) -> None:
+        self._refused.append(self._body)
+        is_about_body = refusal.status in (400, 422) and refusal.code != "content_filter"
+        found = adapted(self._body, refusal.message, is_overflow=refusal.code == OVERFLOW)
+        if not is_about_body or found is None or found[0] in self._refused:
             raise refusal
-        self._body = without_field(self._body, name)
-        how = "the upstream refused it, so the request was sent again without it"
-        if name != "max_tokens":
-            self._notes.append(Note(None, "", name, how, "unenforced"))
+        self._body, note = found
+        self._notes += filter(None, [note])

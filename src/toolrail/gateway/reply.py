@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from toolrail.apis.habits import REASONING_PARTS, reasoning_in
+from toolrail.apis.wire import Json
 from toolrail.chat.turn import Logprob, Usage
-from toolrail.client.calls import CallPiece, FunctionPiece
+from toolrail.client.calls import FunctionPiece
+from toolrail.gateway.calls import CallList, CallPiece, RawCall, is_signature
 
 
 class Lenient(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
-class Part(Lenient):
-    text: str | None = None
-
-
-class Delta(Lenient):
-    content: str | list[Part] | None = None
+class Delta(Lenient, extra="allow"):
+    content: str | list[str | Json] | None = None
     refusal: str | None = None
-    reasoning: str | None = None
-    reasoning_content: str | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
+    reasoning_details: list[Json] | None = None
     tool_calls: list[CallPiece] | None = None
+    function_call: FunctionPiece | None = None
 
     @property
     def text(self) -> str:
-        if isinstance(self.content, list):
-            return "".join(part.text or "" for part in self.content)
-        return self.content or self.refusal or ""
+        if not isinstance(self.content, list):
+            return self.content or self.refusal or ""
+        parts = (part for part in self.content if not _is_thought(part))
+        return "".join(p if isinstance(p, str) else str(p.get("text") or "") for p in parts)
+
+    @property
+    def thought(self) -> str:
+        """Providers that fill several of these say the same in each."""
+        parts = list(filter(_is_thought, self.content)) if isinstance(self.content, list) else []
+        others = [(self.model_extra or {}).get(name) for name in ("reasoning_text", "thinking")]
+        places = (self.reasoning, self.reasoning_content, self.reasoning_details, parts, *others)
+        return next(filter(None, map(reasoning_in, places)), "")
+
+
+def _is_thought(part: str | Json) -> bool:
+    return isinstance(part, dict) and part.get("type") in REASONING_PARTS
 
 
 class Token(Lenient):
@@ -67,6 +81,7 @@ class Chunk(Lenient):
     choices: list[Choice] | None = None
     usage: Counts | None = None
     error: Any = None
+    system_fingerprint: Any = None
 
     @property
     def says_something(self) -> bool:
@@ -75,32 +90,40 @@ class Chunk(Lenient):
         if delta is None:
             return False
         arguments = (call.function and call.function.arguments for call in delta.tool_calls or ())
-        return bool(delta.text or delta.reasoning or delta.reasoning_content or any(arguments))
+        return bool(delta.text or delta.thought or delta.function_call or any(arguments))
 
 
-@dataclass(slots=True)
-class RawCall:
-    index: int | None
-    id: str | None
-    name: str = ""
-    pieces: list[str] = field(default_factory=list)
-
-    @property
-    def arguments(self) -> str:
-        return "".join(self.pieces)
+DONE = Chunk()
+"""Stands for the event that ends a stream."""
 
 
 class UpstreamReply:
-    def __init__(self) -> None:
+    def __init__(self, offered: Collection[str] = ()) -> None:
         self._text: list[str] = []
         self._reasoning: list[str] = []
         self.refusal = False
         """Whether the upstream refused. Its words are in `text`."""
-        self.calls: list[RawCall] = []
-        self._latest: dict[int | None, RawCall] = {}  # By index; under None, of them all.
         self.logprobs: list[Logprob] = []
         self.finish_reason: str | None = None
+        self.is_done = False
         self.usage = Usage()
+        self._offered = offered
+        self._calls = CallList(offered)
+        self._echoed: Json = {}
+        self._details: list[Json] = []
+
+    @property
+    def calls(self) -> list[RawCall]:
+        return self._calls.distinct()
+
+    def echoed_fields(self) -> Json:
+        """What the upstream may insist on seeing in this message again."""
+        fields = self._echoed | ({"reasoning_details": self._details} if self._details else {})
+        return (
+            fields | {"reasoning_content": self.reasoning}
+            if "reasoning_content" in fields
+            else fields
+        )
 
     @property
     def text(self) -> str:
@@ -112,35 +135,49 @@ class UpstreamReply:
 
     def add(self, chunk: Chunk) -> tuple[str, str]:
         """Take a chunk, and return the reasoning and the text that it adds."""
+        self.is_done = chunk is DONE
         if chunk.usage:
             self.usage = _usage(chunk.usage)
         if not chunk.choices:
             return "", ""
         choice = chunk.choices[0]
         is_whole = choice.delta is None and choice.message is not None
-        self.finish_reason = choice.finish_reason or ("stop" if is_whole else self.finish_reason)
+        reason = (choice.finish_reason or "").lower()
+        self.finish_reason = reason or ("stop" if is_whole else self.finish_reason)
         if choice.logprobs:
             self.logprobs += map(_logprob, choice.logprobs.content or ())
         delta = choice.delta or choice.message or Delta()
-        for piece in delta.tool_calls or ():
-            self._add_to_call(piece, is_whole)
-        reasoning, text = delta.reasoning or delta.reasoning_content or "", delta.text
+        self._add_calls(delta, is_whole)
+        self._add_echoed(delta)
+        reasoning, text = delta.thought, delta.text
+        if is_whole:  # Some end a stream with the whole message once more.
+            reasoning, text = reasoning.removeprefix(self.reasoning), text.removeprefix(self.text)
         self._reasoning.append(reasoning)
         self._text.append(text)
         self.refusal |= bool(delta.refusal)
         return reasoning, text
 
-    def _add_to_call(self, piece: CallPiece, is_whole: bool) -> None:
-        function = piece.function or FunctionPiece()
-        call = self._latest.get(piece.index)
-        # Some servers give every call index 0, or none, and tell them apart only by their ids.
-        is_another = call and function.name and piece.id and piece.id != call.id
-        if call is None or is_whole or is_another:
-            self.calls.append(call := RawCall(piece.index, piece.id))
-            self._latest[piece.index] = self._latest[None] = call
-        if function.name and function.name != call.name:  # Others repeat it in every chunk.
-            call.name += function.name
-        call.pieces.append(function.text)
+    def _add_calls(self, delta: Delta, is_whole: bool) -> None:
+        old_form = [CallPiece(function=delta.function_call)] if delta.function_call else []
+        pieces = delta.tool_calls or old_form
+        if is_whole and pieces:
+            self._calls = CallList(self._offered)
+        for piece in pieces:
+            self._calls.add(piece, is_whole=is_whole)
+
+    def _add_echoed(self, delta: Delta) -> None:
+        extra = (delta.model_extra or {}).items()
+        self._echoed |= {key: value for key, value in extra if is_signature(key, value)}
+        if delta.reasoning_content is not None:
+            self._echoed["reasoning_content"] = ""
+        for detail in delta.reasoning_details or ():  # A signature covers its whole text.
+            last = self._details[-1] if self._details else {}
+            is_text = last.get("type") == detail.get("type") == "reasoning.text"
+            if is_text and last.get("index") == detail.get("index"):
+                last |= {key: value for key, value in detail.items() if value and key != "text"}
+                last["text"] = f"{last.get('text') or ''}{detail.get('text') or ''}"
+            else:
+                self._details.append(dict(detail))
 
 
 def _usage(counts: Counts) -> Usage:

@@ -24,13 +24,20 @@ from toolrail.client.transport import (
     read_all,
     read_events,
 )
-from toolrail.gateway.reply import Chunk
+from toolrail.gateway.reply import DONE, Chunk
 from toolrail.pacing import off_loop
 
 CONNECT_SECONDS = 10
 MAX_MESSAGE = 1000
 ACCEPTED = Chunk()
 OBJECT_ARGUMENTS = re.compile(r'"arguments"\s*:\s*\{')
+OVERFLOW = "context_length_exceeded"
+OVERFLOW_WORDS = re.compile(
+    r"context.length.exceeded|maximum (?:context|prompt|model) length|(?:prompt|input) is too long"
+    r"|exceed.{0,40}(?:context (?:size|window|l)|maximum number of tokens)"
+    r"|(?:longer|greater) than the (?:model's )?context|reduce the length of the messages",
+    re.IGNORECASE,
+)
 
 
 class TransientFailure(RequestError):
@@ -99,9 +106,7 @@ class Upstream:
                 if chunk is None:
                     return
                 if chunk.error:
-                    raise TransientFailure(
-                        f"The upstream failed: {self._quote(_details(chunk.error)[0])}"
-                    )
+                    raise self._failure(chunk.error)
                 left -= time.monotonic() - asked
                 if chunk.says_something or chunk is ACCEPTED:
                     left = self._endpoint.timeout
@@ -118,6 +123,7 @@ class Upstream:
                 return
             async for data in read_events(text):
                 if data == "[DONE]":
+                    yield DONE
                     return
                 yield _chunk(data)
 
@@ -133,11 +139,25 @@ class Upstream:
         message = f"The upstream answered HTTP {status}: {self._quote(said)}"
         if status == 429:
             return TransientFailure(message, "upstream_rate_limited", 429, error.retry_after)
+        if OVERFLOW_WORDS.search(f"{code} {said}"):
+            return _overflow(message)
         if error.transient:
             return TransientFailure(message, wait=error.retry_after)
         if status in (400, 413, 422):
             return RequestError(message, code=code and self._quote(code), status=status)
         return RequestError(message, code="upstream_failed", status=502)
+
+    def _failure(self, error: Any) -> RequestError:
+        """For an error in the body of a reply whose status said that all was well."""
+        said, code = _details(error)
+        message = f"The upstream failed: {self._quote(said)}"
+        if OVERFLOW_WORDS.search(f"{code} {said}"):
+            return _overflow(message)
+        fields = ("type", "code", "status", "status_code")
+        kinds = {str(error.get(name)) for name in fields} if isinstance(error, dict) else set()
+        if kinds & {"invalid_request_error", "BadRequestError", "tool_use_failed", "400"}:
+            return RequestError(message, code=code and self._quote(code))
+        return TransientFailure(message)
 
     def _quote(self, said: str) -> str:
         key = (self._endpoint.api_key or "").strip()
@@ -155,9 +175,16 @@ def _chunk(text: str) -> Chunk:
     return Chunk.model_validate(exact_json.loads_verbatim(text)) if has_object else chunk
 
 
+def _overflow(message: str) -> RequestError:
+    """Agents shorten their history at this code, or at these words."""
+    return RequestError(f"The prompt is too long. {message}", param="messages", code=OVERFLOW)
+
+
 def _details(error: Any) -> tuple[str, str | None]:
     """An error's message and code, in whichever shape it came."""
     if not isinstance(error, dict):
         return str(error), None
-    code = error.get("code")
-    return str(error.get("message", error)), code if isinstance(code, str) else None
+    code, metadata = error.get("code"), error.get("metadata")
+    # OpenRouter has the provider's own words apart from its message.
+    raw = metadata.get("raw", "") if isinstance(metadata, dict) else ""
+    return f"{error.get('message', error)} {raw}".strip(), code if isinstance(code, str) else None

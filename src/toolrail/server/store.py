@@ -37,7 +37,7 @@ class ResponseStore:
         with self._lock:
             cache = self._caches[tenant]
             earlier = cache.get(previous) if previous else []
-            found = [cache.get(id) if (id := _referred_id(item)) else None for item in items]
+            found = [cache.get(_referred_id(item)) for item in items]
         if earlier is None:
             message = "The previous response is not stored here. Send the whole conversation."
             code = "previous_response_not_found"
@@ -57,6 +57,6 @@ class ResponseStore:
             self._caches[tenant][response["id"]] = [*history, *output.values()]
 
 
-def _referred_id(item: Json) -> str | None:
+def _referred_id(item: Json) -> str:
     is_reference = kind_of(item) == "item_reference" and isinstance(item.get("id"), str)
-    return item["id"] if is_reference else None
+    return item["id"] if is_reference else ""

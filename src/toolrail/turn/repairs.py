@@ -14,6 +14,7 @@ from toolrail import exact_json
 from toolrail.chat.conversation import AnyTool, ToolCall, new_call
 from toolrail.chat.request import AnyAnswer
 from toolrail.constraint import JsonAnswer
+from toolrail.constraint.recovery import bare_name
 from toolrail.schema.validation import identity
 from toolrail.schema.violations import NOT_JSON, UNKNOWN_KEY, Violation, place_in
 from toolrail.turn.review import UNKNOWN_TOOL, answer_violations, call_violations
@@ -39,7 +40,9 @@ def repair_call(call: ToolCall, tools: Mapping[str, AnyTool]) -> tuple[ToolCall,
     renamed = []
     found = call_violations(call, tools)
     if found and found[0].keyword == UNKNOWN_TOOL:
-        if (name := _only(name for name in tools if has_same_words(call.name, name))) is None:
+        bare = bare_name(call.name)
+        name = _only(name for name in tools if has_same_words(call.name, name))
+        if (name := name or _only(name for name in tools if has_same_words(bare, name))) is None:
             return call, ([], found)
         call, renamed = replace(call, name=name), found
     elif not found or call.custom:

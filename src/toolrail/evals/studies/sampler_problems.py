@@ -61,7 +61,7 @@ def _call_setting(item: Item, body: Json, planner: Planner) -> Setting:
     shortest = format.render_calls([(wire_name(name), _needed(accepted), "a" * 9)])
 
     def is_right(text: str) -> bool:
-        calls = parse(text, body["tools"], format).calls
+        calls = parse(text, body["tools"], format, recover=False).calls
         return not mistake(item, [Call(name=c.name, arguments=c.arguments_json) for c in calls])
 
     return Setting(reader._constraint, _budget_for(shortest, planner), is_right)

@@ -75,7 +75,13 @@ class FreeReader:
         return events
 
     def finish(self) -> list[Event]:
-        turn = parse(self._text.decode(errors="replace"), self._tools, self._format, self._prompt)
+        turn = parse(
+            self._text.decode(errors="replace"),
+            self._tools,
+            self._format,
+            self._prompt,
+            recover=False,
+        )
         events: list[Event] = []
         for kind, text in ((Reasoning, turn.reasoning), (Content, turn.content)):
             if rest := (text or "")[len(self._said[kind]) :]:

@@ -52,7 +52,7 @@ class Turns:
         spellings = self._vocabulary.token_bytes  # A model's output layer can have more rows.
         kept = (t for t in tokens if t < len(spellings) and t not in self.end_tokens)
         text = b"".join(spellings[token] for token in kept).decode(errors="replace")
-        turn = parse(text, item.request.get("tools"), self._format, prompt.tail)
+        turn = parse(text, item.request.get("tools"), self._format, prompt.tail, recover=False)
         content = turn.content or ""
         calls = [AnswerCall(name=call.name, arguments=call.arguments) for call in turn.calls]
         if any(opening.split()[0] in content for opening in self._format.openings):
