@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from toolrail.apis.parts import Part, bad_field
 from toolrail.schema.notes import Note
 
-_KIND = re.compile(r"image|screenshot|audio|video|file|document")
+_KIND = re.compile(r"image|screenshot|audio|video|file|document|resource")
+# What a framework or a vendor's own tool left among a message's parts.
+_RECORD = re.compile(r"non_standard|step.start|server_tool_\w+|\w+_search_\w+|code_interpreter_\w+")
 
 
 class Attachments:
@@ -28,9 +30,10 @@ class Attachments:
 
     def stand_in(self, type: str, at: str, *, in_result: bool = False) -> str:
         is_asked_about = self._question and at.startswith(self._question) and not in_result
-        if not (kind := _KIND.search(type)) or is_asked_about:
+        kind = _KIND.search(type)
+        if is_asked_about or not (kind or _RECORD.fullmatch(type)):
             problem = f"This {type!r} block is not supported here. The model reads only text."
             raise bad_field(at, problem)
-        how = "the model reads only text, so it was told that this was left out"
+        how = "the model reads only text, so this was left out"
         self.notes.append(Note(None, f"/{at.replace('.', '/')}", type, how, "interpreted"))
-        return f"[{kind[0].capitalize()} left out: you can read only text.]"
+        return f"[{kind[0].capitalize()} left out: you can read only text.]" if kind else ""

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 
 from toolrail import exact_json
 from toolrail.apis.attachments import Attachments
-from toolrail.apis.habits import as_parts
+from toolrail.apis.habits import REASONING_PARTS, as_parts, reasoning_in
 from toolrail.apis.messages_tools import ChangeBlock, Toolbox
 from toolrail.apis.parts import Typed, bad_field
 from toolrail.apis.wire import Wire, read
@@ -151,6 +151,8 @@ class ContentReader:
                 )
             elif HOSTED_BLOCK.fullmatch(block.type):
                 self.ignored.append(place)
+            elif block.type in REASONING_PARTS:
+                thoughts.append(reasoning_in(block.model_extra))
             else:
                 texts.append(self._text(block, place))
         return Assistant(paragraphs(*texts), paragraphs(*thoughts), tuple(calls))

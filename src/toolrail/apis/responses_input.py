@@ -9,7 +9,7 @@ from pydantic import BeforeValidator
 
 from toolrail import exact_json
 from toolrail.apis.attachments import Attachments
-from toolrail.apis.habits import as_parts
+from toolrail.apis.habits import REASONING_PARTS, as_parts, reasoning_in
 from toolrail.apis.offer import Offer
 from toolrail.apis.parts import Part, Typed, arguments_text, bad_field
 from toolrail.apis.responses_tools import SEARCH, Address, Catalog
@@ -135,7 +135,12 @@ class InputReader:
         for field, kind in (("tools", "an additional_tools"), ("tool_calls", "a function_call")):
             if (item.model_extra or {}).get(field):
                 raise bad_field(f"{at}.{field}", f"Use {kind} item instead.")
-        text = self._text(item.content, f"{at}.content")
+        content = item.content
+        if item.role == "assistant" and isinstance(content, list):
+            thoughts = [part.model_dump() for part in content if part.type in REASONING_PARTS]
+            said = [part for part in content if part.type not in REASONING_PARTS]
+            return Assistant(self._text(said, f"{at}.content"), reasoning_in(thoughts))
+        text = self._text(content, f"{at}.content")
         if item.role == "assistant":
             return Assistant(text)
         return User(text) if item.role == "user" else System(text)

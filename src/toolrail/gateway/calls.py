@@ -39,7 +39,8 @@ class RawCall:
         pieces = self.pieces[said[0] : said[-1] + 1] if said else []
         text = ""
         for piece in pieces:  # Each may start again from the beginning.
-            restarts = "".join(piece.split()).startswith("".join(text.split()))
+            is_long = 2 * len(piece) >= len(text)  # The test that keeps this linear.
+            restarts = is_long and "".join(piece.split()).startswith("".join(text.split()))
             text = piece if restarts else text + piece
         readings = (_last_snapshot("".join(pieces)), _last_snapshot(text))
         return next((reading for reading in readings if reading is not None), self.joined)

@@ -48,7 +48,7 @@ START = regex.compile(
         _OPENER,
         r"""\{\s{0,40}["'](?:name|arguments)["']""",
         rf"(?m:^){_NAME}\n?<arg_key>",
-        rf"\A\s*(?:{_FENCE}\s*)?(?:{_OPENER}|\[?\s*(?:\{{|{_NAME}(?:[({{]|<\|)))",
+        rf"\A\s*+(?:{_FENCE}\s*+)?(?:{_OPENER}|\[?\s*+(?:\{{|{_NAME}(?:[({{]|<\|)))",
     )
 )
 """Where a call may begin. Text before it is plain text, whatever follows."""

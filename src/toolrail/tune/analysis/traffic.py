@@ -162,7 +162,10 @@ def _chat(request: Json, response: Json) -> tuple[TurnRequest, list[Reply]]:
 def _responses(request: Json, response: Json) -> tuple[TurnRequest, list[Reply]]:
     parts = InputReader(Catalog(), Offer(())).read(response["output"])
     cut = "length" if response.get("status") == "incomplete" else None
-    return read(ResponsesRequest, request).reading().turn, [reply_of(parts, cut)]
+    reading = read(ResponsesRequest, request).reading()
+    if any(note.keyword == "item_reference" for note in reading.notes):
+        raise _Skip("refers to stored items")
+    return reading.turn, [reply_of(parts, cut)]
 
 
 def _messages(request: Json, response: Json) -> tuple[TurnRequest, list[Reply]]:
