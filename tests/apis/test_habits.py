@@ -86,11 +86,10 @@ def test_every_api_takes_every_spelling_of_a_tool_and_a_choice(api):
     ],
 )
 def test_parts_of_other_apis_are_read(thought):
-    if not isinstance(thought.get("thinking"), list):
-        said = {"role": "assistant", "content": [thought, "Hi."]}
-        for api in APIS:
-            turn, _ = reading(api, [said, user("Go on.")])
-            assert turn.conversation.messages[0] == Assistant("Hi.", "Hm.")
+    said = {"role": "assistant", "content": [thought, "Hi."]}
+    for api in APIS:
+        turn, _ = reading(api, [said, user("Go on.")])
+        assert turn.conversation.messages[0] == Assistant("Hi.", "Hm.")
     use = {"type": "tool_use", "id": "a", "name": "lamp", "input": {"on": True}}
     result = {"type": "tool_result", "tool_use_id": "a", "content": ["Lit."]}
     messages = [{"role": "assistant", "content": [thought, "Hi.", use]}, user([result])]

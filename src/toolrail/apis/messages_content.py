@@ -45,7 +45,7 @@ class TextBlock(Wire):
 
 
 class ThinkingBlock(Wire):
-    thinking: str
+    thinking: str | list[Any]
 
 
 class ToolUse(Wire):
@@ -143,7 +143,7 @@ class ContentReader:
         texts, thoughts, calls = [], [], []
         for block, place in _blocks(content, at):
             if block.type == "thinking":
-                thoughts.append(block.read_as(ThinkingBlock, place).thinking)
+                thoughts.append(reasoning_in(block.read_as(ThinkingBlock, place).thinking))
             elif block.type == "tool_use":
                 use = block.read_as(ToolUse, place)
                 calls.append(

@@ -23,14 +23,14 @@ _SURE_OPENER = _any(
     r"<\|(?:tools_prefix|START_ACTION)\|>",
     rf"<(?:{IN_TAG}invoke|function)(?==| name=)",
     r"<arg_key>|<parameter(?==)",
-    r"\[TOOL_CALLS\]",
+    r"\[TOOL_CALLS\]|<\|message_sep\|>\s*function call<\|role_sep\|>",
     r"<\|open\|>(?:tools|call)",
     r"\bto=functions",
 )
 _OPENER = _any(
     _SURE_OPENER,
     r"<(?:tools?|tool_use|function|｜DSML｜ calls)>|\[TOOL_REQUEST\]",
-    r"<\|(?:start|channel|message_model|message_sep)\|>",
+    r"<\|(?:start|channel|message_model)\|>",
     r"\bcall:(?=[\w.:-]{1,256}\{)",
     rf"\bto=(?={_NAME}<\|)",
 )

@@ -64,9 +64,8 @@ class Recovery:
                 found.text, taken, at = before, end, end
                 found.calls += calls
             elif markup.BROKEN_CALL.match(text, begin):
-                found.broken_at = len(before) if found.broken_at is None else found.broken_at
-                closer = markup.CLOSER.search(text, at)  # Its values may quote a call.
-                at = max(end, closer.end() if closer else len(text))
+                found.broken_at = len(before)
+                break  # Its end is unknown, and its values may quote calls.
         found.text += text[taken:]
         return found
 
