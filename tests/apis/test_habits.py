@@ -14,7 +14,7 @@ from toolrail.chat.conversation import Assistant, ToolCall, ToolResult
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import ToolChoice
 
-REPORTED = [case for case in cases("client-requests.jsonl") if case["request"]]
+REPORTED = cases("client-requests.jsonl")
 APIS = ["chat", "messages", "responses"]
 FLAT = {"name": "lamp", "parameters": SWITCH}
 SAID = {"role": "assistant", "content": "Hi."}
@@ -41,7 +41,9 @@ def reading(api, messages=None, limit=9, **fields):
 @pytest.mark.parametrize("case", REPORTED, ids=lambda case: case["id"])
 def test_reported_requests(case):
     http = Chat(call_text("lamp", {"on": True}) if "body_has" in case["expect"] else "ok").http
-    response = http.post(f"/v1{case['route']}", json=case["request"])
+    method, url = case.get("method", "POST"), f"http://localhost/v1{case['route']}"
+    response = http.request(method, url, json=case["request"], headers=case.get("headers"))
+    assert all(name in response.headers for name in case["expect"].get("headers_has", ()))
     assert response.is_success, response.text
     assert all(part in response.text for part in case["expect"].get("body_has", ()))
 
