@@ -10,10 +10,10 @@ import argparse
 import json
 import sys
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import httpx
-from validity import read_entries
+from validity import read_entries, send
 
 WAYS = ("auto", "required", "response_format")
 
@@ -58,19 +58,23 @@ def main():
     parser.add_argument("--ways", nargs="+", choices=WAYS, default=WAYS)
     parser.add_argument("--on-conflict", choices=["tell", "force"], default="tell")
     options = parser.parse_args()
+    cases = map(json.loads, options.cases.read_text().splitlines())
+    asked = [(case, way) for case in cases for way in options.ways if request_for(case, way)]
     done, counts = read_entries(options.out), defaultdict(Counter)
-    with options.out.open("a") as out:
-        for case in map(json.loads, options.cases.read_text().splitlines()):
-            for way in options.ways:
-                if (request := request_for(case, way)) is None:
-                    continue
-                request["toolrail"] = {"on_conflict": options.on_conflict}
-                if (id := f"{case['id']} {way} {options.on_conflict}") not in done:
-                    sent = httpx.post(f"{options.url}/chat/completions", json=request, timeout=None)
-                    done[id] = {"id": id, "response": sent.json()}
-                    print(json.dumps(done[id]), file=out, flush=True)
-                counts[way][found := verdict(case, done[id]["response"])] += 1
-                print(f"{id}: {found}", file=sys.stderr)
+
+    def answer(case, way):
+        request = {**request_for(case, way), "toolrail": {"on_conflict": options.on_conflict}}
+        id = f"{case['id']} {way} {options.on_conflict}"
+        return done.get(id) or send(options.url, id, request)
+
+    with ThreadPoolExecutor(8) as threads, options.out.open("a") as out:
+        for (case, way), entry in zip(
+            asked, threads.map(answer, *zip(*asked, strict=True)), strict=True
+        ):
+            if entry["id"] not in done:
+                print(json.dumps(entry), file=out, flush=True)
+            counts[way][found := verdict(case, entry["response"])] += 1
+            print(f"{entry['id']}: {found}", file=sys.stderr)
     print(json.dumps(counts, indent=2, sort_keys=True))
 
 

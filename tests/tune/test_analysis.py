@@ -279,6 +279,14 @@ def test_the_index_misses_no_similar_pair(similarity):
     assert found == expected != set()
 
 
+def test_an_answer_that_masks_forced_is_not_learnt_from(tmp_path):
+    forced = {**completion(content="25"), "toolrail": {"conflicts": [{"outcome": "forced"}]}}
+    lines = [line(body("Say 250."), forced), line(body("Hi."), completion(content="Hello."))]
+    (tmp_path / "traffic.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    summary = summary_in(analyze(tmp_path))
+    assert summary["prompts"] == 1 and "conflict" in next(iter(summary["skipped"]))
+
+
 def test_torn_lines_are_counted_and_users_text_stays_text(tmp_path):
     markup = line(body("<script>x</script> Use no commas."), completion(content="<img src=x>, a"))
     whole = json.dumps(markup)

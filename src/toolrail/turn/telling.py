@@ -58,11 +58,11 @@ def told(
 
 
 def _error(problems: Sequence[Problem], is_asked_for: Callable[[Problem], bool], again: str) -> str:
-    """A slip gets a direct order, since a small model gives up at a hedged one."""
+    """A slip gets a direct order. A real conflict gets the bare rule, which models relay best."""
     facts = " ".join(dict.fromkeys(map(_fact, problems[:MAX_PROBLEMS_STATED])))
     if all(p.meant_key or p.meant_value is not None or not is_asked_for(p) for p in problems):
         return f"Error: {facts} {again}."
-    return f"Error: {facts} Nothing was done. Tell the user why, and ask what they want instead."
+    return f"Error: {facts}"
 
 
 def _fact(problem: Problem) -> str:

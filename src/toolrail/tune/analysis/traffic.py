@@ -140,7 +140,12 @@ def _exchanges(record: Json) -> Iterator[Exchange]:
     else:
         turn, replies = reader(record["request"], response)
     turn.callable_tools()  # Refuses a tool_choice that can't be met.
-    forced = bool(((response or {}).get("toolrail") or {}).get("budget_forced"))
+    report = (response or {}).get("toolrail") or {}
+    outcomes = {each["outcome"] for each in report.get("conflicts", ())}
+    outcomes |= {each.outcome for reply in replies for each in reply.conflicts}
+    if outcomes & {"forced", "declined"}:
+        raise _Skip("a conflict, so that the answer is not the model's own")
+    forced = bool(report.get("budget_forced"))
     return (Exchange("", turn, reply, forced) for reply in replies)
 
 
