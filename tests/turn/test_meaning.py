@@ -36,6 +36,7 @@ def test_names(old, new, same):
         ("ord 1002", "ORD-1002", True),
         ("a, b", ["a", "b"], True),
         ("INV-1002", "ORD-1002", False),
+        ("INV-1002", "ORD-INV-1002", False),
         ("ORD-10023", "ORD-1002", False),
         ("ORD-12", "ORD-0012", False),
         (250, 100, False),

@@ -149,7 +149,7 @@ def test_a_correction_is_delivered(model, text, first, second, hint):
     outcome = model.ask(text, ("get_order", first), ("get_order", second))
     assert (outcome.calls, outcome.text) == ([("get_order", second)], "")
     assert {each[2] for each in outcomes(outcome)} == {"corrected"}
-    assert hint in model.prompts[-1].partition("Error: ")[2]
+    assert hint in model.prompts[-1].rpartition("tool")[2]
 
 
 @pytest.mark.parametrize(

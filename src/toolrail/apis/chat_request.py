@@ -213,8 +213,8 @@ def _format_answer(wanted: ResponseFormat | None) -> list[AnyAnswer]:
     if wanted.type == "json_schema" and wanted.json_schema is None:
         raise bad_field(place)
     if wanted.type != "text":
-        strict = bool(wanted.json_schema and wanted.json_schema.strict)
-        return [JsonAnswer({"type": "object"} if schema is None else schema, strict)]
+        unnamed = JsonAnswer({"type": "object"} if schema is None else schema)
+        return [wanted.json_schema.answer() if wanted.json_schema else unnamed]
     if schema is not None:
         raise RequestError("A response_format of type 'text' takes no schema.", param=place)
     return []

@@ -12,6 +12,7 @@ from toolrail.apis.habits import own_effort
 from toolrail.apis.wire import Json, W, Wire, read
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import Thinking
+from toolrail.constraint import JsonAnswer
 
 Effort = Annotated[
     Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None,
@@ -40,6 +41,10 @@ class JsonSchema(Wire):
     name: str = Field(min_length=1)
     schema_: Json = Field(alias="schema")
     strict: bool | None = None  # The schema is enforced either way.
+    description: str | None = None
+
+    def answer(self) -> JsonAnswer:
+        return JsonAnswer(self.schema_, bool(self.strict), self.name, self.description)
 
 
 class Part(Wire):

@@ -131,5 +131,4 @@ class ResponsesRequest(Wire):
         if wanted.type != "json_schema":
             wanted.read_as(Declaration, "text.format")
             return JsonAnswer({"type": "object"}) if wanted.type == "json_object" else None
-        format = wanted.read_as(JsonSchema, "text.format")
-        return JsonAnswer(format.schema_, bool(format.strict))
+        return wanted.read_as(JsonSchema, "text.format").answer()

@@ -16,6 +16,8 @@ from toolrail.schema.strings import is_unicode
 class JsonAnswer:
     schema: object
     strict: bool = False
+    name: str | None = None
+    description: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -130,7 +130,7 @@ def _answer_fields(answer: AnyAnswer) -> Json:
     if isinstance(answer, JsonAnswer):
         if answer.schema == {"type": "object"}:
             return {"response_format": {"type": "json_object"}}
-        schema = {"name": "answer", "schema": answer.schema}
+        schema = {"name": answer.name or "answer", "schema": answer.schema}
         return {"response_format": {"type": "json_schema", "json_schema": schema}}
     if isinstance(answer, ChoiceAnswer):
         return {"structured_outputs": {"choice": list(answer.options)}}

@@ -55,14 +55,13 @@ class Refusals:
         return opened
 
     def _is_preamble(self, reader: TurnReader, wanted: int) -> bool:
-        """Prose that happens to start like a JSON scalar, where an object or a list is due."""
+        """Prose where an object or a list is due, or one of those around a scalar that is."""
         answer = self._setting.request.answer
         if not isinstance(answer, JsonAnswer) or not isinstance(schema := answer.schema, dict):
             return False
-        if "enum" in schema or "const" in schema or schema.get("type") in _SCALAR_TYPES:
-            return False
-        texts = (event.text for event in reader.fork().feed(wanted) if type(event) is Content)
-        return not next(texts, "{").startswith(("{", "["))
+        is_scalar = "enum" in schema or "const" in schema or schema.get("type") in _SCALAR_TYPES
+        texts = [event.text for event in reader.fork().feed(wanted) if type(event) is Content]
+        return bool(texts) and texts[0].startswith(("{", "[")) == is_scalar
 
     def _open_mode(self) -> Mode:
         request, tools = self._setting.request, self._setting.tools

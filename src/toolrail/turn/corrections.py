@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -57,14 +56,20 @@ def loses_values(broken: str, message: Assistant, sources: Provenance) -> bool:
     return any(sources.has(v, exactly=True) and not kept.has(v, exactly=True) for v in values)
 
 
-def fills_from_messages(first: Assistant, filled: Assistant, sources: Provenance) -> bool:
-    """Whether each value that was added is spelled out by the client, and is not already in use."""
-    texts = [(_json(old), _json(new)) for old, new in zip(first.calls, filled.calls, strict=True)]
-    for old, new in texts or [(first.text, filled.text)]:
-        used = Provenance([old])
-        added = Counter(leaves(exact_json.loads(new))) - Counter(leaves(exact_json.loads(old)))
-        if not all(sources.has(v, exactly=True) and not used.has(v, exactly=True) for v in added):
-            return False
+def fills_from_messages(
+    problems: Sequence[Problem], filled: Assistant, sources: Provenance
+) -> bool:
+    """Whether each value that was missing is spelled out by the client, and not already in use."""
+    texts = {None: filled.text} | {call.id: _json(call) for call in filled.calls}
+    for problem in problems:
+        if problem.violation.keyword == "required":
+            call = problem.call
+            value = _at(
+                [exact_json.loads(texts[call.id if call else None])], problem.violation.path
+            )
+            is_used = call is not None and Provenance([call.arguments]).has(value, exactly=True)
+            if is_used or not sources.has(value, exactly=True):
+                return False
     return True
 
 

@@ -86,6 +86,13 @@ class Policy:
             return self._mask(found)
         if self._on_conflict == "error":
             raise self._error(found)
+        is_slip = all(
+            p.violation.keyword == "required" or p.meant_value is not None for p in problems
+        )
+        if is_slip and turn.refused_at is not None and not turn.is_unfinished:
+            # Told of a slip, a small model asks the user. Masks have it try instead.
+            attempt = Attempt(turn.steps[: turn.refused_at], masked=True)
+            return self._ask(replace(self._request, attempt=attempt))
         if any(map(self._is_asked_for, problems)):
             return self._tell(found, found)
         is_plain_answer = not turn.message.calls and not isinstance(
@@ -93,11 +100,6 @@ class Policy:
         )
         if is_plain_answer or (turn.is_unfinished and self._is_due(found)):
             return self._mask(found)
-        lacks_keys = all(problem.violation.keyword == "required" for problem in problems)
-        if lacks_keys and turn.refused_at is not None and not turn.is_unfinished:
-            # Told of a key that it forgot, a small model asks the user. Masks have it look again.
-            attempt = Attempt(turn.steps[: turn.refused_at], masked=True)
-            return self._ask(replace(self._request, attempt=attempt))
         is_greedy = self._request.sampling.get("temperature") == 0
         return self._tell(found, found) if is_greedy else self._draw_again(found)
 
@@ -144,7 +146,7 @@ class Policy:
         tools, answer = usable_tools(meant.turn, self._request), self._request.answer
         first, problems, sources = meant.turn.message, meant.problems, self._sources
         made = corrected(first, problems, second, tools=tools, answer=answer, sources=sources)
-        if made and self._last.attempt.masked and not fills_from_messages(first, made, sources):
+        if made and self._last.attempt.masked and not fills_from_messages(problems, made, sources):
             return None  # Masks left the model no choice but to invent it.
         return made
 

@@ -57,7 +57,9 @@ def _is_same(old: Any, new: Any, pattern: str) -> bool:
         return number == other
     if isinstance(old, str) and isinstance(new, str) and ISO_DATE.match(new):
         return old == new or _is_same_moment(old, new)
-    return _letters(new) in (_letters(old), _letters(fixed_prefix(pattern).rstrip("-_:#/ "), old))
+    stem = (prefix := fixed_prefix(pattern)).rstrip("-_:#/ ")
+    has_own_prefix = re.match(rf"/|[^\W\d]+{re.escape(prefix[len(stem) :])}", str(old))
+    return _letters(new) in (_letters(old), _letters("" if has_own_prefix else stem, old))
 
 
 def fixed_prefix(pattern: str) -> str:

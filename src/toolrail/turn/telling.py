@@ -7,12 +7,17 @@ from dataclasses import replace
 
 from toolrail import exact_json
 from toolrail.chat.conversation import Assistant, Grammar, Message, System, ToolResult, User
+from toolrail.chat.history import paragraphs
 from toolrail.chat.request import AnyAnswer, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer
 from toolrail.schema.violations import UNKNOWN_KEY, shortened, shown
 from toolrail.turn.review import Problem
 
 MAX_PROBLEMS_STATED = 8
+# Shown a bound without this, a model cuts the value down by itself, where no mask can see it.
+UNCHANGED = (
+    "Write the user's values exactly as given, even if they are outside the schema's limits."
+)
 ACCEPTED = "This call is accepted, and runs once the others are right. Don't repeat it."
 
 
@@ -29,7 +34,9 @@ def with_answer_shown(request: TurnRequest) -> TurnRequest:
 def _answer_rule(answer: AnyAnswer) -> str:
     if isinstance(answer, JsonAnswer):
         schema = exact_json.dumps(answer.schema, ensure_ascii=False)
-        return f"Give your answer as JSON alone, following this JSON Schema:\n{schema}"
+        named = f", named {answer.name}" if answer.name else ""
+        rule = f"Give your answer as JSON alone, following this JSON Schema{named}:\n{schema}"
+        return paragraphs(answer.description, f"{rule}\n{UNCHANGED}")
     if isinstance(answer, ChoiceAnswer):
         return "Answer with exactly one of these, and nothing else:\n" + "\n".join(answer.options)
     if isinstance(answer, Grammar):
@@ -48,7 +55,7 @@ def told(
     for call in message.calls:
         own = [problem for problem in problems if problem.call == call]
         text = _error(own, is_asked_for, "Call again") if own else ACCEPTED
-        added.append(ToolResult(call.id, text, is_error=bool(own)))
+        added.append(ToolResult(call.id, text))
     if not message.calls:
         added.append(User(_error(problems, is_asked_for, "Answer again")))
     conversation = replace(request.conversation, messages=(*request.conversation.messages, *added))
@@ -60,6 +67,10 @@ def told(
 def _error(problems: Sequence[Problem], is_asked_for: Callable[[Problem], bool], again: str) -> str:
     """A slip gets a direct order. A real conflict gets the bare rule, which models relay best."""
     facts = " ".join(dict.fromkeys(map(_fact, problems[:MAX_PROBLEMS_STATED])))
+    if all(problem.meant_value is not None for problem in problems):
+        # The word "error" would make a small model give up here.
+        values = (f"{problem.name}={shown(problem.meant_value)}" for problem in problems)
+        return f"{again} with {', '.join(values)}."
     if all(p.meant_key or p.meant_value is not None or not is_asked_for(p) for p in problems):
         return f"Error: {facts} {again}."
     return f"Error: {facts}"
