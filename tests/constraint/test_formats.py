@@ -292,7 +292,7 @@ def test_a_bad_format_is_refused(fields, message):
 def test_what_an_unmarked_format_allows_as_text_also_parses_as_text(name, text):
     expected = toolrail.Turn(None, text, [])
     assert streamed(toolrail.compile_tools(TOOLS, BYTES, name), [*text.encode(), 256]) == expected
-    assert toolrail.parse(text, TOOLS, name) == expected
+    assert toolrail.parse(text, TOOLS, name, recover=False) == expected
 
 
 @pytest.mark.parametrize("text", ["[ping(z=1)]", "[ ping(z=1)]", "[9(a=1)]", " [é()]"])

@@ -87,6 +87,7 @@ def test_any_formats_call_is_found_without_knowing_the_format(family):
         slip("qwen_xml", "<parameter=city>\nGhent\n</parameter>", "<city>\nGhent\n</city>"),
         slip("qwen_xml", "2\n</parameter>", "2\n</seats>"),
         slip("qwen_xml", "</parameter>", "</parameter>\n</parameter>"),
+        slip("qwen_xml", "</parameter>", "</parameter"),
         slip("glm_4_7", "<tool_call>", ""),
         slip("glm_4_7", "</arg_key>", ""),
         slip("glm_4_7", "</arg_value>", ""),
@@ -178,3 +179,17 @@ def test_only_reasoning_that_never_closes_yields_a_call(family):
         assert toolrail.parse(f"<think>Hm.\n{call}", TOOLS, family).calls == [TRAIN]
         turn = toolrail.parse(f"<think>Hm.\n{call}\n</think>No.", TOOLS, family)
         assert (turn.calls, turn.content) == ([], "No.")
+
+
+def test_a_broken_header_after_harmonys_reasoning_is_no_reasoning():
+    thought = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+    call = f"<|channel|>analysis to=functions.find_train <|constrain|>json<|message|>{ARGS}"
+    assert toolrail.parse(thought + call, TOOLS, "harmony") == toolrail.Turn("Hm.", None, [TRAIN])
+
+
+@pytest.mark.parametrize("family", [name for name, f in FORMATS.items() if f.reasoning])
+def test_no_format_makes_a_call_that_was_only_rehearsed(family):
+    format = FORMATS[family]
+    opener, closer = format.reasoning
+    text = f"{opener}Hm. {written(family, TRAIN)} No.{closer}{(format.content or [''])[0]}Where?"
+    assert toolrail.parse(text, TOOLS, family).calls == []

@@ -49,9 +49,7 @@ def parse(
     format, offered = get_format(format), read_tools(tools or ())
     kind = TurnKind(format, _start_of(text, prompt, format))
     data = _without_end_token(text, format).encode(errors="replace")
-    events = _read_by_schema(data, offered, kind)
-    if events is None:
-        events = read_freely(data, offered, kind)
+    events = _read(data, offered, kind)
     reasoning = "".join(event.text for event in events if isinstance(event, Reasoning))
     content = "".join(event.text for event in events if isinstance(event, Content))
     turn = Turn(reasoning or None, content or None, list(filter(None, calls_in(events))))
@@ -59,10 +57,13 @@ def parse(
         return turn
     if content:
         return _with_calls_in_content(turn, events, Recovery(offered))
-    is_open = format.reasoning and format.reasoning[1].strip() not in text
-    if is_open and not turn.calls and (found := Recovery(offered).ending(reasoning)):
+    closer = format.reasoning[1].strip() if format.reasoning else "\0"
+    # A closer is still part of the reasoning if nothing after it could be read.
+    thought, is_closed, last = reasoning.rpartition(closer)
+    is_outside = is_closed or closer not in text
+    if is_outside and not turn.calls and (found := Recovery(offered).ending(last)):
         notes = tuple(map(recovery_note, found.calls))
-        return Turn(found.text.strip() or None, None, found.calls, notes)
+        return Turn((thought + found.text).strip() or None, None, found.calls, notes)
     return turn
 
 
@@ -94,13 +95,23 @@ def _start_of(text: str, prompt: str, format: Format) -> Start:
     return start_after(prompt, format)
 
 
-def _read_by_schema(data: bytes, tools: Sequence[Tool], kind: TurnKind) -> list[Event] | None:
-    """Where only schemas tell 5 from "5", or a call from text, a turn is read as its constraint
-    would read it. None if that would not allow it."""
+def _read(data: bytes, tools: Sequence[Tool], kind: TurnKind) -> list[Event]:
+    """Schemas decide where only they tell 5 from "5", a call from text, or a value from markup."""
     encoding = kind.format.args
     is_untyped = isinstance(encoding, Tagged) and encoding.types == "schema"
-    if not tools or not (is_untyped or has_unmarked_calls(kind.format)):
-        return None
+    if tools and (is_untyped or has_unmarked_calls(kind.format)):
+        exact = _read_by_schema(data, tools, kind)
+        return read_freely(data, tools, kind)[0] if exact is None else exact
+    events, has_doubts = read_freely(data, tools, kind)
+    exact = _read_by_schema(data, tools, kind) if has_doubts else None
+    # Where text may follow calls, masks take a rehearsed call for real, and the closer for text.
+    said = "".join(event.text for event in exact or () if isinstance(event, Content))
+    is_rehearsed = kind.format.reasoning and kind.format.reasoning[1].strip() in said
+    return events if exact is None or is_rehearsed else exact
+
+
+def _read_by_schema(data: bytes, tools: Sequence[Tool], kind: TurnKind) -> list[Event] | None:
+    """A turn as its constraint would read it. None if that would not allow it."""
     used = [dataclasses.replace(tool, strict=False) for tool in tools if tool.name.encode() in data]
     graphs, _ = tool_graphs(used, kind.format, "any", relax=True, needs_one=False)
     syntax = turn_syntax(kind if graphs else dataclasses.replace(kind, choice="none"))

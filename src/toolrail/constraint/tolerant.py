@@ -35,8 +35,10 @@ _MAX_RESTARTS = 256  # Each may read to the end of the text, so this keeps the t
 _MARKUP_IN_KEY = re.compile(r"""\A(["']).*\1\Z|<\w+>""")
 
 
-def read_freely(data: bytes, tools: Sequence[Tool], kind: TurnKind) -> list[Event]:
-    return _Reader(tools, dataclasses.replace(kind, lenient=True), data).read(data)
+def read_freely(data: bytes, tools: Sequence[Tool], kind: TurnKind) -> tuple[list[Event], bool]:
+    """Also whether a call that could be read was left as text, for fear of misreading it."""
+    reader = _Reader(tools, dataclasses.replace(kind, lenient=True), data)
+    return reader.read(data), reader.has_doubts
 
 
 @functools.lru_cache(maxsize=64)
@@ -78,7 +80,7 @@ class _Reader:
         self._graphs = self._graphs_for(data.decode(), types)
         self._events: list[Event] = []
         self._reasoned_last = False
-        self._has_content = False
+        self._has_content = self.has_doubts = False
         self._ends_in_tags = False  # Then a call that the cut one's values spell is text too.
 
     def read(self, data: bytes) -> list[Event]:
@@ -127,10 +129,11 @@ class _Reader:
             mode, position = self._decoder.mode, self._decoder.position
             if mode == Mode.CALL_END:
                 call, was_cut = next(calls_in(unsettled)), position > len(data)
-                if not self._believes(call, was_cut=was_cut) or (
-                    self._is_only_shown(data[:position], data[position:])
-                    or (call and self._is_misread(call, data[settled:position]))
-                ):
+                if call is None or not self._believes(call, was_cut=was_cut):
+                    return settled
+                is_shown = self._is_only_shown(data[:position], data[position:])
+                if is_shown or self._is_misread(call, data[settled:position]):
+                    self.has_doubts = True
                     return settled
             elif mode in (Mode.REASONING, Mode.CONTENT):
                 self._reasoned_last = mode == Mode.REASONING
@@ -181,10 +184,8 @@ class _Reader:
         has_raw_keys = isinstance(encoding, Tagged | Quoted)
         return has_raw_keys and any(map(_MARKUP_IN_KEY.search, _keys(call.arguments)))
 
-    def _believes(self, call: Call | None, *, was_cut: bool) -> bool:
+    def _believes(self, call: Call, *, was_cut: bool) -> bool:
         """An unmarked call amid text must name a tool, and a cut one must look whole."""
-        if call is None:
-            return False
         tool = self._tools.get(call.name)
         if was_cut:
             required = tool.parameters.get("required") if tool else None

@@ -92,7 +92,7 @@ REASONING_END = regex.compile(
 _DRESSED_NAME = regex.compile(
     rf"(?s)\s*(?:to=)?(?:{_NAMESPACE})?(.*?)(?::\d+|\(\)|(?<=[a-z])commentary)?\s*(?:<[|｜].*)?"
 )
-_STRAY = regex.compile(rf"(?:\s*(?:{_SURE_OPENER}|{_CLOSER}))*+\s*")
+_STRAY = regex.compile(rf"(?:\s*(?:{_SURE_OPENER}|{_CLOSER}|[,;]))*+\s*")
 _FENCE_LINE = regex.compile(r"(?m)^[ \t]*(?:```|~~~)")
 
 

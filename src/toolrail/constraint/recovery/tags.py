@@ -63,9 +63,10 @@ class TagReader:
 
 def _end_of_call(text: str) -> int:
     """At the first closer, unless the value that it stands in goes on to close."""
-    for end in _CALL_END.finditer(text):
-        following = OPENER.search(text, end.end())
-        if not _ANY_VALUE_END.search(text, end.end(), following.start() if following else None):
+    at = 0
+    while end := _CALL_END.search(text, at):
+        value_end = _ANY_VALUE_END.search(text, end.end())
+        if value_end is None or OPENER.search(text, end.end(), at := value_end.end()):
             return int(end.start())
     raise ValueError("the call may be cut")
 
@@ -77,7 +78,7 @@ def _is_string(opener: regex.Match[str]) -> bool:
 def _value(text: str, opener: regex.Match[str]) -> str:
     key = regex.escape(opener["key"])
     own_end = "" if regex.search(rf"<{key}\b", text) else f"|</{key}>|</parameter={key}>"
-    end = regex.search(rf"(?r)(?:(?:{_VALUE_END}{own_end})\s*)+\Z", text)
+    end = regex.search(rf"(?r)(?:(?:{_VALUE_END}|</(?:parameter|arg_value){own_end})\s*)+\Z", text)
     if end is None and (_ANY_VALUE_END.search(text) or OPENER.search(text)):
         raise ValueError("it may end earlier, or be cut inside markup that it quotes")
     value = text[: end.start()] if end else text
