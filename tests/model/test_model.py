@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from datetime import date
+from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel, Field, field_validator
@@ -258,3 +259,15 @@ toolrail.load("some/model")
         done = subprocess.run([sys.executable, "-c", program, url], capture_output=True, text=True)
     assert done.stdout == "Hi.\n", done.stderr
     assert done.stderr.endswith("needs transformers; run: pip install 'toolrail[serve]'\n")
+
+
+def test_a_decimal_keeps_the_digits_that_a_float_would_round():
+    def pay(amount: Decimal, rate: float, memo, **fees: Decimal):
+        return amount, rate, memo, fees
+
+    long = "1.000000000000000001"
+    members = ", ".join(f'"{key}": {long}' for key in ("amount", "rate", "memo", "gas"))
+    model, _ = scripted([call_text("pay", {}).replace("{}", f"{{{members}}}"), f"[{long}, 2.5]"])
+    (call,) = model.chat("Pay.", [pay]).calls
+    assert call.run() == (Decimal(long), 1.0, 1.0, {"gas": Decimal(long)})
+    assert model.extract("Sums.", list[Decimal]) == [Decimal(long), Decimal("2.5")]

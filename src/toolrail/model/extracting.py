@@ -11,6 +11,7 @@ from toolrail.chat.conflicts import Conflict, ConflictError
 from toolrail.chat.turn import Finished
 from toolrail.errors import BudgetError
 from toolrail.model.asking import Messages, ask
+from toolrail.schema.exact_values import validate_exactly
 from toolrail.schema.parameters import for_pydantic
 from toolrail.schema.python_types import AcceptedValues
 from toolrail.schema.violations import Violation
@@ -38,7 +39,7 @@ class Extraction(Generic[T]):
             rules = "; ".join(f"#{conflict.pointer} {conflict.rule}" for conflict in forced)
             raise ConflictError(f"The model gave no valid answer by itself: {rules}", forced)
         try:
-            return self._adapter.validate_json(turn.message.text)
+            return validate_exactly(self._adapter, turn.message.text)
         except ValidationError as error:  # A validator's rule, which no schema can state.
             faults = [Violation(e["loc"], e["type"], e["msg"], e["input"]) for e in error.errors()]
             conflicts = [

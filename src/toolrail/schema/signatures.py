@@ -15,7 +15,9 @@ from pydantic.fields import FieldInfo
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 from pydantic_core import SchemaError as CoreError
 
+from toolrail import exact_json
 from toolrail.errors import SchemaError
+from toolrail.schema.exact_values import validate_exactly
 from toolrail.schema.parameters import Parameters, for_pydantic, keys_of, parameters_of
 from toolrail.schema.python_types import AcceptedValues
 
@@ -47,18 +49,18 @@ def convert_arguments(source: Any, arguments_json: str) -> Any:
     Raises Pydantic's `ValidationError` for what no schema could say, such as a validator's rule.
     """
     if isinstance(source, type):
-        return TypeAdapter(for_pydantic(source)).validate_json(arguments_json)
+        return validate_exactly(TypeAdapter(for_pydantic(source)), arguments_json)
     parameters = parameters_of(source)
     adapter = _adapter(parameters)
     if _OTHERS in (named := _schema(adapter)["properties"]):
-        given = json.loads(arguments_json)
+        given = exact_json.loads_verbatim(arguments_json)
         others = {key: given.pop(key) for key in list(given) if key not in named or key == _OTHERS}
-        arguments_json = json.dumps(given | {_OTHERS: others})
-    kwargs = adapter.validate_json(arguments_json)
+        arguments_json = exact_json.dumps(given | {_OTHERS: others})
+    kwargs = validate_exactly(adapter, arguments_json)
     rest = [kwargs.pop(p.name, ()) for p in parameters.offered if p.kind is p.VAR_POSITIONAL]
     by_position = [p for p in parameters.positions if any(rest) or p.kind is p.POSITIONAL_ONLY]
     args = [kwargs.pop(each.name, each.default) for each in by_position]
-    if Parameter.empty in args:
+    if any(each is Parameter.empty for each in args):
         raise TypeError(f"{source!r} needs a value for one of {parameters.withheld}")
     others = kwargs.pop(_OTHERS, {})
     return Arguments((*args, *(item for items in rest for item in items)), kwargs | others)
