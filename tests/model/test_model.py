@@ -271,3 +271,22 @@ def test_a_decimal_keeps_the_digits_that_a_float_would_round():
     (call,) = model.chat("Pay.", [pay]).calls
     assert call.run() == (Decimal(long), 1.0, 1.0, {"gas": Decimal(long)})
     assert model.extract("Sums.", list[Decimal]) == [Decimal(long), Decimal("2.5")]
+
+
+def test_run_reads_generators_and_survives_what_a_future_cannot_hold(use):
+    def first():
+        return next(iter(()))
+
+    def rows():
+        yield 1
+        raise KeyError("lost")
+
+    async def pages():
+        yield "one"
+
+    tools = [first, rows, pages]
+    model, _ = scripted([*(call_text(tool.__name__, {}) for tool in tools), "Done."])
+    results = [m for m in use(model, "run", "Go.", tools).messages if m["role"] == "tool"]
+    assert [result.get("is_error") for result in results] == [True, True, None]
+    for result, text in zip(results, ["StopIteration", "KeyError: 'lost'", '["one"]'], strict=True):
+        assert text in result["content"]

@@ -7,7 +7,7 @@ import inspect
 import logging
 import queue
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import aclosing
 from dataclasses import replace
@@ -19,7 +19,7 @@ from toolrail.generation.interface import Generator
 from toolrail.model.asking import Messages, Question, ask
 from toolrail.model.background import BackgroundLoop, result_of
 from toolrail.model.extracting import Extraction
-from toolrail.model.reply import R, Reply, reply_to
+from toolrail.model.reply import BoundCall, R, Reply, reply_to
 from toolrail.model.running import Run
 from toolrail.turn.loop import run_turn
 
@@ -85,12 +85,11 @@ class Model:
         while calls := run.calls_in(result_of(self._start(run.next_question()))):
             for call in calls:
                 try:
-                    if inspect.isawaitable(result := call.run()):
+                    if _is_async(result := call.run()):
                         result = result_of(self._async_tools.start(_awaited(result)))
+                    run.add_result(call, result)  # A generator's body only runs in here.
                 except Exception as error:
                     run.add_failure(call, error)
-                else:
-                    run.add_result(call, result)
         return run.reply
 
     async def arun(
@@ -106,12 +105,11 @@ class Model:
         while calls := run.calls_in(await asyncio.wrap_future(self._start(run.next_question()))):
             for call in calls:
                 try:
-                    if inspect.isawaitable(result := await asyncio.to_thread(call.run)):
-                        result = await result
+                    if _is_async(result := await asyncio.to_thread(_run_for_a_future, call)):
+                        result = await _awaited(result)
+                    run.add_result(call, result)
                 except Exception as error:
                     run.add_failure(call, error)
-                else:
-                    run.add_result(call, result)
         return run.reply
 
     def extract(self, text: Messages, kind: type[T], **options: Any) -> T:
@@ -206,8 +204,19 @@ async def _take_turn(
     return event
 
 
-async def _awaited(result: Awaitable[T]) -> T:
-    return await result
+def _run_for_a_future(call: BoundCall[T]) -> T:
+    try:
+        return call.run()
+    except StopIteration as error:  # A future can't hold one, and would never finish.
+        raise RuntimeError(f"{call.name} raised StopIteration") from error
+
+
+def _is_async(result: object) -> bool:
+    return inspect.isawaitable(result) or inspect.isasyncgen(result)
+
+
+async def _awaited(result: Any) -> object:
+    return [item async for item in result] if inspect.isasyncgen(result) else await result
 
 
 def _stop(*loops: BackgroundLoop) -> None:
