@@ -170,7 +170,7 @@ class _Reader:
             if closer in rest and closer not in read:
                 return True
         said = "".join(event.text for event in self._events if isinstance(event, Content))
-        return b"`" in rest and is_in_code(said)
+        return (b"`" in rest or b"~~~" in rest) and is_in_code(said)
 
     def _is_misread(self, call: Call, source: bytes) -> bool:
         """Whether markup ended up in a name, key or value, so that it is left to be recovered."""

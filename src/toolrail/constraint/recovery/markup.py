@@ -43,6 +43,8 @@ _CLOSER = _any(
 
 OPENER, CLOSER = regex.compile(_OPENER), regex.compile(_CLOSER)
 CALL_TAG = regex.compile(r"(?i)[<\[][^<>\[\]\s]{0,40}call")
+LATE_ARGUMENT = regex.compile(rf"\s*+<{IN_TAG}(?:parameter[= ]|arg_key)")
+"""After a call's closer, it shows that the call closed too early."""
 START = regex.compile(
     _any(
         _OPENER,

@@ -153,6 +153,8 @@ def _steps(piece: regex.Pattern[str], text: str, at: int) -> Iterator[int]:
 def _is_meant(text: str, begin: int, end: int, *, is_first: bool) -> bool:
     """Without markup, calls must be the whole answer. Text may follow only those that closed."""
     span, rest = text[begin:end].strip(), text[end:]
+    if markup.LATE_ARGUMENT.match(rest):
+        return False
     last_tag = span[span.rfind("<") :]
     is_closed = span.endswith(">") and markup.CLOSER.search(span[-100:]) is not None
     if not markup.OPENER.match(span) and not (is_closed and markup.CALL_TAG.match(last_tag)):

@@ -20,6 +20,8 @@ _KEY_OPENERS = (
 )
 _VALUE_END = rf"</{IN_TAG}(?:param(?:eter)?|arg_value){IN_TAG}>|<\|close\|>argument<\|sep\|>"
 _ANY_VALUE_END = regex.compile(_VALUE_END)
+_MISSPELLED_END = r"</(?:parameter|arg_value)|(?<=\n)<parameter/?>(?=\n)"
+_UNREAD_KEY = regex.compile(rf"(?:{_VALUE_END})\s*+<(?:parameter[= ]|arg_key)")
 _CALL_END = regex.compile(
     rf"(?:</{IN_TAG}(?:function|invoke|call){IN_TAG}>|<\|close\|>call<\|sep\|>)"
     r"(?= *(?:[\r\n<]|\Z))"
@@ -78,7 +80,9 @@ def _is_string(opener: regex.Match[str]) -> bool:
 def _value(text: str, opener: regex.Match[str]) -> str:
     key = regex.escape(opener["key"])
     own_end = "" if regex.search(rf"<{key}\b", text) else f"|</{key}>|</parameter={key}>"
-    end = regex.search(rf"(?r)(?:(?:{_VALUE_END}|</(?:parameter|arg_value){own_end})\s*)+\Z", text)
+    end = regex.search(rf"(?r)(?:(?:{_VALUE_END}|{_MISSPELLED_END}{own_end})\s*)+\Z", text)
+    if _UNREAD_KEY.search(text) or (end is None and not text.strip()):
+        raise ValueError("a key's tag is broken, or its value is missing")
     if end is None and (_ANY_VALUE_END.search(text) or OPENER.search(text)):
         raise ValueError("it may end earlier, or be cut inside markup that it quotes")
     value = text[: end.start()] if end else text

@@ -26,6 +26,7 @@ _SCALAR = regex.compile(
 )
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 _ESCAPE = regex.compile(r"""(?s)(?:\\u[0-9a-fA-F]{4})+|\\.""")
+_PYTHON_ESCAPE = regex.compile(r"(?<!\\)\\(?:U00[0-9a-fA-F]{6}|N\{)")
 _ENDS = {"{": "}", "(": ")", "[": "]"}
 
 
@@ -104,7 +105,8 @@ class ValueReader:
 def _unescaped(source: str) -> str:
     r"""`\d` keeps its backslash. Beside one such, `\n` could be either, as in `C:\Users\new`."""
     kinds = {found[0][1] for found in _ESCAPE.finditer(source)}
-    if "x" in kinds or (kinds - set("\"'\\/bfnrtu") and kinds & set("bfnrt")):
+    is_pythons = "x" in kinds or _PYTHON_ESCAPE.search(source)
+    if is_pythons or (kinds - set("\"'\\/bfnrtu") and kinds & set("bfnrt")):
         raise ValueError("its backslashes have two readings")
 
     def meaning(found: regex.Match[str]) -> str:
