@@ -71,3 +71,9 @@ def test_references_cannot_outgrow_the_body_limit():
     item = {"id": post(http).json()["output"][0]["id"]}
     response = post(http, input=[item] * 20)
     assert (response.status_code, response.json()["error"]["param"]) == (413, "input")
+
+
+def test_an_items_id_names_no_response():
+    http = server()
+    (item,) = post(http, "a").json()["output"]
+    assert post(http, "a", previous_response_id=item["id"]).status_code == 404

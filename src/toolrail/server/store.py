@@ -15,6 +15,7 @@ from toolrail.chat.errors import RequestError
 
 BYTES_PER_TENANT = 64 * 2**20
 ENTRY_BYTES = 256  # Roughly what Python spends on an entry, besides its text.
+_ITEM = "\0item "  # Keeps an item's id from passing for a response's, with its history lost.
 
 
 class ResponseStore:
@@ -53,10 +54,10 @@ class ResponseStore:
     def keep(self, tenant: str, history: list[str], response: Json) -> None:
         output = {item["id"]: exact_json.dumps(item) for item in response["output"]}
         with self._lock, suppress(ValueError):  # Too large for the cache.
-            self._caches[tenant].update({id: [text] for id, text in output.items()})
+            self._caches[tenant].update({_ITEM + id: [text] for id, text in output.items()})
             self._caches[tenant][response["id"]] = [*history, *output.values()]
 
 
 def _referred_id(item: Json) -> str:
     is_reference = kind_of(item) == "item_reference" and isinstance(item.get("id"), str)
-    return item["id"] if is_reference else ""
+    return _ITEM + item["id"] if is_reference else ""
