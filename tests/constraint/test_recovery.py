@@ -1,5 +1,7 @@
 """Calls as free models write them: recovered where there is one reading, and never otherwise."""
 
+import json
+
 import pytest
 
 import toolrail
@@ -77,6 +79,7 @@ def test_any_formats_call_is_found_without_knowing_the_format(family):
         slip("hermes", '"find_train"', '"functions.find_train"'),
         slip("hermes", '"arguments": ', ""),
         slip("hermes", JSON, JSON.replace('"', "'")),
+        slip("hermes", ARGS, json.dumps(str(ARGUMENTS))),
         ("qwen_xml", written("hermes", TRAIN)),
         slip("qwen_xml", "</function>\n", ""),
         slip("qwen_xml", "<function=", "<parameter="),
@@ -155,6 +158,7 @@ def test_a_slip_with_one_reading_is_recovered(family, text):
         slip("qwen_xml", "<parameter=seats>", "</function>\n<parameter=seats>"),
         slip("glm_4_7", "<arg_value>2</arg_value>", ""),
         slip("hermes", "Ghent", r"\U0001F686"),
+        ("hermes", JSON.replace(ARGS, json.dumps('{"city": "Ghent", "city": "Liège"}'))),
         slip("gemma4", f"Ghent{Q}", "Ghent"),
     ],
 )

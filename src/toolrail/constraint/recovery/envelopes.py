@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
-from toolrail import exact_json
+from toolrail.constraint.recovery.values import whole_value
 
 NAME_KEYS = ("name", "function", "tool", "tool_name", "function_name", "recipient_name")
 ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_input")
@@ -40,7 +40,7 @@ def opened(
     name, keys = value[field], declared(value[field])
     if len(rest) == 1 and (key := next(iter(rest))) in ARGUMENT_KEYS:
         inner = rest[key]
-        inner = exact_json.loads(inner or "{}") if isinstance(inner, str) else inner
+        inner = whole_value(inner or "{}") if isinstance(inner, str) else inner
         is_schema = isinstance(inner, dict) and "properties" in inner and "properties" not in keys
         if isinstance(inner, dict | None) and not is_schema:
             return [(name, inner or {})]

@@ -17,7 +17,7 @@ _SPACE = regex.compile(r"(?:\s|(?<=\s)//[^\n]*\n)*+")
 _QUOTED = regex.compile(r"""(?s)("{3}|'{3}|["'])((?:\\.|(?!\1)[^\\])*+)\1""")
 _MARKED = regex.compile(rf"(?s)(?|(?:{_MARK})(.*?)(?:{_MARK})|(?:{_MARK})({_UNMARKED}*?)(?=\}}<))")
 _UNOPENED = regex.compile(rf"""((?:(?![{{\["']){_UNMARKED})+)(?:{_MARK})(?=[,}}\]])""")
-_BARE = regex.compile(r"""[^,:={}\[\]()<>"'\n]*[^,:={}\[\]()<>"'\s](?=\s*[,}\]])""")
+_BARE = regex.compile(r"""[^,:={}\[\]()<>"'\n]++(?=\s*+[,}\]])""")
 _KEY = regex.compile(r"([\w$@.-]+)[\"']?")
 _SEPARATOR = regex.compile(r"\s*[:=]")
 _SCALAR = regex.compile(
@@ -31,7 +31,7 @@ _ENDS = {"{": "}", "(": ")", "[": "]"}
 
 
 class ValueReader:
-    def __init__(self, text: str, at: int, *, bare_strings: bool = False) -> None:
+    def __init__(self, text: str, at: int = 0, *, bare_strings: bool = False) -> None:
         self._text, self.at = text, at
         self._bare_strings = bare_strings
 
@@ -66,7 +66,7 @@ class ValueReader:
             return unopened[1]
         if not self._bare_strings:
             raise ValueError("no value")
-        return self._expect(_BARE)[0]
+        return self._expect(_BARE)[0].rstrip()
 
     def _items(self) -> list[Any]:
         items: list[Any] = []
@@ -100,6 +100,14 @@ class ValueReader:
         if (found := self._match(pattern)) is None:
             raise ValueError(f"unexpected text at {self.at}")
         return found
+
+
+def whole_value(text: str) -> Any:
+    reader = ValueReader(text)
+    value = reader.value()
+    if text[reader.at :].strip():
+        raise ValueError("text follows the value")
+    return value
 
 
 def _unescaped(source: str) -> str:
