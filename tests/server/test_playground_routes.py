@@ -57,3 +57,9 @@ def test_tools_of_any_api_are_each_given_their_status():
 @pytest.mark.parametrize("tools", [None, "lamp", [3], [LAMP, LAMP]])
 def test_what_is_not_a_list_of_tools_is_refused(tools):
     assert Chat("Hi.").http.post("/playground/tools", json={"tools": tools}).status_code == 400
+
+
+def test_the_unconstrained_side_has_no_masks():
+    chat, request = Chat("Hi."), body(tools=[LAMP], tool_choice="required", max_tokens=40)
+    turn = turn_of(chat.http.post("/playground/unconstrained", json=request))
+    assert (turn["text"], turn["wrote"]) == ("Hi.", [])

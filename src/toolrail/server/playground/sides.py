@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterator, Sequence
@@ -82,8 +81,8 @@ class Unconstrained(Side):
 
     def __init__(self, generator: Generator) -> None:
         if isinstance(generator, LocalGenerator):
-            generator = copy.copy(generator)  # The runtime is shared; the server's planner is not.
-            generator.planner = replace(generator.planner, strict_level="off")
+            planner = replace(generator.planner, strict_level="off")
+            generator = LocalGenerator(generator.model, planner, generator.runtime)
         super().__init__(generator)
         self._faults: list[str] = []
 
