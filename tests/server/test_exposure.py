@@ -93,6 +93,14 @@ def test_a_recording_has_no_secrets_and_the_whole_conversation(tmp_path):
     assert json.loads(lines[-1])["request"] == plain
 
 
+@pytest.mark.parametrize("field", ["input_schema", "inputSchema", "parametersJsonSchema"])
+def test_a_recording_keeps_a_schema_under_any_name(tmp_path, field):
+    schema = {"type": "object", "properties": {"password": {"type": "string"}}}
+    request = body(tools=[{"name": "log_in", field: schema}])
+    Chat("Hi.", Settings(record=tmp_path / "log")).post(request)
+    assert json.loads((tmp_path / "log").read_text())["request"] == request
+
+
 def test_a_short_write_is_finished(tmp_path):
     recorder = Recorder(tmp_path / "log")
     write = recorder._file.write

@@ -11,6 +11,7 @@ from typing import Any
 
 from toolrail import exact_json
 from toolrail.apis.wire import Json
+from toolrail.schema.tools import SCHEMA_FIELDS
 
 VERSION = 1
 REDACTED = "[redacted]"
@@ -23,7 +24,7 @@ SECRET_KEY = re.compile(
 CONVERSATION_KEYS = frozenset(
     [
         *("messages", "input", "output", "content", "choices", "conflicts", "input_examples"),
-        *("parameters", "input_schema", "schema", "structured_outputs", "chat_template_kwargs"),
+        *(*SCHEMA_FIELDS, "schema", "structured_outputs", "chat_template_kwargs"),
     ]
 )
 
