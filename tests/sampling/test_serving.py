@@ -13,6 +13,7 @@ from tests.server.chatting import ROUTE, Chat, body, read_stream, tool
 from tests.server.harness import END, TURN_START, call_text, default_model, make_tokenizer
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Planner
+from toolrail.generation.samplers import TurnSampler
 from toolrail.runtimes.scheduler import Limits, Scheduler
 from toolrail.runtimes.transformers.packed import PackedCache
 from toolrail.sampling import HMM
@@ -199,3 +200,17 @@ def test_a_runtime_refuses_what_it_cannot_support(serve):
     blind = Chat(dial(3)).http
     assert "runtime" in ask(blind, sampler="retry").json()["error"]["message"]
     assert levels_in(ask(blind, sampler="gcd")) == [3]
+
+
+def test_a_requests_choices_leave_sampler_threads_to_others(serve, monkeypatch):
+    running, counts, work = [], [], TurnSampler._work
+
+    def counted(sampler, *args):
+        running.append(sampler)
+        counts.append(len(running))
+        work(sampler, *args)
+        running.remove(sampler)
+
+    monkeypatch.setattr(TurnSampler, "_work", counted)
+    response = ask(serve(dial(3)), fields={"n": 4}, sampler="retry")
+    assert len(response.json()["choices"]) == 4 and max(counts) <= 2

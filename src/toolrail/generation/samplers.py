@@ -17,6 +17,7 @@ from toolrail.constraint.automaton import token_automaton
 from toolrail.errors import BudgetError, SchemaError
 from toolrail.generation.pending import PendingTurn
 from toolrail.generation.plan import Plan
+from toolrail.pacing import Caller, current_caller
 from toolrail.runtimes.interface import Job, Runtime, Sampling, ShowsLogits, Step
 from toolrail.sampling.hmm import HMM
 from toolrail.sampling.model import Predictor, generator_for
@@ -27,6 +28,7 @@ from toolrail.schema.notes import Note
 
 # Each may hold a whole batch's caches, so further requests wait their turn.
 _threads = ThreadPoolExecutor(4, thread_name_prefix="toolrail-sampler")
+_THREADS_A_REQUEST = 2  # Or all of its choices would be queued ahead of the next request.
 
 PARTICLES, ATTEMPTS = 8, 32
 _PARAM = "toolrail.sampler"
@@ -122,15 +124,17 @@ class TurnSampler:
         def send(step: Step) -> None:
             loop.call_soon_threadsafe(outbox.put_nowait, step)
 
-        work = loop.run_in_executor(_threads, self._work, job, start, send, abandoned)
-        work.add_done_callback(lambda _: outbox.put_nowait(None))
-        try:
-            while step := await outbox.get():
-                yield step
-            await work
-        finally:
-            abandoned.set()
-            work.cancel()
+        shared = (current_caller.get() or Caller()).shared
+        async with shared.setdefault(_threads, asyncio.Semaphore(_THREADS_A_REQUEST)):
+            work = loop.run_in_executor(_threads, self._work, job, start, send, abandoned)
+            work.add_done_callback(lambda _: outbox.put_nowait(None))
+            try:
+                while step := await outbox.get():
+                    yield step
+                await work
+            finally:
+                abandoned.set()
+                work.cancel()
 
     def _work(
         self, job: Job, start: Prefix, send: Callable[[Step], None], abandoned: threading.Event
