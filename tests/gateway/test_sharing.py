@@ -50,3 +50,13 @@ def test_each_key_and_salt_has_its_own_salt_upstream(upstream):
         upstream.follow(refuse(400, "Unrecognized request argument: cache_salt"), Say("Hi."))
         response = http.post(ROUTE, json=body(), headers={"x-api-key": "one"}).json()
         assert [note["keyword"] for note in response["toolrail"]["notes"]] == ["cache_salt"]
+
+
+def test_a_count_has_its_keys_salt_upstream(upstream):
+    upstream.follow(Say("Hi."))
+    app = create_app(Gateway(Endpoint(upstream.url)), Settings(api_keys=["one", "two"]))
+    with TestClient(app) as http:
+        for route in (ROUTE, "/v1/messages/count_tokens"):
+            http.post(route, json=body(), headers={"x-api-key": "one"})
+    turn, count = upstream.bodies
+    assert count["cache_salt"] == turn["cache_salt"]

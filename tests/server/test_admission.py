@@ -5,6 +5,7 @@ import json
 import random
 import socket
 import threading
+import time
 from contextlib import ExitStack, contextmanager
 
 import httpx
@@ -15,18 +16,21 @@ from tests.server.harness import scripted_generator, serving, wait_until
 from toolrail.chat.controls import Encoder
 from toolrail.chat.errors import RequestError
 from toolrail.generation import plan
+from toolrail.pacing import pace
 from toolrail.server import body as bodies
 from toolrail.server.app import create_app
+from toolrail.server.playground import routes as playground
 from toolrail.server.service import Settings
+from toolrail.server.shares import Shares
 
 ENDLESS = "blah " * 10_000
 
 
 @contextmanager
-def posting(url, data, length=None, key="none"):
+def posting(url, data, length=None, key="none", route=ROUTE):
     """A client that sends this much, and reads only if asked to."""
     with socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=60) as connection:
-        head = f"POST {ROUTE} HTTP/1.1\r\nhost: localhost\r\nx-api-key: {key}\r\n"
+        head = f"POST {route} HTTP/1.1\r\nhost: localhost\r\nx-api-key: {key}\r\n"
         connection.sendall(f"{head}content-length: {length or len(data)}\r\n\r\n".encode() + data)
         yield connection
 
@@ -158,3 +162,41 @@ def test_a_disconnect_stops_compiling(monkeypatch):
             assert started.wait(30)
         wait_until(lambda: ended)
     assert ended == ["Abandoned"]
+
+
+@pytest.mark.parametrize(
+    ("route", "owner", "name"),
+    [
+        ("/v1/messages/count_tokens", plan.Planner, "count_tokens"),
+        ("/playground/tools", playground, "_enforcements"),
+    ],
+)
+def test_a_disconnect_stops_work_that_is_no_turn(monkeypatch, route, owner, name):
+    started, ended = threading.Event(), []
+
+    def slow(*args):
+        started.set()
+        try:
+            for _ in range(1000):
+                time.sleep(0.01)
+                pace()
+        except BaseException as error:
+            ended.append(type(error).__name__)
+            raise
+
+    monkeypatch.setattr(owner, name, slow)
+    with serving(create_app(scripted_generator("Hi."))) as url:
+        with posting(url, json.dumps(body()).encode(), route=route):
+            assert started.wait(30)
+        wait_until(lambda: ended)
+    assert ended == ["Abandoned"]
+
+
+def test_a_keys_own_share_takes_a_large_claim_however_busy_the_others_are():
+    shares = Shares(16, 1, ["one", "two"])
+    with ExitStack() as claims:
+        while claims.enter_context(shares.claim("one")).grow(1):
+            pass
+        large = claims.enter_context(shares.claim("two"))
+        assert large.grow(4) and not large.grow(1)
+    assert shares.held == 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
@@ -15,7 +16,7 @@ from toolrail.apis.responses_response import ResponsesWriter
 from toolrail.apis.wire import Json, read
 from toolrail.pacing import off_loop
 from toolrail.server.body import read_body
-from toolrail.server.exchange import TurnResponse
+from toolrail.server.exchange import TurnResponse, while_connected
 from toolrail.server.openapi import takes
 from toolrail.server.service import service_of
 
@@ -58,5 +59,6 @@ async def count_tokens(http: Request) -> Json:
     request = await off_loop(read, CountRequest, await read_body(http))
     turn = (await off_loop(request.reading)).turn
     service = service_of(http)
+    turn = replace(turn, cache_salt=service.cache_salt(http.state.tenant, turn.cache_salt))
     with service.admit([turn]):
-        return {"input_tokens": await service.generator.count_tokens(turn)}
+        return {"input_tokens": await while_connected(http, service.generator.count_tokens(turn))}

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import aclosing
 from dataclasses import replace
 from functools import partial
+from typing import Any, TypeVar
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from toolrail.apis.wire import Writer
 from toolrail.chat.conflicts import Conflict, ConflictError
+from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished, TurnEvent
 from toolrail.pacing import off_loop
@@ -23,6 +25,8 @@ from toolrail.server.errors import as_request_error, error_json, json_response
 from toolrail.server.sending import CLIENT_GONE
 from toolrail.server.service import service_of
 from toolrail.turn.loop import run_turn
+
+T = TypeVar("T")
 
 log = logging.getLogger("toolrail")
 
@@ -153,6 +157,21 @@ class TurnResponse(Response):
             await send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
         if body or last:
             await send({"type": "http.response.body", "body": body, "more_body": not last})
+
+
+async def while_connected(http: Request, work: Coroutine[Any, Any, T]) -> T:
+    """The work's result, for a request whose body has been read. A disconnect cancels it."""
+    task, hang_up = asyncio.create_task(work), asyncio.create_task(_until_disconnect(http.receive))
+    tasks: list[asyncio.Task[Any]] = [task, hang_up]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for each in tasks:
+            each.cancel()
+        await asyncio.wait(tasks)
+    if task.cancelled():
+        raise RequestError("The client left.", status=CLIENT_GONE)
+    return task.result()
 
 
 async def _until_disconnect(receive: Receive) -> None:

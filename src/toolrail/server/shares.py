@@ -34,7 +34,8 @@ class Shares:
     def take(self, claim: Claim, amount: int) -> bool:
         others = (item for item in self._kept.items() if item[0] != claim.tenant)
         spared = sum(max(kept - self._held[tenant], 0) for tenant, kept in others)
-        if claim.amount + amount > self._small:
+        is_own = self._held[claim.tenant] + amount <= self._kept.get(claim.tenant, 0)
+        if claim.amount + amount > self._small and not is_own:
             spared += self.capacity // 4
         if self.held + amount + spared > self.capacity:
             return False

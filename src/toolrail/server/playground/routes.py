@@ -20,7 +20,7 @@ from toolrail.schema.enforcement import Enforcement, enforcement_of
 from toolrail.schema.tools import Tool, read_tools, tool_definition
 from toolrail.server.body import read_body
 from toolrail.server.errors import json_response
-from toolrail.server.exchange import TurnResponse
+from toolrail.server.exchange import TurnResponse, while_connected
 from toolrail.server.playground.files import PAGE_FILES, page_file
 from toolrail.server.playground.sides import Delivered, Side, Unconstrained
 from toolrail.server.service import service_of
@@ -39,7 +39,7 @@ async def tools(http: Request) -> Response:
     generator = service.generator
     format = generator.planner.prompter.format if isinstance(generator, LocalGenerator) else None
     with service.admit([request]):
-        found = await off_loop(_enforcements, request, format)
+        found = await while_connected(http, off_loop(_enforcements, request, format))
     return json_response({"tools": found, "masks": format is not None})
 
 
