@@ -26,7 +26,7 @@ import uvicorn
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
 
-from tests.server.chatting import LAMP, ROUTE, body, tool
+from tests.server.chatting import LAMP, ROUTE, body, read_stream, reassemble, tool
 from tests.server.harness import call_text, default_model, wait_until
 from toolrail.gateway import Endpoint, Gateway
 from toolrail.generation.local import LocalGenerator
@@ -38,7 +38,8 @@ from toolrail.server.service import Settings
 MEMORY_CAP = 4 * 10**9
 PASS_SECONDS = 0.002
 CONTEXT_LENGTH = 131_072
-MAX_SLOWDOWN, MAX_GROWTH, MAX_KEPT_MB = 3, 12, 100
+MAX_SLOWDOWN, MAX_GROWTH = 3, 12
+MAX_KEPT_MB = 150  # What was compiled stays in bounded caches, and so do prefixes.
 SHORT = body("Turn the lamp on.", tools=[LAMP], temperature=0, stream=True)
 PROCESSES = multiprocessing.get_context("fork")
 
@@ -313,12 +314,14 @@ def growth(url):
     def seconds(kind, chunks):
         start = time.monotonic()
         request = body(f"{kind} {chunks}", tools=[note], stream=True)
-        assert httpx.post(url + ROUTE, json=request, timeout=600).text.count("word") == 40 * chunks
-        return time.monotonic() - start
+        response = httpx.post(url + ROUTE, json=request, timeout=600)
+        taken = time.monotonic() - start
+        assert str(reassemble(read_stream(response.text))).count("word") == 40 * chunks
+        return taken
 
-    print("\n| Reply | 0.4 MB, s | 4 MB, s | Ratio |\n|---|---|---|---|")
+    print("\n| Reply | 0.2 MB, s | 2 MB, s | Ratio |\n|---|---|---|---|")
     for kind in ("content", "reasoning", "arguments"):
-        small, large = (min(seconds(kind, chunks) for _ in range(2)) for chunks in (2000, 20_000))
+        small, large = (min(seconds(kind, chunks) for _ in range(3)) for chunks in (1000, 10_000))
         print(f"| {kind} | {small:.2f} | {large:.2f} | {large / small:.1f} |", flush=True)
         yield large <= MAX_GROWTH * small
 

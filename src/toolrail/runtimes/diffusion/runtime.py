@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from toolrail.chat.errors import RequestError
+from toolrail.pacing import Caller, current_caller
 from toolrail.runtimes.checks import check_job
 from toolrail.runtimes.diffusion.decoding import CanvasDecoding
 from toolrail.runtimes.diffusion.model import MaskedModel
@@ -114,8 +115,11 @@ class Diffusion:
             raise OverloadedError("the runtime's queue is full")
         try:
             decoding, loop = self._decoding(job), asyncio.get_running_loop()
+            caller = current_caller.get() or Caller()
             while not decoding.finished:
-                for step in await loop.run_in_executor(self._worker, decoding.advance):
+                async with caller.threads:  # Many choices get no more turns than two.
+                    steps = await loop.run_in_executor(self._worker, decoding.advance)
+                for step in steps:
                     yield step
         except TooLargeError as error:
             raise RequestError(f"The constraint is too large: {error}.") from None

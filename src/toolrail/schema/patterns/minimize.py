@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from toolrail.pacing import pace
 from toolrail.schema.patterns.charsets import Alphabet, bits
 from toolrail.schema.patterns.limits import check_table
 
@@ -24,6 +25,7 @@ def minimize(alphabet: Alphabet, edges: Sequence[Edges], accepting: Sequence[boo
     """Equal languages give equal tables, whatever alphabet and states they came with."""
     sources: list[list[tuple[int, int]]] = [[] for _ in edges]
     for state, leaving in enumerate(edges):
+        pace()
         for target, classes in leaving.items():
             sources[target].append((state, classes))
     live = _live_states(sources, accepting)
@@ -34,6 +36,7 @@ def minimize(alphabet: Alphabet, edges: Sequence[Edges], accepting: Sequence[boo
     # Number the blocks breadth first, taking edges in the order of their first code point.
     order, number, merged = [0], {block_of[0]: 0}, []
     for state in order:
+        pace()
         row: Edges = {}
         for target, classes in sorted(edges[state].items(), key=lambda edge: edge[1] & -edge[1]):
             if target in live:
@@ -64,6 +67,7 @@ def _equivalent_states(
     blocks = [{state for state in live if block_of[state] == block} for block in (0, 1)]
     pending = {0, 1}
     while pending:
+        pace()
         entering: dict[int, int] = defaultdict(int)
         for state in blocks[pending.pop()]:
             for source, classes in sources[state]:
@@ -107,6 +111,7 @@ def _tabulate(alphabet: Alphabet, edges: list[Edges], accepting: tuple[bool, ...
     columns = {label: {renamed[class_] for class_ in bits(label)} for label in labels}
     table = []
     for row in edges:
+        pace()
         cells = [-1] * len(number)
         for target, label in row.items():
             for column in columns[label]:
