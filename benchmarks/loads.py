@@ -173,6 +173,11 @@ def repeat(url, make, clients=1):
     list(ThreadPoolExecutor(clients).map(client, range(clients)))
 
 
+def repeat_same(url, request, clients=1):
+    data = json.dumps(request).encode()
+    repeat(url, lambda _: data, clients)
+
+
 def hold(url, data, clients, missing=0):
     """Each client sends this, and then neither sends nor reads."""
     with ExitStack() as held:
@@ -187,13 +192,11 @@ def hold(url, data, clients, missing=0):
 
 
 def long_prompt(url):
-    text = "The weather is fine. " * 50_000
-    repeat(url, lambda _: body(text, n=16, max_tokens=1))
+    repeat_same(url, body("The weather is fine. " * 50_000, n=16, max_tokens=1))
 
 
 def longest_prompt(url):
-    text = "The weather is fine. " * 750_000
-    repeat(url, lambda _: body(text, n=16, max_tokens=1))
+    repeat_same(url, body("The weather is fine. " * 750_000, n=16, max_tokens=1))
 
 
 def stalled_streams(url):
@@ -201,7 +204,7 @@ def stalled_streams(url):
 
 
 def many_choices(url):
-    repeat(url, lambda _: body(n=128, stream=True))
+    repeat_same(url, body(n=128, stream=True))
 
 
 def slow_schemas(url):
@@ -213,7 +216,7 @@ def slow_schemas(url):
 
 
 def long_stops(url):
-    repeat(url, lambda _: body(stop=["a" * 200_000 + str(i) for i in range(64)], stream=True))
+    repeat_same(url, body(stop=["a" * 200_000 + str(i) for i in range(64)], stream=True))
 
 
 def tiny_values(url):
@@ -226,11 +229,11 @@ def unfinished_uploads(url):
 
 
 def long_reply(url):
-    repeat(url, lambda _: body("content 20000", stream=True))
+    repeat_same(url, body("content 20000", stream=True))
 
 
 def empty_deltas(url):
-    repeat(url, lambda _: body("drip", stream=True), clients=8)
+    repeat_same(url, body("drip", stream=True), clients=8)
 
 
 LOCAL_LOADS = {
@@ -328,7 +331,7 @@ def growth(url):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=8, help="for each load")
+    parser.add_argument("--seconds", type=float, default=10, help="for each load")
     parser.add_argument("--only", default="", help="a word in the names of the loads to run")
     args = parser.parse_args()
     local, gateway = (

@@ -217,4 +217,22 @@ def test_a_full_batch_makes_room_for_a_newcomer(scripted, greedy):
 
     *long, _ = asyncio.run(scenario())
     assert [9 in sizes for sizes in backend.passes].index(True) < 10
+    assert max(map(len, backend.passes)) == 4
     assert [tokens(steps) for steps in long] == [backend.script[1:41]] * 6
+
+
+def test_many_choices_fill_the_batch_only_when_they_are_alone(scripted):
+    runtime, backend = scripted(batch=8)
+
+    async def scenario():
+        backend.gate.clear()
+        with calling(""):
+            single = await start(runtime, job([8], 20))
+        with calling(""):
+            many = await start(runtime, *[job([7], 60)] * 8)
+        backend.gate.set()
+        await asyncio.gather(*single, *many)
+
+    asyncio.run(scenario())
+    sizes = list(map(len, backend.passes))
+    assert (max(sizes[:20]), max(sizes)) == (4, 8)

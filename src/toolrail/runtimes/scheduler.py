@@ -21,6 +21,9 @@ from toolrail.runtimes.history import History
 from toolrail.runtimes.interface import DraftingMatcher, Job, OverloadedError, Step
 from toolrail.runtimes.prefixes import PrefixCache
 
+MAX_IMBALANCE = 3
+"""Every job slows a pass, so a request runs at most this many for each of the smallest one's."""
+
 
 @dataclass(frozen=True, slots=True)
 class Limits:
@@ -178,11 +181,27 @@ class Scheduler:
             self._changed.wait_for(
                 lambda: self._closed or self._running or self._waiting or self._errands
             )
-            while self._waiting and self._start_neediest():
+            most = self._pause_excess()
+            while self._waiting and self._start_neediest(most):
                 pass
             return not self._closed
 
-    def _start_neediest(self) -> bool:
+    def _pause_excess(self) -> int:
+        """Pause what a request runs beyond its part, and return the most jobs that one may run."""
+        wanted = Counter(task.caller for task in (*self._running, *self._waiting))
+        most = MAX_IMBALANCE * min(wanted.values(), default=1)
+        running: Counter[Caller] = Counter()
+        for task in list(self._running):
+            running[task.caller] += 1
+            if running[task.caller] > most:
+                self._pause(task)
+        return most
+
+    def _pause(self, task: _Task) -> None:
+        self._running.remove(task)
+        self._waiting.appendleft(task)
+
+    def _start_neediest(self, most: int) -> bool:
         """Start the job whose tenant, and then whose request, has the fewest running.
 
         In a full batch, a job of whoever has at least two more pauses for it, and keeps its cache.
@@ -197,13 +216,15 @@ class Scheduler:
             level = int(rich.caller.tenant == poor.caller.tenant)
             return share(rich)[level] > share(poor)[level] + 1
 
-        task = min(self._waiting, key=share)
+        startable = [task for task in self._waiting if requests[task.caller] < most]
+        if not startable:
+            return False
+        task = min(startable, key=share)
         if len(self._running) >= self._limits.max_batch:
             richer = [other for other in reversed(self._running) if has_more(other, task)]
             if not richer:
                 return False
-            self._running.remove(paused := max(richer, key=share))
-            self._waiting.appendleft(paused)
+            self._pause(max(richer, key=share))
         self._waiting.remove(task)
         self._running.append(task)
         return True

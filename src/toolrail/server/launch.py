@@ -17,6 +17,8 @@ from toolrail.server.service import Settings
 log = logging.getLogger("toolrail")
 
 GRACE_SECONDS = 30
+GC_THRESHOLDS = (5000, 10, 100)
+"""A full collection stops every request, and a compile would set off one after another."""
 SWITCH_SECONDS = 0.0002
 """How long a busy thread keeps the event loop waiting, which it does after every system call."""
 
@@ -42,6 +44,7 @@ def serve(generator: Generator, listener: socket.socket, settings: Settings) -> 
         milliseconds = int(2000 * settings.client_timeout)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
     sys.setswitchinterval(SWITCH_SECONDS)
+    gc.set_threshold(*GC_THRESHOLDS)
     gc.freeze()  # A full collection would otherwise stop every request to walk through torch.
     config = uvicorn.Config(
         create_app(generator, settings),
