@@ -22,6 +22,7 @@ from toolrail.server.app import create_app
 from toolrail.server.playground import routes as playground
 from toolrail.server.service import Settings
 from toolrail.server.shares import Shares
+from toolrail.turn import telling
 
 ENDLESS = "blah " * 10_000
 
@@ -53,6 +54,12 @@ def test_choices_share_one_prompt_and_one_constraint(monkeypatch):
     assert len(chat.whole(body(n=16, seed=3, tools=[LAMP]))["choices"]) == 16
     assert len(encoded) == len(compiled) == 1
     assert {job.sampling.seed for job in chat.runtime.jobs} == set(range(3, 19))
+
+
+def test_choices_share_the_text_that_shows_an_answers_schema(monkeypatch):
+    written = counting(monkeypatch, telling, "_answer_rule")
+    request = body(n=4, response_format={"type": "json_object"})
+    assert len(Chat("{}").whole(request)["choices"]) == 4 and len(written) == 1
 
 
 def test_a_prompt_that_cannot_fit_is_never_encoded_whole(monkeypatch):

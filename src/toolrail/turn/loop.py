@@ -4,19 +4,33 @@ from __future__ import annotations
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 
+from toolrail.chat.conversation import Conversation
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished, TurnEvent
 from toolrail.generation.interface import Generator
+from toolrail.generation.once import OncePerRequest
 from toolrail.pacing import off_loop
 from toolrail.turn.policy import Policy
+from toolrail.turn.provenance import Provenance
 from toolrail.turn.relay import Relay
+from toolrail.turn.telling import with_answer_shown
+
+
+def _shown_and_sources(request: TurnRequest) -> tuple[Conversation, Provenance]:
+    return with_answer_shown(request).conversation, Provenance.of(request.conversation)
+
+
+_prepare = OncePerRequest(_shown_and_sources)
 
 
 async def run_turn(generator: Generator, request: TurnRequest) -> AsyncGenerator[TurnEvent, None]:
     """The events of a turn that passed the review. Closing this stops the work."""
-    policy, relay = Policy(request, generator.max_retries), Relay(request)
+    shown, sources = await _prepare(request)
+    policy = Policy(replace(request, conversation=shown), generator.max_retries, sources)
+    relay = Relay(request)
     step: TurnRequest | Finished = policy.first_request()
     while isinstance(step, TurnRequest):
         try:

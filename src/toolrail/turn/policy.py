@@ -20,7 +20,7 @@ from toolrail.turn.corrections import corrected, fills_from_messages, loses_valu
 from toolrail.turn.findings import Findings, review, usable_tools
 from toolrail.turn.provenance import Provenance
 from toolrail.turn.review import Problem, holds_answer
-from toolrail.turn.telling import statement, told, with_answer_shown
+from toolrail.turn.telling import statement, told
 
 MAX_TELLS = 2
 
@@ -30,9 +30,9 @@ Step = TurnRequest | Finished
 class Policy:
     """One turn's attempts so far. `after` blocks, so it belongs on a thread."""
 
-    def __init__(self, request: TurnRequest, max_retries: int) -> None:
-        self._sources = Provenance.of(request.conversation)
-        self._request = self._last = with_answer_shown(request)
+    def __init__(self, request: TurnRequest, max_retries: int, sources: Provenance) -> None:
+        self._sources = sources
+        self._request = self._last = request
         self._on_conflict = request.options.conflict_policy
         self._max_retries = max_retries
         self._turns: list[Finished] = []
