@@ -134,3 +134,16 @@ def test_a_failed_stream_raises_in_each_official_client(front, upstream):
     response = front.http.post("/responses", json={"input": "Hello.", "stream": True})
     last = [Responses.event_type.validate_python(e) for e in read_events(response.text)][-1]
     assert last.response.status == "failed"
+
+
+def test_the_upstreams_own_wait_reaches_the_client(front, upstream):
+    upstream.follow(refuse(429, wait="300"))
+    assert front.http.post("/chat/completions", json=body()).headers["retry-after"] == "300"
+
+
+def test_anthropics_client_finds_the_model_and_the_request_id(front):
+    url = str(front.http.base_url).removesuffix("/v1/")
+    with anthropic.Anthropic(base_url=url, api_key="unused") as client:
+        model = client.models.retrieve("faulty")
+    assert (model.type, model.display_name) == ("model", "faulty") and model.created_at.year > 2000
+    assert model._request_id.startswith("req_")

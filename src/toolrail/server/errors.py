@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 from collections.abc import Mapping
 
 from starlette.exceptions import HTTPException
@@ -14,6 +15,7 @@ from toolrail import exact_json
 from toolrail.apis.wire import Json, anthropic_error, openai_error
 from toolrail.chat.errors import RequestError
 from toolrail.errors import BudgetError, SchemaError
+from toolrail.gateway.upstream import TransientFailure
 from toolrail.runtimes.interface import OverloadedError
 
 log = logging.getLogger("toolrail")
@@ -59,5 +61,7 @@ def json_response(
 def error_response(http: Request, error: BaseException) -> Response:
     refusal = as_request_error(http, error)
     headers = error.headers if isinstance(error, HTTPException) else HEADERS.get(refusal.status)
+    if isinstance(error, TransientFailure) and error.wait:
+        headers = {"retry-after": str(math.ceil(error.wait))}
     http.state.outcome = (refusal.status, error_json(http, refusal))
     return json_response(error_json(http, refusal), refusal.status, headers)

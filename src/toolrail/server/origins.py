@@ -30,7 +30,7 @@ def with_cors(app: ASGIApp, settings: Settings) -> ASGIApp:
         allow_origin_regex=LOOPBACK_ORIGIN.pattern,
         allow_methods=["*"],
         allow_headers=["*"],
-        expose_headers=["x-request-id", "retry-after"],
+        expose_headers=["x-request-id", "request-id", "retry-after"],
     )
 
 

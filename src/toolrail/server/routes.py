@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from datetime import UTC, datetime
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -56,4 +57,7 @@ async def metrics(http: Request) -> Response:
 
 def _model_json(http: Request) -> Json:
     model = service_of(http).generator.model
-    return {"id": model, "object": "model", "created": STARTED, "owned_by": "toolrail"}
+    for_openai = {"object": "model", "created": STARTED, "owned_by": "toolrail"}
+    created_at = datetime.fromtimestamp(STARTED, UTC).isoformat()
+    for_anthropic = {"type": "model", "display_name": model, "created_at": created_at}
+    return {"id": model, **for_openai, **for_anthropic}

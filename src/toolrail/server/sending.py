@@ -23,7 +23,10 @@ class Sender:
 
     def __init__(self, send: Send, request_id: str, seconds: float) -> None:
         self._send = send
-        self._id_header = (b"x-request-id", request_id.encode())
+        # OpenAI's SDK reads the first, and Anthropic's the second.
+        self._id_headers = [
+            (name, request_id.encode()) for name in (b"x-request-id", b"request-id")
+        ]
         self._seconds = seconds
         self._stalled = False
         self.status: int | None = None
@@ -31,7 +34,7 @@ class Sender:
     async def __call__(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.status = message["status"]
-            message = {**message, "headers": [*message["headers"], self._id_header]}
+            message = {**message, "headers": [*message["headers"], *self._id_headers]}
         if len(body := message.get("body", b"")) <= PIECE_BYTES:
             await self._send_in_time(message)
             return
