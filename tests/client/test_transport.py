@@ -119,7 +119,7 @@ def test_only_the_gateway_mends_calls_that_share_an_index(url):
     assert asyncio.run(verifier_reads(url, body))["calls"] == ({"name": "f", "arguments": "{}{}"},)
 
 
-def test_a_refusal_is_kept_apart(url):
+def test_a_refusal_is_marked(url):
     chunks = [CHUNKS[0], *({"choices": [{"delta": {"refusal": said}}]} for said in ("No", "."))]
     reply = asyncio.run(gateway_reads(url, asking(events(chunks))))
-    assert (reply.refusal, reply.text) == ("No.", PIECES[0] + "No.")
+    assert (reply.refusal, reply.text) == (True, PIECES[0] + "No.")

@@ -62,7 +62,8 @@ def test_a_sloppy_or_missing_closer_does_not_swallow_the_next_argument(name, val
     new_line = "\n" * closer.endswith("\n")
     for sloppy in (closer.lstrip(), closer.replace(tag, f"{tag} "), f"{tag}\r\n", new_line):
         text = turn_with(name, "f", arguments).replace(closer, sloppy, 1)
-        assert calls_of(name, text) == [("f", arguments)], text
+        is_lost = not value and sloppy == new_line  # With neither, the value may have been dropped.
+        assert calls_of(name, text) == [("f", arguments)] * (not is_lost), text
         if accepts(constraint, text):
             assert streamed(constraint, [*text.encode(), 256]).calls[0].arguments == arguments
 

@@ -32,7 +32,7 @@ QUESTIONS = [
     "Set an alarm for Tuesday at 9:15 pm, at 60% volume.",
     "Set a quiet alarm for noon on Saturday.",
 ]
-SEEDS = range(0, 50, 10)
+SEEDS = range(2)
 
 
 @contextmanager

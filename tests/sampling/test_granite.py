@@ -3,7 +3,7 @@
 import pytest
 from fastapi.testclient import TestClient
 
-from tests.server.chatting import ROUTE, body, tool
+from tests.server.chatting import FORCE, ROUTE, body, tool
 from toolrail.cli.serve import DEFAULT_MODEL
 from toolrail.generation.loading import load_generator
 from toolrail.server.app import create_app
@@ -15,7 +15,7 @@ VOLUME = tool("set_volume", LEVEL, description="Set the volume.")
 ROOM_VOLUME = tool(
     "set_volume", {"room": {"type": "string"}, **LEVEL}, description="Set a speaker's volume."
 )
-THRESHOLD = 0.1  # The documented one.
+THRESHOLD = 0.1
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def http():
 def test_75_under_a_maximum_of_10_is_flagged_and_5_is_not(http, offered, text):
     found = {}
     for level in (75, 5):
-        request = body(text.format(level), tools=[offered], temperature=0)
+        request = body(text.format(level), tools=[offered], temperature=0, toolrail=FORCE)
         [found[level]] = http.post(ROUTE, json=request).json()["toolrail"]["pressure"].values()
     assert found[75]["argument"] == "level"
     assert found[75]["argument_removed"] > THRESHOLD > found[5]["removed"]

@@ -1,6 +1,7 @@
 """`tune merge`, against the formula in NumPy and against PEFT's own merge."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -361,7 +362,10 @@ def test_memory_is_a_few_tensors_and_not_the_model(tmp_path):
         tensor = noise(seed, 2048, 2048, dtype=torch.bfloat16)
         bare(tmp_path / str(seed), {f"w{n}": tensor.clone() for n in range(count)})
     folders = [tmp_path / name for name in ("0", "1", "0", "out")]
-    run = subprocess.run([sys.executable, "-c", MEASURE, *folders], capture_output=True, text=True)
+    # With a fixed threshold glibc gives freed blocks back, so that the peak is what was in use.
+    env = {**os.environ, "MALLOC_MMAP_THRESHOLD_": str(2**20)}
+    command = [sys.executable, "-c", MEASURE, *folders]
+    run = subprocess.run(command, capture_output=True, text=True, env=env)
     assert run.returncode == 0, run.stderr
     assert (tmp_path / "out" / "model.safetensors").stat().st_size > count * size
     assert int(run.stdout) < 10 * size

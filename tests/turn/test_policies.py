@@ -260,6 +260,12 @@ def test_force_masks_at_once_and_says_so(options, stream):
     assert not any("Error: " in prompt for prompt in model.prompts)
 
 
+def test_a_model_that_is_made_to_call_is_held_to_the_offered_names():
+    chat = Chat(["Hello.", call_text("hello", {})])
+    response = chat.whole(body(tools=[PEEK], tool_choice="required", temperature=0))
+    assert calls_of(response) == [("peek", {})]
+
+
 def test_eager_calls_cannot_be_taken_back(model):
     model.ask(ASK, CAPPED, toolrail={"stream_calls": "eager", "on_conflict": "tell"})
     assert model.front.status == 400

@@ -13,7 +13,6 @@ from toolrail.constraint.compiling import tool_graphs
 from toolrail.constraint.constraint import MAX_CALLS
 from toolrail.constraint.decoding import EventDecoder
 from toolrail.constraint.events import Content, Event, Reasoning
-from toolrail.constraint.recovery import Recovery, is_stray_markup, recovery_note
 from toolrail.constraint.syntax.calls import has_unmarked_calls
 from toolrail.constraint.syntax.turns import Start, TurnKind, start_after, turn_syntax
 from toolrail.constraint.tolerant import read_freely
@@ -55,8 +54,10 @@ def parse(
     turn = Turn(reasoning or None, content or None, list(filter(None, calls_in(events))))
     if not (recover and offered):
         return turn
+    from toolrail.constraint.recovery import Recovery, recovery_note
+
     if content:
-        return _with_calls_in_content(turn, events, Recovery(offered))
+        return _with_calls_in_content(turn, events, offered)
     closer = format.reasoning[1].strip() if format.reasoning else "\0"
     # A closer is still part of the reasoning if nothing after it could be read.
     thought, is_closed, last = reasoning.rpartition(closer)
@@ -67,7 +68,10 @@ def parse(
     return turn
 
 
-def _with_calls_in_content(turn: Turn, events: list[Event], recovery: Recovery) -> Turn:
+def _with_calls_in_content(turn: Turn, events: list[Event], tools: Sequence[Tool]) -> Turn:
+    from toolrail.constraint.recovery import Recovery, is_stray_markup, recovery_note
+
+    recovery = Recovery(tools)
     content, calls, notes = "", list[Call](), list[Note]()
     for is_content, group in groupby(events, lambda event: isinstance(event, Content)):
         run = list(group)

@@ -18,7 +18,6 @@ from toolrail.constraint.calls import Call, calls_in
 from toolrail.constraint.decoding import EventDecoder
 from toolrail.constraint.events import Content, Event
 from toolrail.constraint.marks import Mode
-from toolrail.constraint.recovery import bare_name, is_in_code
 from toolrail.constraint.syntax.calls import ANY_NAME, has_unmarked_calls
 from toolrail.constraint.syntax.markup import regex
 from toolrail.constraint.syntax.spelling import arguments_closer, opened_keys, spelling_of
@@ -169,11 +168,15 @@ class _Reader:
             closer = reasoning[1].strip().encode()
             if closer in rest and closer not in read:
                 return True
+        from toolrail.constraint.recovery import is_in_code  # It loads `regex`, which is slow.
+
         said = "".join(event.text for event in self._events if isinstance(event, Content))
         return (b"`" in rest or b"~~~" in rest) and is_in_code(said)
 
     def _is_misread(self, call: Call, source: bytes) -> bool:
         """Whether markup ended up in a name, key or value, so that it is left to be recovered."""
+        from toolrail.constraint.recovery import bare_name
+
         encoding = self._kind.format.args
         if call.name not in self._tools:
             return bare_name(call.name) in self._tools

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from toolrail.chat.conversation import Assistant
 from toolrail.constraint import JsonAnswer, TurnReader
-from toolrail.constraint.events import Content
+from toolrail.constraint.events import CallStart, Content
 from toolrail.constraint.untyped import ValueTypes
 from toolrail.generation.modes.masked import MaskedReader
 from toolrail.generation.modes.mode import Mode, TurnSetting
@@ -37,6 +38,8 @@ class Refusals:
     def __init__(self, setting: TurnSetting) -> None:
         self._setting = setting
         self._open: PendingTurn | None = None
+        # A client's own choice of tool is obeyed, and is no conflict.
+        self._any_name = setting.request.tool_choice.names is None
 
     def opened(self, pending: PendingTurn, wanted: int) -> PendingTurn | None:
         """The turn so far under the open constraint, or None for a slip outside any value."""
@@ -48,11 +51,23 @@ class Refusals:
         said = (event for piece in pending.pieces for event in piece.events)
         is_inside = reader.in_call or (answer and any(type(event) is Content for event in said))
         if not is_inside and (not reader.allows(wanted) or self._is_preamble(reader, wanted)):
+            if self._any_name and self._is_made_to_call(pending):
+                self._any_name, self._open = False, None
             return None
         is_text = answer and not isinstance(answer, JsonAnswer) and not reader.in_call
         room = OPEN_TEXT_TOKENS if is_text else pending.room + SPARE_TOKENS
         opened.mode = replace(opened.mode, max_tokens=len(opened.pieces) + room)
         return opened
+
+    def _is_made_to_call(self, pending: PendingTurn) -> bool:
+        """A model that would rather talk means no tool, unless it recalls a withdrawn one."""
+        request = self._setting.request
+        said = (event for piece in pending.pieces for event in piece.events)
+        if request.tool_choice.mode != "required" or any(type(e) is CallStart for e in said):
+            return False
+        turns = (each for each in request.conversation.messages if isinstance(each, Assistant))
+        called = {call.name for turn in turns for call in turn.calls}
+        return not pending.reader.in_reasoning and called <= {t.name for t in self._setting.tools}
 
     def _is_preamble(self, reader: TurnReader, wanted: int) -> bool:
         """Prose where an object or a list is due, or one of those around a scalar that is."""
@@ -64,9 +79,8 @@ class Refusals:
         return bool(texts) and texts[0].startswith(("{", "[")) == is_scalar
 
     def _open_mode(self) -> Mode:
-        request, tools = self._setting.request, self._setting.tools
-        # A client's own choice of tool is obeyed, and is no conflict.
-        source = self._setting.source.opened(tools, any_name=request.tool_choice.names is None)
+        tools = self._setting.tools
+        source = self._setting.source.opened(tools, any_name=self._any_name)
         constraint = source.compile(self._setting.vocabulary)
         types = ValueTypes([tool for tool in tools if isinstance(tool, Tool)])
         return Mode(
