@@ -266,6 +266,16 @@ def test_a_model_that_is_made_to_call_is_held_to_the_offered_names():
     assert calls_of(response) == [("peek", {})]
 
 
+@pytest.mark.parametrize(
+    ("call", "is_forced"),
+    [(("hello", {}), True), (("archive", {"it": "/a"}), False), (("zip", {"path": "x"}), False)],
+)
+def test_only_a_tool_that_stands_for_nothing_is_masked_into_a_required_call(call, is_forced):
+    outcome = Model(None, False).ask("Archive /a.", call, tools=[WIPE], tool_choice="required")
+    assert outcomes(outcome) == [("", call[0], "forced" if is_forced else "declined")]
+    assert bool(outcome.calls) == is_forced
+
+
 def test_eager_calls_cannot_be_taken_back(model):
     model.ask(ASK, CAPPED, toolrail={"stream_calls": "eager", "on_conflict": "tell"})
     assert model.front.status == 400

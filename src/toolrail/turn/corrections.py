@@ -17,6 +17,7 @@ from toolrail.chat.conversation import (
     as_function,
     new_call,
 )
+from toolrail.chat.history import read_object
 from toolrail.chat.request import AnyAnswer
 from toolrail.constraint import JsonAnswer
 from toolrail.schema.violations import NOT_JSON, UNKNOWN_KEY, Path, Violation, place_in
@@ -46,6 +47,19 @@ def was_asked_for(violation: Violation, sources: Provenance, *, strict: bool = F
         if (is_switch and is_named) if strict else (is_switch or is_named):
             return True
     return sources.has(value, exactly=strict) or (isinstance(value, bool) and not strict)
+
+
+def means_no_tool(problem: Problem, tools: Mapping[str, AnyTool], sources: Provenance) -> bool:
+    """Whether an unknown tool is only chat in a call's markup: like no tool, and not asked for."""
+    if problem.violation.keyword != UNKNOWN_TOOL or (call := problem.call) is None:
+        return False
+    words, arguments = words_of(call.name), read_object(call.arguments) or {}
+    for tool in map(as_function, tools.values()):
+        keys = tool.parameters.get("properties")
+        shares_key = isinstance(keys, dict) and not keys.keys().isdisjoint(arguments)
+        if shares_key or set(words).intersection(words_of(tool.name)):
+            return False
+    return not (sources.has(" ".join(words)) and sources.has(arguments))
 
 
 def loses_values(broken: str, message: Assistant, sources: Provenance) -> bool:

@@ -16,7 +16,13 @@ from toolrail.chat.history import paragraphs
 from toolrail.chat.request import Attempt, TurnRequest
 from toolrail.chat.turn import Finished, FinishReason, Usage
 from toolrail.constraint import JsonAnswer
-from toolrail.turn.corrections import corrected, fills_from_messages, loses_values, was_asked_for
+from toolrail.turn.corrections import (
+    corrected,
+    fills_from_messages,
+    loses_values,
+    means_no_tool,
+    was_asked_for,
+)
 from toolrail.turn.findings import Findings, review, usable_tools
 from toolrail.turn.provenance import Provenance
 from toolrail.turn.review import Problem, holds_answer
@@ -86,6 +92,8 @@ class Policy:
             return self._mask(found)
         if self._on_conflict == "error":
             raise self._error(found)
+        if self._is_chat_where_a_call_is_required(found):
+            return self._mask(found)
         is_slip = all(
             p.violation.keyword == "required" or p.meant_value is not None for p in problems
         )
@@ -252,6 +260,20 @@ class Policy:
             return not isinstance(answer := self._request.answer, JsonAnswer) or answer.strict
         tool = self._request.conversation.offered_tools().get(problem.call.name)
         return tool is not None and as_function(tool).strict
+
+    def _is_chat_where_a_call_is_required(self, found: Findings) -> bool:
+        """The client's choice of calling at all is obeyed, where masks can see to it."""
+        tools, turn = usable_tools(found.turn, self._request), found.turn
+        if self._request.tool_choice.mode != "required" or turn.refused_at is None:
+            return False
+        was_called = {
+            c.name
+            for m in self._request.conversation.messages
+            if isinstance(m, Assistant)
+            for c in m.calls
+        }
+        is_new = was_called.isdisjoint(call.name for call in turn.message.calls)
+        return is_new and all(means_no_tool(p, tools, self._sources) for p in found.problems)
 
     def _is_wordy_answer(self, found: Findings) -> bool:
         """A right answer amid other words is a slip of form."""
