@@ -155,7 +155,7 @@ def denoise(
     constraint: Constraint | TokenAutomaton | None,
     prompt: Sequence[int] = (),
     *,
-    length: int,
+    length: int = 128,
     steps: int = 32,
     block: int | None = None,
     schedule: str | Schedule = "confidence",
