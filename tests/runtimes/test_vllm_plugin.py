@@ -99,7 +99,7 @@ class Core:
             speculative_config=SimpleNamespace(num_speculative_tokens=DRAFT_TOKENS),
             num_speculative_tokens=DRAFT_TOKENS,
             lora_config=None,
-            additional_config={"toolrail": {"on_budget": "close"}},
+            additional_config={"toolrail": {"on_budget": "close", "on_conflict": "force"}},
         )
         self.manager = structured_output.StructuredOutputManager(self.vllm_config)
         self.ranks_without_plugin = ()
@@ -141,10 +141,13 @@ class Core:
         if options["data_parallel_rank"] in self.ranks_without_plugin:
             params.extra_args = None
         self.last_params = params
-        request, chance = self.add(params, options["reasoning_ended"]), np.random.default_rng(0)
+        request = params.structured_outputs and self.add(params, options["reasoning_ended"])
+        chance, anything = np.random.default_rng(0), len(self.vocabulary)
         for _ in range(params.max_tokens):
-            token = int(chance.choice(np.flatnonzero(self.masks(request)[0])))
-            assert self.accept(request, [token])
+            token = int(
+                chance.choice(np.flatnonzero(self.masks(request)[0]) if request else anything)
+            )
+            assert not request or self.accept(request, [token])
             delta = CompletionOutput(0, "", [token], None, None)
             yield RequestOutput(request_id, None, None, None, [delta], False)
             if token in params.stop_token_ids:
@@ -274,9 +277,7 @@ def test_the_servers_sampling_defaults_and_token_cap_still_hold(core, monkeypatc
 
 @pytest.mark.parametrize("level", [None, "function", "parameter"])
 def test_vllms_strict_level_counts_where_it_is_known_to_be_chosen(core, monkeypatch, level):
-    planner = stock_app(
-        core, monkeypatch, level
-    ).app.state.toolrail.state.service.generator._planner
+    planner = stock_app(core, monkeypatch, level).app.state.toolrail.state.service.generator.planner
     assert planner.strict_level == (level or "parameter")
 
 
@@ -285,7 +286,7 @@ def test_the_strict_level_auto_must_be_asked_of_toolrail_itself(core, monkeypatc
         stock_app(core, monkeypatch, "auto")
     core.vllm_config.additional_config = {"toolrail": {"tool_strict_level": "auto"}}
     service = stock_app(core, monkeypatch, "auto").app.state.toolrail.state.service
-    assert service.generator._planner.strict_level == "auto"
+    assert service.generator.planner.strict_level == "auto"
 
 
 def test_more_logit_biases_than_a_worker_survives_are_refused(core):

@@ -36,7 +36,10 @@ def client(log):
         *("--host", "127.0.0.1", "--port", str(port), "--api-key", KEY, *VLLM_DRAFTS),
         *("--served-model-name", "tiny", "--reasoning-parser", "deepseek_r1"),
         *("--tool-strict-level", "parameter"),  # The CPU build's default is `auto`.
-        *("--additional-config", json.dumps({"toolrail": {"on_budget": "close"}})),
+        *(
+            "--additional-config",
+            json.dumps({"toolrail": {"on_budget": "close", "on_conflict": "force"}}),
+        ),
     ]
     plugins = "toolrail,cpu_repairs"  # Only the CPU build has the second.
     environment = os.environ | {"VLLM_PLUGINS": plugins, "VLLM_LOGGING_LEVEL": "DEBUG"}
