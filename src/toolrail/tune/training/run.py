@@ -9,13 +9,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-import torch
 from accelerate import PartialState  # type: ignore[import-untyped]
 from peft import LoraConfig, get_peft_model
 from transformers import PrinterCallback, Trainer, set_seed
 
 from toolrail.errors import RunError
 from toolrail.runtimes.transformers.loading import TransformersOptions, load_model
+from toolrail.sampling.transformers import without_cudnn_attention
 from toolrail.tune.adapters import expand
 from toolrail.tune.config import Config
 from toolrail.tune.merging.shards import read_shards
@@ -54,8 +54,6 @@ def train(config: Config, only: Collection[str] = ()) -> None:
         refuse_leftovers(config, stage)
         arguments_for(stage, config)
     record_model(config)
-    # cuDNN's attention plans anew for each length, and generation has a new one every token.
-    torch.backends.cuda.enable_cudnn_sdp(False)
     quality = quality_for(config)
     for stage in stages:
         if config.model_folder(stage.name).exists():
@@ -66,6 +64,7 @@ def train(config: Config, only: Collection[str] = ()) -> None:
             gc.collect()  # A trainer's reference cycles would keep its model in memory.
 
 
+@without_cudnn_attention()
 def _train_stage(stage: Stage, config: Config, turns: Turns, quality: Quality) -> None:
     arguments, progress = arguments_for(stage, config), Progress(stage, config)
     model = _load(stage, config, turns)
