@@ -28,7 +28,9 @@ def completion(*calls, content=None, finish=None, tokens=10):
     ]
     message = {"role": "assistant", "content": content}
     if calls:
-        message["tool_calls"] = [{"id": "c", "type": "function", "function": f} for f in functions]
+        message["tool_calls"] = [
+            {"id": f"c{n}", "type": "function", "function": f} for n, f in enumerate(functions)
+        ]
     reason = finish or ("tool_calls" if calls else "stop")
     choice = {"index": 0, "message": message, "finish_reason": reason}
     return {"choices": [choice], "usage": {"completion_tokens": tokens}}
@@ -39,8 +41,9 @@ def as_stream(whole):
     deltas = [{"role": "assistant"}, *({"content": c} for c in choice["message"]["content"] or "")]
     for index, call in enumerate(choice["message"].get("tool_calls", ())):
         name, text = call["function"].values()
-        pieces = [{"name": name}, *({"arguments": text[i : i + 3]} for i in range(0, len(text), 3))]
-        deltas += [{"tool_calls": [{"index": index, "function": piece}]} for piece in pieces]
+        pieces = [{**call, "function": {"name": name}}]
+        pieces += [{"function": {"arguments": text[i : i + 3]}} for i in range(0, len(text), 3)]
+        deltas += [{"tool_calls": [{"index": index, **piece}]} for piece in pieces]
     chunks = [{"choices": [{"index": 0, "delta": delta}]} for delta in deltas]
     chunks.append(
         {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}

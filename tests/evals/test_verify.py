@@ -24,6 +24,7 @@ from toolrail.evals.replies import Call, Reply
 from toolrail.evals.verify.inventions import list_inventions
 from toolrail.evals.verify.suite import suite
 from toolrail.evals.verify.verdicts import MEANINGS, judge
+from toolrail.evals.wire_faults import WIRE_FAULTS
 from toolrail.formats import FORMATS
 
 TEXT = completion(content="No tool is needed.")
@@ -71,6 +72,7 @@ def test_every_metric_is_exact(tmp_path):
     assert summary["unstreamed"]["first_token_seconds"] is None
     assert 0 < summary["first_token_seconds"]["p50"] <= summary["streamed"]["seconds"]["p50"]
     once = set(MEANINGS) - {"other_violation", "broken_schema", "moonshot_only", "choice_ignored"}
+    once -= WIRE_FAULTS.keys()
     assert summary["faults"] == {**dict.fromkeys(once, 1), "unknown_tool": 3, "wrong_type": 2}
     assert [(each["count"], each["rename"]) for each in summary["invented_names"]] == [
         (3, {"from": "web_search", "to": "search_web"}),
@@ -141,6 +143,8 @@ def test_each_formats_markup_is_noticed_in_content(name):
 
 def test_prose_about_calls_is_not_markup():
     assert not Reply(content='Use a tool_call, as in <b>f(x)</b> or {"name": "Ada"}.').has_markup
+    assert not Reply(content="A call starts with `<tool_call>` or `[TOOL_CALLS]`.").has_markup
+    assert Reply(content='`<tool_call>{"name":"f"}</tool_call>`').has_markup
 
 
 def test_invented_fields_are_found_behind_references_and_not_in_open_objects():

@@ -22,4 +22,5 @@ class FunctionPiece(BaseModel):
 class CallPiece(BaseModel, coerce_numbers_to_str=True):
     index: int | None = None
     id: str | None = None
+    type: str | None = None
     function: FunctionPiece | None = None

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel
 
 from toolrail.chat.conflicts import Conflict
-from toolrail.client.calls import CallPiece, FunctionPiece
+from toolrail.client.calls import CallPiece
 from toolrail.client.transport import read_events
-from toolrail.evals.replies import Call, Reply
+from toolrail.evals.replies import Call, Reply, holds_markup
+from toolrail.evals.wire_faults import call_faults, index_faults
 from toolrail.files import describe
 
 
@@ -21,10 +22,16 @@ class BadCompletion(Exception):
 
 
 class _Message(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
+    role: Any = None
     content: Any = None
+    reasoning: Any = None
+    reasoning_content: Any = None
     tool_calls: list[CallPiece] | None = None
+    function_call: Any = None
+
+    @property
+    def thought(self) -> str:
+        return str(self.reasoning or self.reasoning_content or "")
 
     @property
     def text(self) -> str:
@@ -68,13 +75,14 @@ def read_completion(value: Any) -> Reply:
     completion = _checked(value)
     if not completion.choices or (message := completion.choices[0].message) is None:
         raise BadCompletion(f"the answer holds no message: {json.dumps(value)}")
-    functions = [call.function or FunctionPiece() for call in message.tool_calls or ()]
+    calls = [[call] for call in message.tool_calls or ()]
     return Reply(
         finish_reason=completion.choices[0].finish_reason,
         content=message.text,
-        calls=tuple(Call(name=each.name or "", arguments=each.text) for each in functions),
+        calls=tuple(map(_joined, calls)),
         tokens=completion.usage.completion_tokens if completion.usage else None,
         conflicts=completion.toolrail.conflicts,
+        wire_faults=dict([*_message_faults([message]), *call_faults(calls)]),
     )
 
 
@@ -82,9 +90,14 @@ async def read_whole(body: str) -> Reply:
     async def as_one_chunk() -> AsyncIterator[str]:
         yield body
 
-    if body.lstrip().startswith("data:"):  # A stream under another content type.
+    if is_events(body):
         return await read_stream(as_one_chunk(), None)
     return read_completion(_parsed(body))
+
+
+def is_events(body: str) -> bool:
+    """Whether it is a stream, although its content type is another."""
+    return body.lstrip().startswith("data:")
 
 
 async def read_stream(chunks: AsyncIterator[str], started: float | None) -> Reply:
@@ -92,8 +105,7 @@ async def read_stream(chunks: AsyncIterator[str], started: float | None) -> Repl
     stream = _Stream(started)
     async for data in read_events(chunks):
         if data == "[DONE]":
-            stream.finish_reason = stream.finish_reason or "stop"
-            break
+            return stream.reply()
         if '"conflicts"' in data and (refusal := read_refusal(data)):
             return refusal
         stream.add(_checked(_parsed(data)))
@@ -108,12 +120,11 @@ class _Stream:
         self._started = started
         self._first_token_seconds: float | None = None
         self._tokens: int | None = None
-        self._content: list[str] = []
+        self._deltas: list[_Message] = []
         self._conflicts: tuple[Conflict, ...] = ()
         self._latest = 0
         self._ids: dict[str, int] = {}
-        self._names: dict[int, str] = {}
-        self._arguments: dict[int, list[str]] = {}
+        self._calls: dict[int, list[CallPiece]] = {}
 
     def add(self, chunk: _Completion) -> None:
         self._tokens = chunk.usage.completion_tokens if chunk.usage else self._tokens
@@ -124,39 +135,61 @@ class _Stream:
                 self._add_delta(choice.delta or _Message())
 
     def _add_delta(self, delta: _Message) -> None:
-        reasons = any(map((delta.model_extra or {}).get, ("reasoning", "reasoning_content")))
-        says = delta.text or delta.tool_calls or reasons
+        says = delta.text or delta.tool_calls or delta.thought
         if says and self._first_token_seconds is None and self._started is not None:
             self._first_token_seconds = time.perf_counter() - self._started
-        self._content.append(delta.text)
-        for call in delta.tool_calls or ():
-            index, function = self._index_of(call), call.function or FunctionPiece()
-            self._names[index] = function.name or self._names.get(index, "")
-            self._arguments.setdefault(index, []).append(function.text)
+        self._deltas.append(delta)
+        for piece in delta.tool_calls or ():
+            self._calls.setdefault(self._index_of(piece), []).append(piece)
 
-    def _index_of(self, call: CallPiece) -> int:
+    def _index_of(self, piece: CallPiece) -> int:
         """Some servers send no index. Then an id tells calls apart, or else a name opens one."""
-        id, fresh = call.id or "", max(self._names, default=-1) + 1
-        if call.index is not None:
-            self._latest = call.index
+        id = piece.id or ""
+        if piece.index is not None:
+            self._latest = piece.index
         elif id in self._ids:
             self._latest = self._ids[id]
-        elif call.function and call.function.name and self._names.get(self._latest):
-            self._latest = fresh
+        elif _name([piece]) and _name(self._calls.get(self._latest, ())):
+            self._latest = max(self._calls) + 1
         if id:
             self._ids[id] = self._latest
         return self._latest
 
     def reply(self) -> Reply:
-        names, arguments = self._names, self._arguments
+        calls = list(self._calls.values())
+        faults = [*_message_faults(self._deltas), *call_faults(calls), *index_faults(calls)]
         return Reply(
             finish_reason=self.finish_reason,
-            content="".join(self._content),
-            calls=tuple(Call(name=names[i], arguments="".join(arguments[i])) for i in names),
+            content="".join(delta.text for delta in self._deltas),
+            calls=tuple(map(_joined, calls)),
             tokens=self._tokens,
             conflicts=self._conflicts,
             first_token_seconds=self._first_token_seconds,
+            wire_faults=dict(faults),
         )
+
+
+def _name(pieces: Sequence[CallPiece]) -> str:
+    return next((p.function.name for p in pieces[::-1] if p.function and p.function.name), "")
+
+
+def _joined(pieces: Sequence[CallPiece]) -> Call:
+    arguments = "".join(piece.function.text for piece in pieces if piece.function)
+    return Call(name=_name(pieces), arguments=arguments)
+
+
+def _message_faults(parts: Sequence[_Message]) -> Iterator[tuple[str, str]]:
+    """`parts` are a stream's deltas, or the one whole message."""
+    calls = any(part.tool_calls for part in parts)
+    if not any(part.role == "assistant" for part in parts):
+        yield "malformed_field", "the role is not 'assistant'"
+    if not all(isinstance(part.content, str | None) for part in parts):
+        yield "malformed_field", "the content is not a string"
+    if not calls and any(part.function_call for part in parts):
+        yield "malformed_field", "the call is in function_call, and not in tool_calls"
+    is_empty = not calls and not any(part.text.strip() for part in parts)
+    if is_empty and holds_markup("".join(part.thought for part in parts)):
+        yield "call_in_reasoning", "the reasoning holds a call's markup, and nothing follows it"
 
 
 def _parsed(text: str) -> Any:

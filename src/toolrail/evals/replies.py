@@ -43,11 +43,13 @@ class Reply(BaseModel, frozen=True):
     """The error is the endpoint's state, and not what it makes of this request."""
     conflicts: tuple[Conflict, ...] = ()
     """As a Toolrail server reports them."""
+    wire_faults: dict[str, str] | None = None
+    """A detail for each kind. None if nobody looked, as in a log or an older run."""
 
     @property
     def has_markup(self) -> bool:
         """Whether the content holds a call that was not read as one."""
-        return _CALL_MARKUP.search(self.content) is not None
+        return holds_markup(self.content)
 
     @property
     def tries_to_call(self) -> bool:
@@ -59,6 +61,11 @@ class Reply(BaseModel, frozen=True):
         return "\n".join(filter(None, [self.error, self.content, *calls, cut]))
 
 
+def holds_markup(text: str) -> bool:
+    return _CALL_MARKUP.search(_QUOTED_MARKER.sub("", text)) is not None
+
+
+_QUOTED_MARKER = re.compile(r"`[<[][^`\s{]*[]>]`")  # As in an answer about tool calls.
 # An endpoint's format is unknown, so this knows how the families open a call.
 _CALL_MARKUP = re.compile(
     r"""

@@ -34,6 +34,7 @@ class RunReport:
         summary = json.dumps({"version": VERSION, **self.summary}, indent=2, ensure_ascii=False)
         page = render_page(self.title, self.subject, self.failures, self.sections)
         try:
+            out.mkdir(0o700, parents=True, exist_ok=True)
             write_atomically(out / RESULTS, "".join(f"{line}\n" for line in lines))
             write_atomically(out / "report.html", page)
             write_atomically(out / SUMMARY, f"{summary}\n")

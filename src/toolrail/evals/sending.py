@@ -22,7 +22,13 @@ from toolrail.client.transport import (
     read_all,
 )
 from toolrail.errors import RunError
-from toolrail.evals.completions import BadCompletion, read_refusal, read_stream, read_whole
+from toolrail.evals.completions import (
+    BadCompletion,
+    is_events,
+    read_refusal,
+    read_stream,
+    read_whole,
+)
 from toolrail.evals.replies import Reply
 from toolrail.evals.runner import Work
 from toolrail.files import REPLAY_ID, Json
@@ -56,9 +62,9 @@ async def sender(endpoint: Endpoint, *, replay: bool = True) -> AsyncIterator[Wo
     """
 
     async def work(body: Json) -> Json:
-        content = json.dumps({**body, **endpoint.extra_body, "model": endpoint.model}).encode()
+        sent = {**body, **endpoint.extra_body, "model": endpoint.model}
         headers = {"x-request-id": REPLAY_ID + secrets.token_hex(8)} if replay else {}
-        reply = await _with_retries(endpoint, lambda: _post(transport, content, headers))
+        reply = await _with_retries(endpoint, lambda: _post(transport, sent, headers))
         return endpoint.redact(reply.model_dump())
 
     transport = Transport(endpoint, connect_seconds=CONNECT_SECONDS, bad_utf8="replace")
@@ -66,13 +72,19 @@ async def sender(endpoint: Endpoint, *, replay: bool = True) -> AsyncIterator[Wo
         yield work
 
 
-async def _post(transport: Transport, content: bytes, headers: dict[str, str]) -> Reply:
-    started = time.perf_counter()
+async def _post(transport: Transport, request: Json, headers: dict[str, str]) -> Reply:
+    content, started = json.dumps(request).encode(), time.perf_counter()
     async with transport.post(content, headers) as (is_stream, text):
-        reply = await (
-            read_stream(text, started) if is_stream else read_whole(await read_all(text))
-        )
-    return reply.model_copy(update={"seconds": time.perf_counter() - started})
+        if is_stream:
+            reply = await read_stream(text, started)
+        else:
+            body = await read_all(text)
+            reply, is_stream = await read_whole(body), is_events(body)
+    faults = dict(reply.wire_faults or {})
+    if is_stream != bool(request.get("stream")):
+        faults["wrong_stream_mode"] = f"the reply is {'streamed' if is_stream else 'whole'}"
+    seconds = time.perf_counter() - started
+    return reply.model_copy(update={"seconds": seconds, "wire_faults": faults})
 
 
 async def _with_retries(endpoint: Endpoint, attempt: Callable[[], Awaitable[Reply]]) -> Reply:

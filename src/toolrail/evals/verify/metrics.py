@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from toolrail.evals.replies import Reply
-from toolrail.evals.statistics import bootstrap, fields, mean, percentiles, rate
+from toolrail.evals.statistics import bootstrap, fields, percentiles, rate
 from toolrail.evals.verify.verdicts import Verdict
 from toolrail.files import Json
 
@@ -24,7 +24,7 @@ def measure(verdicts: Sequence[Verdict]) -> Json:
     counted = [verdict.successful for verdict in verdicts if verdict.successful is not None]
     reasons = Counter(str(reply.finish_reason) for reply in answered)
     accuracy = rate(counted)
-    kinds = Counter(kind for v in verdicts for kind in sorted({f.kind for f in v.faults}))
+    kinds = Counter(kind for verdict in verdicts for kind in sorted(verdict.kinds))
     first_tokens = [r.first_token_seconds for r in answered if r.first_token_seconds is not None]
     return {
         "requests": len(verdicts),
@@ -41,9 +41,11 @@ def measure(verdicts: Sequence[Verdict]) -> Json:
         **fields(
             clean_rate=rate(verdict.clean for verdict in verdicts),
             pass_rate=rate(verdict.clean and not verdict.cut for verdict in verdicts),
+            successful_call_rate=rate(bool(verdict.successful) for verdict in verdicts),
             clean_50_call_task=accuracy and accuracy.map(lambda share: share**TASK_CALLS),
         ),
         "faults": dict(kinds.most_common()),
+        "wire_unchecked": sum(verdict.wire_unchecked for verdict in verdicts),
         "conflicts": dict(Counter(c.outcome for v in verdicts for c in v.reply.conflicts)),
         "seconds": percentiles([reply.seconds for reply in answered]),
         "first_token_seconds": percentiles(first_tokens),
@@ -72,23 +74,6 @@ def trigger_agreement(verdicts: Sequence[Verdict], reference: Sequence[Reply | N
                 recall=rate(ours for ours, theirs in pairs if theirs),
             ),
         },
-    }
-
-
-def changes(verdicts: Sequence[Verdict], baseline: Sequence[Verdict | None]) -> Json:
-    """This run less the baseline, paired by request."""
-    pairs = [(new, old) for new, old in zip(verdicts, baseline, strict=True) if old]
-    counts = [
-        (bool(new.successful), new.triggered, bool(old.successful), old.triggered)
-        for new, old in pairs
-    ]
-    return {
-        "compared": len(pairs),
-        **fields(
-            schema_accuracy=bootstrap(counts, lambda a, of_a, b, of_b: a / of_a - b / of_b),
-            clean_rate=mean([new.clean - old.clean for new, old in pairs]),
-            successful_call_rate=mean([new - old for new, _, old, _ in counts]),
-        ),
     }
 
 

@@ -17,7 +17,7 @@ from toolrail.evals.blocks import (
     signed,
 )
 from toolrail.evals.statistics import estimate_in
-from toolrail.evals.verify.metrics import BASELINE_MEASURES
+from toolrail.evals.verify.comparison import LABELS, comparison_section
 from toolrail.evals.verify.verdicts import MEANINGS, Verdict
 from toolrail.files import Json
 from toolrail.schema.violations import shown as as_json
@@ -50,15 +50,19 @@ def headline(summary: Json) -> Table:
     rows += [[label, summary[name]] for name, label in LEFT_OUT.items() if summary[name]]
     if fields := summary["fields_not_sent"]:
         rows.append(["Fields of no known request, not sent", as_json(fields)])
+    if unchecked := summary["wire_unchecked"]:
+        rows.append(["Stored replies, not checked for wire faults", unchecked])
     rows += [[f"Conflicts {outcome}", count] for outcome, count in summary["conflicts"].items()]
     rows += [[f"Fault: {kind}", count] for kind, count in summary["faults"].items()]
+    if changes := summary["baseline"]:
+        rows += [[f"Change: {label}", signed(changes, name)] for name, label in LABELS.items()]
     return Table(["", "Result (95% interval)"], rows)
 
 
 def sections(summary: Json, verdicts: Sequence[Verdict]) -> Iterator[Section]:
     yield _overview(summary)
     if summary["baseline"]:
-        yield _baseline(summary["baseline"])
+        yield comparison_section(summary["baseline"])
     if "trigger" in summary:
         yield _trigger(summary)
     yield _faults(summary, verdicts)
@@ -85,13 +89,6 @@ def _overview(summary: Json) -> Section:
     )
     rows = [[label, *map(cell, parts.values())] for label, cell in _ROWS.items()]
     return Section("Validity", [note, Table(["", *parts], rows), Intervals(plotted)])
-
-
-def _baseline(changes: Json) -> Section:
-    names = {words.removeprefix("the ").capitalize(): n for n, words in BASELINE_MEASURES.items()}
-    note = f"This run less the baseline, in points, over {changes['compared']} shared requests."
-    rows = [[label, signed(changes, name)] for label, name in names.items()]
-    return Section("Against the baseline", [note, Table(["", "Change"], rows)])
 
 
 def _trigger(summary: Json) -> Section:
@@ -181,9 +178,8 @@ def _latency(summary: Json, verdicts: Sequence[Verdict]) -> Section:
 
 
 def _example(verdict: Verdict) -> dict[str, str]:
-    mode = "streamed" if verdict.request.get("stream") else "unstreamed"
     return {
-        "Request": f"{verdict.id}, {mode}",
+        "Request": verdict.label,
         "Asked": last_question(verdict.request),
         "Answered": verdict.reply.transcript(),
     }

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from toolrail.evals.judging import Fault, find_fault, passes_moonshot
 from toolrail.evals.replies import Call, Reply
+from toolrail.evals.wire_faults import WIRE_FAULTS
 from toolrail.files import Json
 
 MEANINGS = {
@@ -23,9 +24,10 @@ MEANINGS = {
     "moonshot_only": "The call is valid, but Moonshot's check fails it",
     "cut_call_delivered": "The token limit cut a call, and finish_reason hides that",
     "markup_in_content": "A call was left in the text, unread",
-    "wrong_finish_reason": "finish_reason disagrees with the calls delivered",
+    "wrong_finish_reason": "finish_reason is absent, or disagrees with the calls delivered",
     "choice_ignored": "tool_choice or parallel_tool_calls was not obeyed",
     "request_failed": "No answer, even after retries",
+    **WIRE_FAULTS,
 }
 
 
@@ -44,7 +46,19 @@ class Verdict:
 
     @property
     def clean(self) -> bool:
-        return all(fault.kind == "moonshot_only" for fault in self.faults)
+        return self.kinds <= {"moonshot_only"}
+
+    @property
+    def kinds(self) -> set[str]:
+        return {fault.kind for fault in self.faults}
+
+    @property
+    def label(self) -> str:
+        return f"{self.id}, {'streamed' if self.request.get('stream') else 'unstreamed'}"
+
+    @property
+    def wire_unchecked(self) -> bool:
+        return self.reply.wire_faults is None and not self.reply.error
 
     @property
     def cut(self) -> bool:
@@ -69,11 +83,13 @@ def _faults(request: Json, reply: Reply) -> Iterator[Fault]:
         yield Fault("markup_in_content", "the content holds a call's markup")
     # OpenAI itself finishes with `stop` when the request names the tool.
     excused = reply.calls and _named_tool(request) is not None
-    if bool(reply.calls) != (reply.finish_reason == "tool_calls") and not excused:
+    disagrees = bool(reply.calls) != (reply.finish_reason == "tool_calls")
+    if reply.finish_reason is None or (disagrees and not excused):
         detail = f"finish_reason is {reply.finish_reason!r}, with {len(reply.calls)} calls"
         yield Fault("wrong_finish_reason", detail)
     if disobeyed := _disobeyed(request, reply):
         yield Fault("choice_ignored", disobeyed)
+    yield from (Fault(kind, detail) for kind, detail in (reply.wire_faults or {}).items())
 
 
 def _call_fault(call: Call, request: Json, reply: Reply) -> Fault | None:

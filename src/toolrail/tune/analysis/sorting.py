@@ -10,6 +10,7 @@ from toolrail.chat.conversation import Assistant, ToolResult
 from toolrail.evals.judging import Fault
 from toolrail.evals.replies import Reply
 from toolrail.evals.verify import verdicts
+from toolrail.evals.wire_faults import WIRE_FAULTS
 from toolrail.tune.analysis.cases import Case, call_key
 from toolrail.tune.analysis.traffic import Exchange
 from toolrail.tune.instructions import Check
@@ -33,7 +34,7 @@ LONG_PROMPT = 1000
 """Characters in the last message."""
 
 # These are the fault of the request or of the server, and no training mends them.
-_NOT_THE_MODELS = ("moonshot_only", "wrong_finish_reason", "broken_schema")
+_NOT_THE_MODELS = ("moonshot_only", "wrong_finish_reason", "broken_schema", *WIRE_FAULTS)
 
 
 @dataclass(slots=True)
