@@ -19,20 +19,17 @@ Json = dict[str, Any]
 BAD_LINES_SHOWN = 10
 REPLAY_ID = "toolrail-replay-"
 """Starts the id of a request that repeats or measures traffic. A recording keeps that id."""
-_GZIP = b"\x1f\x8b"
+GZIP_START = b"\x1f\x8b"
 _GAP = re.compile(r"[\s\ufeff\x1a]*")  # Joined files have a byte order mark in the middle.
 
 
-def read_records(
-    path: Path, read: Callable[[Json], T], *, torn: list[int] | None = None
-) -> list[tuple[int, T]]:
+def read_records(path: Path, read: Callable[[Json], T]) -> list[tuple[int, T]]:
     """Each JSON object in the file as `read` takes it, with the number of its line.
 
     `read` refuses an object with ValueError. Bad lines are reported together, and before any work.
-    For `torn`, see `json_values`.
     """
     records, faults = [], []
-    for line, value in json_values(read_text(path), torn):
+    for line, value in json_values(read_text(path)):
         try:
             if isinstance(value, ValueError):
                 raise value
@@ -49,23 +46,6 @@ def read_records(
     if not records:
         raise FileError(f"{path} is empty")
     return records
-
-
-def json_values(text: str, torn: list[int] | None = None) -> list[tuple[int, Any]]:
-    """Values however they are spaced, with their lines. A ValueError stands for a bad one.
-
-    A crash can cut short any line of a log of requests, since a restart goes on below it. Given
-    `torn`, a log's bad lines are listed there instead.
-    """
-    values = list(_values(text))
-    if torn is None or not any(isinstance(v, dict) and "request" in v for _, v in values):
-        return values
-    torn += [line for line, value in values if isinstance(value, ValueError)]
-    return [(line, value) for line, value in values if not isinstance(value, ValueError)]
-
-
-def is_replay(record: Json) -> bool:
-    return "route" in record and str(record.get("id")).startswith(REPLAY_ID)
 
 
 def describe(fault: ValueError) -> str:
@@ -88,7 +68,7 @@ def read_text(path: Path) -> str:
 def decode_text(content: bytes) -> str:
     """UTF-8 or UTF-16, perhaps gzipped. Every line end becomes a line feed."""
     try:
-        content = gzip.decompress(content) if content.startswith(_GZIP) else content
+        content = gzip.decompress(content) if content.startswith(GZIP_START) else content
         return re.sub(r"\r+\n|\r", "\n", content.decode(json.detect_encoding(content)))
     except UnicodeDecodeError as fault:
         line = content.count(b"\n", 0, fault.start) + 1
@@ -97,8 +77,11 @@ def decode_text(content: bytes) -> str:
         raise FileError(str(fault)) from None
 
 
-def _values(text: str) -> Iterator[tuple[int, Any]]:
-    """An array of objects gives its items."""
+def json_values(text: str) -> Iterator[tuple[int, Any]]:
+    """Values however they are spaced, with their lines. A ValueError stands for a bad one.
+
+    An array of objects gives its items.
+    """
     decoder = json.JSONDecoder(parse_constant=_refuse_constant)
     line, start, end = 1, 0, 0
     while (position := _skip_gap(text, end)) < len(text):

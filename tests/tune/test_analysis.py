@@ -303,7 +303,7 @@ def test_torn_lines_are_counted_and_users_text_stays_text(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (body(), "line 1: expected a line of `serve --record`"),
+        (body(), "holds an answer (no answer: 1)"),
         ({**line(body(), {}), "version": 2}, "version 2"),
         (line(body(), {"choices": 3}), "not one of its API's"),
         ({**line(body(), None), "status": 499}, "HTTP 499: 1"),

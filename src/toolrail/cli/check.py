@@ -6,6 +6,7 @@ import json
 import sys
 from collections import Counter
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -31,7 +32,7 @@ def check(
         Path,
         typer.Argument(
             metavar="TOOLS_FILE",
-            help="Tools in OpenAI, Anthropic or MCP form, a recording or a schema. - reads stdin.",
+            help="Tools in OpenAI, Anthropic or MCP form, a log or a schema. - reads stdin.",
         ),
     ],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
@@ -40,24 +41,40 @@ def check(
 
     Exits with 1 if a tool is unenforceable or broken, and with 2 if the file can't be read.
     """
-    from toolrail.schema.enforcement import enforcement_in_file
-
-    torn: list[int] = []
     try:
-        content = sys.stdin.buffer.read() if str(tools_file) == "-" else tools_file.read_bytes()
-        tools = enforcement_in_file(content, torn)
+        tools = _enforcement_in(tools_file)
     except (OSError, FileError, SchemaError) as fault:
         reason = fault.strerror if isinstance(fault, OSError) else fault
         typer.echo(f"toolrail: can't check {tools_file}: {reason}", err=True)
         raise typer.Exit(2) from None
-    if torn:
-        typer.echo(f"toolrail: torn lines, skipped: {len(torn)}", err=True)
     passed = all(each.status in ("exact", "narrowed") for each in tools)
     if as_json:
         typer.echo(json.dumps({"ok": passed, "tools": list(map(_record, tools))}, indent=2))
     else:
         _print_table(tools)
     raise typer.Exit(0 if passed else 1)
+
+
+def _enforcement_in(path: Path) -> list[Enforcement]:
+    from toolrail.logs.reader import is_log
+    from toolrail.logs.rows import TORN
+    from toolrail.logs.skips import Skips
+    from toolrail.logs.tools import tools_in_log
+    from toolrail.schema.enforcement import enforcement_in_file, enforcement_of
+
+    if str(path) == "-" or path.is_fifo():  # It is read twice, which a pipe can't be.
+        with TemporaryDirectory() as folder:
+            content = path.read_bytes() if path.is_fifo() else sys.stdin.buffer.read()
+            (copy := Path(folder, "input")).write_bytes(content)
+            return _enforcement_in(copy)
+    if not is_log(path):
+        return enforcement_in_file(path.read_bytes())
+    tools = tools_in_log(path, skips := Skips())
+    for reason, count in skips.counts.items():
+        typer.echo(
+            f"toolrail: {'torn lines' if reason == TORN else reason}, skipped: {count}", err=True
+        )
+    return [enforcement_of(tool.parameters, tool.name) for tool in tools]
 
 
 def _record(enforcement: Enforcement) -> dict[str, object]:

@@ -14,7 +14,7 @@ def analyze(
         list[Path],
         typer.Argument(
             metavar="CONFIG | TRAFFIC...",
-            help="The config file. Or, with --out, recordings and runs of `toolrail verify`.",
+            help="The config file. Or, with --out, logs and runs of `toolrail verify`.",
         ),
     ],
     out: Annotated[

@@ -24,7 +24,7 @@ def verify(
         Path | None,
         typer.Argument(
             metavar="[REQUESTS]",
-            help="JSON Lines of chat requests, or a recording. Without it, a built-in suite.",
+            help="JSON Lines of chat requests, or a log. Without it, a built-in suite.",
         ),
     ] = None,
     model: measuring.ModelName = None,

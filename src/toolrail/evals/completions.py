@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from toolrail import exact_json
 from toolrail.chat.conflicts import Conflict
 from toolrail.client.calls import CallPiece
 from toolrail.client.transport import read_events
@@ -74,7 +75,7 @@ def read_refusal(body: str) -> Reply | None:
 def read_completion(value: Any) -> Reply:
     completion = _checked(value)
     if not completion.choices or (message := completion.choices[0].message) is None:
-        raise BadCompletion(f"the answer holds no message: {json.dumps(value)}")
+        raise BadCompletion(f"the answer holds no message: {exact_json.dumps(value)}")
     calls = [[call] for call in message.tool_calls or ()]
     return Reply(
         finish_reason=completion.choices[0].finish_reason,
@@ -205,5 +206,5 @@ def _checked(value: Any) -> _Completion:
     except ValueError as fault:
         raise BadCompletion(f"the answer is no chat completion: {describe(fault)}") from None
     if completion.error:
-        raise BadCompletion(f"the server reported an error: {json.dumps(completion.error)}")
+        raise BadCompletion(f"the server reported an error: {exact_json.dumps(completion.error)}")
     return completion

@@ -11,6 +11,7 @@ from typing import Any
 from jsonschema import ValidationError, validators
 from referencing import Registry
 
+from toolrail import exact_json
 from toolrail.chat.conversation import ToolCall
 from toolrail.chat.errors import RequestError
 from toolrail.errors import SchemaError
@@ -79,7 +80,8 @@ def find_fault(call: Call, request: Json) -> Fault | None:
 
 
 def _plain_errors(value: Any, schema: Any) -> Iterator[ValidationError]:
-    return _plain_validator(json.dumps(schema)).iter_errors(value)  # type: ignore[no-any-return]
+    text = exact_json.dumps(schema)
+    return _plain_validator(text).iter_errors(value)  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=1024)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from toolrail import exact_json
 from toolrail.errors import RunError
 from toolrail.evals.blocks import Section, Table
 from toolrail.evals.page import render_page
@@ -30,7 +31,8 @@ class RunReport:
     """Why the command should exit with 1."""
 
     def write(self, out: Path) -> None:
-        lines = (json.dumps({"version": VERSION, **r}, ensure_ascii=False) for r in self.results)
+        results = ({"version": VERSION, **result} for result in self.results)
+        lines = (exact_json.dumps(result, ensure_ascii=False) for result in results)
         summary = json.dumps({"version": VERSION, **self.summary}, indent=2, ensure_ascii=False)
         page = render_page(self.title, self.subject, self.failures, self.sections)
         try:

@@ -91,7 +91,8 @@ def content_keys(values: Iterable[Any]) -> list[str]:
     seen: Counter[str] = Counter()
     keys = []
     for value in values:
-        digest = hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
+        text = json.dumps(value, sort_keys=True, default=float)  # 0.10 is named as 0.1 is.
+        digest = hashlib.sha256(text.encode()).hexdigest()[:24]
         seen[digest] += 1
         keys.append(f"{digest}-{seen[digest]}")
     return keys

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,6 +11,7 @@ from dataclasses import replace
 
 import httpx
 
+from toolrail import exact_json
 from toolrail.client.endpoint import Endpoint
 from toolrail.client.transport import (
     ReplyTooLarge,
@@ -73,7 +73,7 @@ async def sender(endpoint: Endpoint, *, replay: bool = True) -> AsyncIterator[Wo
 
 
 async def _post(transport: Transport, request: Json, headers: dict[str, str]) -> Reply:
-    content, started = json.dumps(request).encode(), time.perf_counter()
+    content, started = exact_json.dumps(request).encode(), time.perf_counter()
     async with transport.post(content, headers) as (is_stream, text):
         if is_stream:
             reply = await read_stream(text, started)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -15,7 +14,7 @@ from toolrail.schema.building import build_shape
 from toolrail.schema.keywords import READERS
 from toolrail.schema.notes import Note
 from toolrail.schema.reading import read_schema
-from toolrail.schema.tools import SCHEMA_FIELDS, Tool, read_tools
+from toolrail.schema.tools import SCHEMA_FIELDS, read_tools
 
 Status = Literal["exact", "narrowed", "unenforceable", "broken"]
 
@@ -33,24 +32,20 @@ class Enforcement:
     notes: tuple[Note, ...] = ()
 
 
-def enforcement_in_file(content: bytes, torn: list[int] | None = None) -> list[Enforcement]:
-    """Reads tools in any API's form, requests, a recording, or one bare schema.
+def enforcement_in_file(content: bytes) -> list[Enforcement]:
+    """Reads tools in any API's form, requests, or one bare schema.
 
-    A tool counts once for each schema that it has. `torn` gets a recording's torn lines.
+    A tool counts once for each schema that it has.
     """
     lists: dict[int, list[Any]] = {}  # By line, since each line may offer the same tools.
-    recorded: list[Tool] = []
-    for line, document in json_values(decode_text(content), torn):
+    for line, document in json_values(decode_text(content)):
         if isinstance(document, ValueError):
             raise SchemaError(f"line {line} is {document}")
-        if isinstance(document, dict) and document.keys() >= {"route", "request"}:
-            recorded += _functions_in(document["request"])
-        else:
-            lists.setdefault(line, []).extend(_entries(document))
+        lists.setdefault(line, []).extend(_entries(document))
     entries = [entry for listed in lists.values() for entry in listed]
-    if len(entries) == 1 and not recorded and _is_bare_schema(entries[0]):
+    if len(entries) == 1 and _is_bare_schema(entries[0]):
         return [enforcement_of(entries[0], None)]
-    tools = [tool for listed in lists.values() for tool in read_tools(listed)] + recorded
+    tools = [tool for listed in lists.values() for tool in read_tools(listed)]
     if not tools:
         raise SchemaError("there are no tools in it")
     distinct = {(t.name, json.dumps(t.parameters, sort_keys=True)): t for t in tools}
@@ -81,19 +76,6 @@ def _enforced(schema: object, tool: str | None, notes: tuple[Note, ...]) -> tupl
                 if keyword not in doubtful or (node.place.pointer, keyword) not in noted:
                     found[keyword] = None
     return tuple(keyword for keyword in READERS if keyword in found)
-
-
-def _functions_in(part: Any) -> Iterator[Tool]:
-    """What a recorded request offers, itself or in a namespace or a message."""
-    for entry in part if isinstance(part, list) else [part]:
-        if not isinstance(entry, dict):
-            continue
-        for definition in _listed(entry) or ():
-            # Hosted and free-text tools have no schema, and the server refused a malformed one.
-            with suppress(SchemaError):
-                yield from read_tools([definition])
-        for key in ("tools", "messages", "input"):
-            yield from _functions_in(entry.get(key))
 
 
 def _entries(document: Any) -> list[Any]:

@@ -1,36 +1,26 @@
-"""The requests to send: a K2 Vendor Verifier file, or a recording made by `toolrail serve`."""
+"""The requests to send, and what an earlier run answered to them, from any log."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, Field
 
-from toolrail.apis import recordings
-from toolrail.apis.chat_request import REFUSED_FIELDS, ChatRequest
-from toolrail.errors import RunError
+from toolrail.errors import FileError, RunError
 from toolrail.evals.completions import BadCompletion, read_completion
 from toolrail.evals.replies import Reply
-from toolrail.evals.report import results_file
 from toolrail.evals.runner import content_keys
-from toolrail.files import Json, is_replay, read_records
+from toolrail.files import Json, describe
+from toolrail.logs.formats.own import RESULTS
+from toolrail.logs.formats.requests import REQUESTS
+from toolrail.logs.reader import log_files, read_rows
+from toolrail.logs.rows import MISSHAPEN, NO_GENERATION, REPLAY, TORN, Row, Skipped
+from toolrail.logs.skips import Skips, faults_in
 
-# A log keeps answers, keys and names beside a request's fields, so only these are sent.
-_REQUEST_FIELDS = {
-    *ChatRequest.model_fields,
-    *REFUSED_FIELDS,
-    *("prediction", "service_tier", "store", "verbosity", "prompt_cache_key"),
-    *("prompt_cache_retention", "reasoning", "include_reasoning", "enable_thinking", "think"),
-    *("thinking_budget", "thinking_token_budget", "reasoning_format", "tool_stream", "top_a"),
-    *("min_tokens", "ignore_eos", "stop_token_ids", "skip_special_tokens", "bad_words"),
-    *("include_stop_str_in_output", "add_generation_prompt", "continue_final_message"),
-    *("chat_template", "documents", "cache_salt", "cache_prompt", "priority", "length_penalty"),
-    *("typical_p", "repeat_penalty", "random_seed", "safe_prompt", "do_sample"),
-}
-# Requests have these too, but in a row with other fields they are the log's.
-_LABEL_FIELDS = {"user", "metadata", "safety_identifier"}
+OTHER_API = "a request of another API than Chat Completions"
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,54 +43,62 @@ class _Body(BaseModel, strict=True):
 
 
 def read_requests(path: Path) -> tuple[list[Request], Json]:
-    """The file's chat requests, and what else it holds, under the summary's names."""
-    torn: list[int] = []
-    records = read_records(path, lambda record: (record, read_body(record)), torn=torn)
-    kept = [(line, record, body) for line, (record, body) in records if not is_replay(record)]
-    chats = [(line, record, body) for line, record, body in kept if body is not None]
-    if not chats:
-        causes = "replays and those of other APIs aren't sent"
-        raise RunError(f"{path} has no Chat Completions request; {causes}")
-    fields = {key for _, record, body in chats for key in _request_in(record) if key not in body}
+    """The log's chat requests, and what else it holds, under the summary's names."""
+    rows, skips, skipped = [], Skips(), dict[str, list[str]]()
+    for each in _chat_rows(path):
+        if isinstance(each, Row):
+            rows.append(each)
+        else:
+            skips.add(each)
+            skipped.setdefault(each.reason, []).append(str(each.place))
+    if not rows:
+        raise skips.nothing_in([path], "a Chat Completions request")
+    # A crash can tear any line of a log, but in a file of requests a bad line is a mistake.
+    if skips.broken and all(row.format == REQUESTS for row in rows):
+        raise FileError(faults_in(skips.broken))
+    counts = skips.counts
     left_out = {
-        "recordings_of_other_apis": len(kept) - len(chats),
-        "recorded_replays": len(records) - len(kept),
-        "torn_lines": len(torn),
-        "fields_not_sent": sorted(fields - {"model"}),
+        "recordings_of_other_apis": counts.pop(OTHER_API, 0) + counts.pop(NO_GENERATION, 0),
+        "recorded_replays": counts.pop(REPLAY, 0),
+        "torn_lines": counts.pop(TORN, 0),
+        "other_rows_skipped": counts.total(),
+        "skipped": skipped,
+        "fields_not_sent": sorted({name for row in rows for name in row.left_out}),
     }
-    return [Request(f"line {n}", body, "route" in record) for n, record, body in chats], left_out
+    return [_request(row, in_folder=path.is_dir()) for row in rows], left_out
 
 
-def _request_in(record: Json) -> Json:
-    inner = record.get("request")
-    if isinstance(inner, dict) and ("messages" in inner or "messages" not in record):
-        return inner
-    return record
+def _request(row: Row, *, in_folder: bool) -> Request:
+    id = str(row.place) if in_folder else f"line {row.place.in_file}"
+    return Request(id, _body(row), recorded=row.format not in (REQUESTS, RESULTS))
 
 
-def read_body(record: Json) -> Json | None:
-    """A request, bare or inside a recording or a result. None if it is for another API."""
-    if (body := _request_in(record)) is not record:
-        if "route" in record and record.get("version") != recordings.VERSION:
-            raise ValueError(f"recordings of version {record.get('version')} can't be read")
-        if not str(record.get("route", "/chat/completions")).endswith("/chat/completions"):
-            return None
-    _Body.model_validate(body)
-    messages = [
-        {**m, "role": "system"} if m.get("role") == "_input" else m for m in body["messages"]
-    ]
-    with_labels = _REQUEST_FIELDS | _LABEL_FIELDS
-    sent = (with_labels if body.keys() <= with_labels else _REQUEST_FIELDS) - {"model"}
-    return {**{key: body[key] for key in body if key in sent}, "messages": messages}
+def _body(row: Row) -> Json:
+    return {name: value for name, value in row.request.items() if name != "model"}
+
+
+def _chat_rows(path: Path) -> Iterator[Row | Skipped]:
+    for row in read_rows(log_files([path])):
+        yield row if isinstance(row, Skipped) else _why_not_sent(row) or row
+
+
+def _why_not_sent(row: Row) -> Skipped | None:
+    if row.api != "chat" or row.gap:
+        return Skipped(row.place, row.gap or OTHER_API)
+    try:
+        _Body.model_validate(row.request)
+    except ValueError as fault:
+        return Skipped(row.place, MISSHAPEN, describe(fault))
+    return None
 
 
 def read_run(path: Path, requests: list[Request]) -> list[Reply | None]:
     """What an earlier run answered to each request, matched by content and not by position.
 
-    The run is an output folder of ours, the K2 Vendor Verifier's results, or a recording.
+    The run is an output folder of ours, the K2 Vendor Verifier's results, or a log.
     """
-    path = results_file(path)
-    answered = [pair for _, pair in read_records(path, _read_answered, torn=[]) if pair]
+    rows = (row for row in _chat_rows(path) if isinstance(row, Row))
+    answered = [(_body(row), _reply(row)) for row in rows if row.response or row.failure]
     keys = content_keys(body for body, _ in answered)
     replies = {key: reply for key, (_, reply) in zip(keys, answered, strict=True)}
     matched = [replies.get(key) for key in content_keys(request.body for request in requests)]
@@ -109,14 +107,12 @@ def read_run(path: Path, requests: list[Request]) -> list[Reply | None]:
     return matched
 
 
-def _read_answered(record: Json) -> tuple[Json, Reply] | None:
-    if "request" not in record or not record.keys() & {"reply", "response"}:
-        raise ValueError("expected a result, with a request and what it was answered")
-    if is_replay(record) or (body := read_body(record)) is None:
-        return None
-    if "reply" in record:
-        return body, Reply.model_validate(record["reply"])
+def _reply(row: Row) -> Reply:
     try:
-        return body, read_completion(record["response"])
+        if row.reply:
+            return Reply.model_validate(row.reply)
+        return Reply(error=row.failure) if row.failure else read_completion(row.response)
     except BadCompletion as failure:
-        return body, Reply(error=str(failure))
+        return Reply(error=str(failure))
+    except ValueError as fault:
+        raise FileError(f"{row.place}: {describe(fault)}") from None

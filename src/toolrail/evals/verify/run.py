@@ -23,7 +23,7 @@ from toolrail.evals.verify.suite import suite
 from toolrail.evals.verify.verdicts import Verdict, judge
 from toolrail.files import Json, read_records
 
-_NOTHING_LEFT_OUT: Json = {**dict.fromkeys(LEFT_OUT, 0), "fields_not_sent": []}
+_NOTHING_LEFT_OUT: Json = {**dict.fromkeys(LEFT_OUT, 0), "skipped": {}, "fields_not_sent": []}
 
 
 def verify(

@@ -28,6 +28,7 @@ LEFT_OUT = {
     "recordings_of_other_apis": "Recordings of other APIs, not sent",
     "recorded_replays": "Recordings of replays, not sent",
     "torn_lines": "Torn lines, skipped",
+    "other_rows_skipped": "Other rows, skipped (summary.json says why)",
 }
 
 _ROWS: dict[str, Callable[[Json], object]] = {

@@ -1,0 +1,1 @@
+"""One reader for everybody's logs: files become rows, and rows become turns."""

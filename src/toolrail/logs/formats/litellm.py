@@ -1,0 +1,63 @@
+"""LiteLLM's standard logging payloads, which its callbacks write, and its proxy's spend logs."""
+
+from __future__ import annotations
+
+from toolrail.files import Json
+from toolrail.logs.rows import NO_ANSWER, NO_GENERATION, Api, Place, Row, Skip, decoded
+
+LITELLM = "litellm"
+_APIS: dict[str, Api] = {
+    **dict.fromkeys(("completion", "acompletion"), "chat"),
+    **dict.fromkeys(("responses", "aresponses"), "responses"),
+    **dict.fromkeys(("anthropic_messages", "aanthropic_messages"), "messages"),
+}
+_REDACTED = "redacted-by-litellm"
+_SHORTENED = ("litellm_truncated", "truncated by litellm")
+
+
+def holds(record: Json) -> bool:
+    parts = ("messages", "proxy_server_request", "startTime")
+    return "call_type" in record and not record.keys().isdisjoint(parts)
+
+
+def read(record: Json, place: Place) -> Row:
+    is_failure = record.get("status") == "failure"
+    if (api := _APIS.get(record["call_type"])) is None:
+        raise Skip(NO_ANSWER if is_failure else NO_GENERATION)
+    if record.get("cache_hit") in (True, "True"):
+        raise Skip("answered from LiteLLM's cache")
+    request = decoded(record.get("proxy_server_request")) or _request(record, api)
+    said, response = (
+        request.get("messages") or request.get("input"),
+        decoded(record.get("response")),
+    )
+    if not said or _REDACTED in (history := repr(said)):
+        raise Skip("LiteLLM was set not to log messages")
+    if _is_shortened(repr([response, request.get("tools")])):
+        raise Skip("LiteLLM cut its answer or its tools short")
+    return Row(
+        place,
+        LITELLM,
+        api,
+        request,
+        response if isinstance(response, dict) else None,
+        model=record.get("model"),
+        failure=NO_ANSWER if is_failure or not (response and isinstance(response, dict)) else None,
+        gap="LiteLLM cut its messages short" if _is_shortened(history) else None,
+        id=record.get("litellm_call_id"),
+    )
+
+
+def _request(record: Json, api: Api) -> Json:
+    settings, said = record.get("model_parameters") or {}, decoded(record.get("messages"))
+    request = {**settings, **(settings.get("extra_body") or {})}
+    match api, said:
+        case "responses", _:
+            return {**request, "input": said}
+        case "messages", [{"role": "system", "content": system}, *rest]:
+            return {**request, "system": system, "messages": rest}
+    return {**request, "messages": said}
+
+
+def _is_shortened(text: str) -> bool:
+    return any(mark in text for mark in _SHORTENED)
