@@ -10,6 +10,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from transformers import Trainer, TrainingArguments
+from trl import GRPOConfig
 
 from tests.evals.scripted import endpoint, toolrail
 from tests.server.harness import END, make_tokenizer, scripted_generator
@@ -20,7 +21,7 @@ from toolrail.errors import RunError
 from toolrail.formats.families import FORMATS
 from toolrail.tune.comparison import compare
 from toolrail.tune.items import AXES, UNREADABLE, Answer, write_items
-from toolrail.tune.training import progress, run
+from toolrail.tune.training import progress
 from toolrail.tune.training.monitors import alarms, ends
 from toolrail.tune.training.planning import plan
 from toolrail.tune.training.run import train
@@ -238,13 +239,19 @@ def test_several_gpus_need_a_launcher(tmp_path, base_model, monkeypatch):
     assert not (tmp_path / "out/checkpoints/sft").exists()
 
 
-def test_zero_3_without_gathering_is_refused_before_a_step(tmp_path, base_model, monkeypatch):
-    plugin = SimpleNamespace(deepspeed_config={"zero_optimization": {"stage": 3}})
-    accelerator = SimpleNamespace(state=SimpleNamespace(deepspeed_plugin=plugin))
-    trainer = SimpleNamespace(accelerator=accelerator)
-    monkeypatch.setattr(run, "supervised_trainer", lambda *_: trainer)
+def test_a_later_stages_zero_3_is_refused_before_the_first(tmp_path, base_model, monkeypatch):
+    post_init = GRPOConfig.__post_init__
+
+    def under_zero_3(arguments):
+        post_init(arguments)
+        config = {"zero_optimization": {"stage": 3}}
+        arguments.deepspeed_plugin = SimpleNamespace(deepspeed_config=config)
+
+    monkeypatch.setattr(GRPOConfig, "__post_init__", under_zero_3)
+    config = prepared(tmp_path, base_model)
     with pytest.raises(RunError, match="zero3_save_16bit_model"):
-        train(prepared(tmp_path, base_model))
+        train(config)
+    assert not config.model_folder("sft").exists()
 
 
 def test_checkpoints_outlive_a_save_without_weights(tmp_path, base_model, monkeypatch):

@@ -106,9 +106,18 @@ def _build(kind: type[Any], section: str, defaults: Json, given: Json, fixed: Js
         arguments = kind(**usual | defaults | given | fixed)
     except (ValueError, TypeError) as error:
         raise RunError(f"train.{section}: {error}") from None
+    _check_devices(arguments)
+    return arguments
+
+
+def _check_devices(arguments: Any) -> None:
     if arguments.n_gpu > 1:  # The trainer would multiply every batch by their number.
         launch = "accelerate launch -m toolrail.cli tune train CONFIG"
         raise RunError(
             f"one process sees {arguments.n_gpu} GPUs; run `{launch}`, or set CUDA_VISIBLE_DEVICES"
         )
-    return arguments
+    plugin, switch = arguments.deepspeed_plugin, "stage3_gather_16bit_weights_on_model_save"
+    zero = plugin.deepspeed_config.get("zero_optimization", {}) if plugin else {}
+    if zero.get("stage") == 3 and not zero.get(switch):
+        advice = f"set {switch} (zero3_save_16bit_model in Accelerate's config)"
+        raise RunError(f"ZeRO-3 would save no whole model; {advice}")

@@ -73,7 +73,6 @@ def _train_stage(stage: Stage, config: Config, turns: Turns, quality: Quality) -
     else:
         kind = SharedPrefixes if config.train.share_prefixes else ServedPrompts
         trainer = kind(model, arguments, stage, config, turns, quality)
-    _refuse_ungathered_weights(trainer)
     trainer.remove_callback(PrinterCallback)
     trainer.add_callback(progress)
     if checkpoint := last_checkpoint(checkpoint_folder(config, stage.name)):
@@ -100,16 +99,6 @@ def _load(stage: Stage, config: Config, turns: Turns) -> Any:
         r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
     )
     return get_peft_model(model, lora)
-
-
-def _refuse_ungathered_weights(trainer: Trainer) -> None:
-    plugin = getattr(trainer.accelerator.state, "deepspeed_plugin", None)
-    zero = plugin.deepspeed_config.get("zero_optimization", {}) if plugin else {}
-    if zero.get("stage") == 3 and not zero.get(
-        switch := "stage3_gather_16bit_weights_on_model_save"
-    ):
-        advice = f"set {switch} (zero3_save_16bit_model in Accelerate's config)"
-        raise RunError(f"ZeRO-3 would save no whole model; {advice}")
 
 
 def _save(trainer: Trainer, stage: Stage, config: Config, progress: Progress) -> None:
