@@ -2,7 +2,9 @@
 
 python benchmarks/diffusion_accuracy.py BFCL_FOLDER --model tuned --out results -- --canvas 48
 
-Requests take the server's own path. Flags after -- go to the runtime, and the same command resumes.
+As in Mosaic, the unconstrained decoder commits by entropy, unless --free-schedule names another,
+and `required` is constrained at every step. `auto` takes the server's own path. Flags after -- go
+to the runtime, and the same command resumes.
 """
 
 import argparse
@@ -19,7 +21,7 @@ from toolrail.evals.studies.subject import Model
 
 async def forced(trial):
     fields = {"tool_choice": "required", "toolrail": {"on_budget": "close"}}
-    return await trial.subject.answer(trial.body | fields)
+    return await trial.subject.answer(trial.body | fields, at_once=True)
 
 
 CONDITIONS = {"unconstrained": Trial.unconstrained, "required": forced, "auto": masked}
@@ -35,7 +37,8 @@ def main():
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=[*CONDITIONS])
     split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     options = parser.parse_args(sys.argv[1:split])
-    model = Model(options.model, "diffusion", None, sys.argv[split + 1 :])
+    flags = ["--free-schedule", "entropy", *sys.argv[split + 1 :]]
+    model = Model(options.model, "diffusion", None, flags)
     items = read_items(options.folder, ["simple_python", "multiple"], limit=options.limit)
     conditions = {name: CONDITIONS[name] for name in options.conditions}
     for temperature in options.temperature:

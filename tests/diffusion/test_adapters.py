@@ -1,5 +1,6 @@
 """LLaDA, Dream and masked language models, each on a tiny checkpoint."""
 
+import asyncio
 import json
 import string
 
@@ -12,9 +13,12 @@ from transformers import BertTokenizer
 import toolrail
 from tests.diffusion import checkpoints
 from tests.server.chatting import LAMP, ROUTE, WEATHER, body, calls_of
+from toolrail.evals.studies.subject import Model
 from toolrail.generation.loading import load_generator
 from toolrail.runtimes.diffusion import MaskedModel
 from toolrail.sampling import denoise
+from toolrail.sampling.candidates import Free
+from toolrail.sampling.schedules import Remasking
 from toolrail.server.app import create_app
 
 PROMPT, CANVAS, MASKED = [5, 9, 200, 31], [None, 7, None, None, 12], [4, 6, 7]
@@ -106,6 +110,37 @@ def test_a_random_model_serves_valid_calls(tmp_path, make):
                 jsonschema.validate(arguments, tools[name]["function"]["parameters"])
         unasked = http.post(ROUTE, json=request | {"toolrail": {}}).json()
         assert not unasked.get("toolrail", {}).get("budget_forced")
+
+
+@pytest.mark.parametrize(
+    ("flags", "free", "constrained"),
+    [
+        ("", "entropy", "confidence"),
+        ("--schedule margin", "margin", "margin"),
+        ("--free-schedule random", "random", "confidence"),
+    ],
+)
+def test_dream_commits_by_entropy_only_when_free(tmp_path, monkeypatch, flags, free, constrained):
+    checkpoints.make_dream(tmp_path)
+    used, choose = [], Remasking.choose
+
+    def spy(remasking, candidates):
+        used.append((isinstance(candidates.parts[0], Free), remasking.schedule))
+        return choose(remasking, candidates)
+
+    monkeypatch.setattr(Remasking, "choose", spy)
+    flags = f"--canvas 4 --steps 2 --device cpu --dtype float32 {flags}".split()
+    subject = Model(str(tmp_path), "diffusion", None, flags).load()
+    request = body(structured_outputs={"regex": "ab"}, temperature=0)
+
+    async def ask():
+        await subject.answer(body(temperature=0), masked=False)
+        plain = len(used)
+        await subject.answer(request, at_once=True)
+        await subject.close()
+        return set(used[:plain]), set(used[plain:])
+
+    assert asyncio.run(ask()) == ({(True, free)}, {(False, constrained)})
 
 
 def test_a_repositorys_code_runs_only_when_asked(tmp_path, monkeypatch):

@@ -10,7 +10,7 @@ from functools import partial
 
 from toolrail.apis.chat_request import ChatRequest
 from toolrail.apis.wire import read
-from toolrail.chat.request import TurnRequest
+from toolrail.chat.request import Attempt, TurnRequest
 from toolrail.chat.turn import Finished
 from toolrail.errors import RunError
 from toolrail.evals.replies import Call, Reply
@@ -30,11 +30,15 @@ class Subject:
         self._masked = LocalGenerator(model, planner, runtime)
         self._free = LocalGenerator(model, replace(planner, strict_level="off"), runtime)
 
-    async def answer(self, body: Json, *, masked: bool = True) -> Reply:
-        """What `toolrail serve` answers to a chat request, with its constraint or without."""
+    async def answer(self, body: Json, *, masked: bool = True, at_once: bool = False) -> Reply:
+        """What `toolrail serve` answers to a chat request, with its constraint or without.
+
+        `at_once` masks from the start, where the server first lets the model write what it means.
+        """
+        request = replace(turn_request(body), attempt=Attempt(masked=at_once))
         generator = self._masked if masked else self._free
         started = time.perf_counter()
-        events = [event async for event in run_turn(generator, turn_request(body))]
+        events = [event async for event in run_turn(generator, request)]
         (turn,) = (event for event in events if isinstance(event, Finished))
         return Reply(
             finish_reason=turn.reason,

@@ -22,6 +22,8 @@ class Family:
     steps: int = 16
     block: int | None = None
     schedule: str = "confidence"
+    free_schedule: str | None = None
+    """Its own decoder's, for steps without the constraint, if that is another."""
     shifted: bool = False
     """Whether a position is predicted by the output before it, as in a causal model."""
     turn_end: str | None = None
@@ -94,7 +96,12 @@ LLADA = Family(
     256, 128, 32, turn_end="<|eot_id|>", as_causal=_llada_as_llama, renames=_LLADA_RENAMES
 )
 DREAM = Family(
-    256, 128, schedule="entropy", shifted=True, turn_end="<|im_end|>", as_causal=_dream_as_qwen2
+    256,
+    128,
+    free_schedule="entropy",
+    shifted=True,
+    turn_end="<|im_end|>",
+    as_causal=_dream_as_qwen2,
 )
 MASKED = Family(schedule="probability")
 

@@ -6,7 +6,7 @@ import asyncio
 import threading
 from collections.abc import AsyncGenerator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -33,6 +33,7 @@ class DiffusionOptions:
     steps: int | None = at_least(1)
     block: int | None = at_least(1)
     schedule: str | None = flag(None, choices=SCHEDULES)
+    free_schedule: str | None = flag(None, choices=SCHEDULES)
     threshold: float | None = flag(None, type=float)
     method: str = flag("auto", choices=METHODS)
     device: str = "auto"
@@ -46,7 +47,7 @@ class DiffusionOptions:
 def _read_options(flags: Sequence[str]) -> DiffusionOptions:
     options = read_options("diffusion", DiffusionOptions, flags)
     if options.threshold is not None:
-        if options.schedule != "threshold":
+        if "threshold" not in (options.schedule, options.free_schedule):
             raise ValueError("--threshold needs --schedule threshold")
         if not 0 <= options.threshold <= 1:
             raise ValueError(f"--threshold must be from 0 to 1, not {options.threshold}")
@@ -81,6 +82,7 @@ def load(source: str, text: TextTools, flags: Sequence[str]) -> Diffusion:
         context_length,
         options.canvas or family.canvas,
         Remasking(steps, block, options.schedule or family.schedule, **threshold),
+        free_schedule=options.free_schedule or options.schedule or family.free_schedule,
         method=options.method,
         max_queue=options.max_queue,
     )
@@ -95,12 +97,14 @@ class Diffusion:
         canvas: int,
         remasking: Remasking,
         *,
+        free_schedule: str | None = None,
         method: str = "auto",
         max_queue: int = 256,
     ) -> None:
         self.context_length, self.canvas = context_length, canvas
         self._model, self._vocabulary_size = model, vocabulary_size
         self._remasking, self._method = remasking, method
+        self._free_remasking = replace(remasking, schedule=free_schedule or remasking.schedule)
         self._places = threading.BoundedSemaphore(1 + max_queue)
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="toolrail-diffusion")
 
@@ -134,4 +138,5 @@ class Diffusion:
         length = min(self.canvas, self.context_length - len(job.prompt))
         if job.automaton_position and job.automaton_position.closes:
             length = min(length, job.max_tokens)
-        return CanvasDecoding(self._model, job, length, self._remasking, self._method)
+        remasking = self._remasking if job.automaton_position else self._free_remasking
+        return CanvasDecoding(self._model, job, length, remasking, self._method)
