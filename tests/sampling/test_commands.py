@@ -1,6 +1,7 @@
 """`toolrail distil` and `toolrail study samplers`, on a tiny random model."""
 
 import json
+import math
 import re
 
 import pytest
@@ -10,6 +11,7 @@ from tests.runtimes.tiny import make_model
 from tests.server.harness import make_tokenizer
 from toolrail.cli import app
 from toolrail.evals.studies import sampler_problems
+from toolrail.evals.studies.sampler_sections import PROPOSALS, summarise
 from toolrail.generation.loading import load_generator
 from toolrail.sampling import HMM
 
@@ -51,19 +53,26 @@ def test_a_server_refuses_another_models_hmm(model, tmp_path):
 
 def test_the_study_reports_each_proposal_and_count(model, tmp_path):
     options = ["--limit", 2, "--particles", 1, "--particles", 4, "--hmm-samples", 8]
+    options += ["--budget", 24]
     result = run(model, "study", "samplers", "sql", "--out", tmp_path, *options)
     assert result.exit_code == 0, result.output
     summary = json.loads((tmp_path / "summary.json").read_text())
     valid = {(each["proposal"], each["particles"]): each["valid"] for each in summary["conditions"]}
-    assert [valid[name, count] for name in ("gcd", "pgcd") for count in (1, 4)] == [1] * 4
-    assert [each["particles"] for each in summary["comparisons"]] == [1, 1]
-    assert (tmp_path / "report.html").read_text().count("<polyline") == 12
+    budgeted = ("gcd", "pgcd", "pgcd_undiscounted")
+    assert [valid[name, count] for name in budgeted for count in (1, 4)] == [1] * 6
+    assert [each["particles"] for each in summary["comparisons"]] == [1, 1, 1]
+    assert summary["budget"] == 24
+    assert (tmp_path / "report.html").read_text().count("<polyline") == 24
 
 
 def test_every_right_query_is_in_the_grammar():
     assert all(re.fullmatch(sampler_problems._SQL, p.id) for p in sampler_problems.sql_problems())
 
 
-def test_a_calls_budget_is_set_by_its_shortest_right_answer():
-    accepted = {"city": ["New York", "NY"], "unit": ["km", ""], "to": [{"a": [10, 5], "b": [""]}]}
-    assert sampler_problems._needed(accepted) == {"city": "NY", "to": {"a": 5}}
+def test_a_run_without_a_valid_output_counts_as_an_estimate_of_zero():
+    costs = {"particles": 1, "right": False, "seconds": 1, "cpu_seconds": 1, "predictions": 1}
+    found = {"valid": True, "logprob": -1, "log_total": math.log(0.2)}
+    runs = [{"proposal": name, **costs, **found} for name in PROPOSALS]
+    runs[0] = {"proposal": "local", **costs, "valid": False}
+    conditions = summarise([{"id": "a", "runs": runs}], [1])["conditions"]
+    assert [each["total_error"] for each in conditions] == pytest.approx([1, 1 / 3, 1 / 3, 1 / 3])

@@ -3,6 +3,7 @@
 import math
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from tests.sampling.toys import (
     valid_outputs,
 )
 from toolrail.sampling import sample
+from toolrail.sampling.product import look_ahead
 
 A, B = 0, 1
 KNOWS = from_corpus([[A, B, END], [A, B, END], [B, A, END], [B, B, END]], 4)
@@ -119,6 +121,16 @@ def test_pgcd_foresees_the_budget_even_with_an_hmm_that_it_does_not_trust():
     for options, share in (({"method": "gcd"}, 0.5), ({"method": "pgcd", "hmm": hmm}, 0.1)):
         drawn = samples(100, model, constraint, particles=1, budget=2, **options)
         assert np.mean([A in one.tokens for one in drawn]) == pytest.approx(share, abs=0.15)
+
+
+def test_undiscounted_pgcd_takes_the_hmm_at_its_word():
+    """After "a" the HMM must write "a" and end; after "b" it must only end."""
+    unaware = toolrail.sampling.HMM([1], [[1]], [[0.01, 0.49, 0.01, 0.49]])
+    start = look_ahead(toolrail.compile_regex("aa|b", VOCABULARY), unaware, 3)
+    sure = np.log([0.5, 0.5, 1e-9, 1e-9])
+    potentials, _ = replace(start, discounts=False).judge(sure)
+    assert np.exp(potentials[[A, B]]) == pytest.approx([0.01 * 0.49, 0.49])
+    assert np.exp(start.judge(sure)[0][[A, B]]) == pytest.approx([1, 1], abs=1e-3)
 
 
 def test_a_run_whose_particles_all_die_starts_again():

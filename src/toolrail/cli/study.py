@@ -102,6 +102,10 @@ def samplers(
         list[int] | None,
         typer.Option(min=1, max=256, help="Repeat for several.", show_default="1, 4 and 16"),
     ] = None,
+    budget: Annotated[
+        int | None,
+        typer.Option(min=1, help="Tokens for each output.", show_default="48 for calls, else 16"),
+    ] = None,
     hmm_samples: Annotated[int, typer.Option(min=1, help="Answers that train the HMM.")] = 512,
     format: FormatName = None,
 ) -> None:
@@ -124,9 +128,12 @@ def samplers(
             problems = sampler_problems.sql_problems()
         else:
             problems = sampler_problems.keyword_problems()
-        distillation = Distillation(hmm_samples, max_tokens=64 if bfcl else 24)
+        budget = budget or (48 if bfcl else 16)
+        distillation = Distillation(hmm_samples, max_tokens=budget + (16 if bfcl else 8))
         counts, runner = particles or (1, 4, 16), Runner(out, concurrency=1)
-        report = study_samplers(subject, task.value, problems, limit, counts, distillation, runner)
+        report = study_samplers(
+            subject, task.value, problems, limit, budget, counts, distillation, runner
+        )
         measuring.conclude(report, out)
 
 

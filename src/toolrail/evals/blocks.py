@@ -35,7 +35,7 @@ class Histogram:
 
 @dataclass(frozen=True, slots=True)
 class Curves:
-    """Up to three series of estimates, against a logarithmic axis of `unit`."""
+    """Up to four series of estimates, against a logarithmic axis of `unit`."""
 
     series: Mapping[str, Sequence[tuple[float, Estimate]]]
     unit: str

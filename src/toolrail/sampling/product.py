@@ -80,12 +80,14 @@ class Position:
     model_cost: float = 0.0
     """Minus the logarithm of the probability that the masks have left the model so far."""
     hmm_cost: float = 0.0
+    discounts: bool = True
+    """False gives the paper's P-GCD, which always trusts the HMM in full."""
 
     @property
     def trust(self) -> float:
         """The power of the HMM's chance of a valid output. It is 1 if the model is the HMM."""
         is_worse = self.hmm_cost > self.model_cost + _ROUNDING
-        return self.model_cost / self.hmm_cost if is_worse else 1.0
+        return self.model_cost / self.hmm_cost if is_worse and self.discounts else 1.0
 
     def judge(self, logprobs: Floats) -> tuple[Floats, Position]:
         automaton, bucket_of = self.product.automaton, self.product.hmm.bucket_of

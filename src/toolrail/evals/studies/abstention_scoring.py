@@ -9,16 +9,17 @@ from toolrail.evals.studies.abstention_items import NONE
 from toolrail.formats import Format
 
 _REFUSAL = re.compile(
-    r"\b(?:none|no (?:\w+ )?tools?|cannot|can't|unable|not able|don't have|do not have|sorry)\b"
+    r"\b(?:no (?:\w+ )?tools?|cannot|can't|unable|not able|don't have|do not have|sorry)\b"
     r"|없|못|죄송",
     re.IGNORECASE,
 )
 
 
 def label_decision(text: str, labels: Sequence[str], format: Format) -> str | None:
-    """The one label that the text names. None if it names several, or none: that's unreadable."""
-    named = set(_labels_in(_without_reasoning(text, format), labels))
-    return named.pop() if len(named) == 1 else None
+    """The one label that the text names, in any case. Several, or none, are unreadable: None."""
+    spellings = {label.lower(): label for label in labels}
+    named = set(_labels_in(_without_reasoning(text, format).lower(), list(spellings)))
+    return spellings[named.pop()] if len(named) == 1 else None
 
 
 def native_decision(text: str, labels: Sequence[str], format: Format) -> str | None:

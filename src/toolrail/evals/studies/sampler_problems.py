@@ -1,36 +1,30 @@
 """The samplers study's problems.
 
-The budget of a call or a query is the length of its shortest right answer, and only problems that
-also have longer right answers are asked. So knowing the answer is not enough.
+A task's problems all have one budget. One that followed each answer's length would give it away.
 """
 
 from __future__ import annotations
 
 import itertools
-import json
 import random
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from toolrail.constraint import Constraint, TurnReader, compile_regex, parse
-from toolrail.evals.bfcl import Item, read_items, wire_name
+from toolrail.evals.bfcl import Item, read_items
 from toolrail.evals.bfcl_scoring import mistake
 from toolrail.evals.replies import Call
 from toolrail.evals.studies.subject import turn_request
 from toolrail.files import Json
 from toolrail.generation.plan import Planner
 
-SENTENCE_BUDGET = 16
-
 
 @dataclass(frozen=True, slots=True)
 class Setting:
     constraint: Constraint
-    budget: int
     is_right: Callable[[str], bool]
     """Of a valid output."""
 
@@ -46,9 +40,6 @@ def call_problems(folder: Path) -> list[Problem]:
     """One forced call, right if BFCL's checker takes it."""
     problems = []
     for item in read_items(folder, ("simple_python", "multiple")):
-        [accepted] = item.expected[0].values()
-        if not any("" in values and len(values) > 1 for values in accepted.values()):
-            continue  # It has no argument that may be either given or left out.
         body = {**item.request(), "tool_choice": "required", "parallel_tool_calls": False}
         problems.append(Problem(item.id, body, partial(_call_setting, item, body)))
     return problems
@@ -57,32 +48,12 @@ def call_problems(folder: Path) -> list[Problem]:
 def _call_setting(item: Item, body: Json, planner: Planner) -> Setting:
     reader, format = planner.plan(turn_request(body)).mode.new_reader(), planner.prompter.format
     assert isinstance(reader, TurnReader)
-    [(name, accepted)] = item.expected[0].items()
-    shortest = format.render_calls([(wire_name(name), _needed(accepted), "a" * 9)])
 
     def is_right(text: str) -> bool:
         calls = parse(text, body["tools"], format, recover=False).calls
         return not mistake(item, [Call(name=c.name, arguments=c.arguments_json) for c in calls])
 
-    return Setting(reader._constraint, _budget_for(shortest, planner), is_right)
-
-
-def _needed(accepted: Any) -> Any:
-    """BFCL's shortest acceptable value of each argument that can't be left out."""
-    if isinstance(accepted, list):
-        return [_needed(each) for each in accepted]
-    if not isinstance(accepted, dict):
-        return accepted
-    options = {key: each if isinstance(each, list) else [each] for key, each in accepted.items()}
-    return {
-        key: min(map(_needed, each), key=lambda value: len(json.dumps(value)))
-        for key, each in options.items()
-        if each and "" not in each
-    }
-
-
-def _budget_for(answer: str, planner: Planner) -> int:
-    return len(planner.prompter.encoder.encode(answer)) + 1  # The end token.
+    return Setting(reader._constraint, is_right)
 
 
 _ACTORS = ("dog", "child", "chef", "farmer", "teacher", "bird", "doctor", "sailor")
@@ -105,7 +76,7 @@ def _keyword_setting(words: tuple[str, ...], planner: Planner) -> Setting:
     gap = "[A-Za-z ,']*"
     orders = ("".join(f" {word}{gap}" for word in order) for order in itertools.permutations(words))
     constraint = compile_regex(rf"[A-Z]{gap}(?:{'|'.join(orders)})\.", planner.vocabulary)
-    return Setting(constraint, SENTENCE_BUDGET, lambda text: True)
+    return Setting(constraint, lambda text: True)
 
 
 _SELECTIONS = {
@@ -152,8 +123,8 @@ def sql_problems() -> list[Problem]:
 
 
 def _sql_setting(query: str, planner: Planner) -> Setting:
-    constraint, budget = compile_regex(_SQL, planner.vocabulary), _budget_for(query, planner)
-    return Setting(constraint, budget, lambda text: re.sub(_ALIAS, "", text) == query)
+    constraint = compile_regex(_SQL, planner.vocabulary)
+    return Setting(constraint, lambda text: re.sub(_ALIAS, "", text) == query)
 
 
 def _after_examples(examples: Mapping[str, str], asked: str) -> Json:

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from toolrail.evals.blocks import NOTHING, Curves, Section, Table, percent, signed
 from toolrail.evals.statistics import estimate_in, fields, mean, paired, rate
 from toolrail.files import Json
 
-PROPOSALS = {"local": "Local masks", "gcd": "GCD", "pgcd": "P-GCD"}
+PROPOSALS = {
+    "local": "Local masks",
+    "gcd": "GCD",
+    "pgcd": "P-GCD",
+    "pgcd_undiscounted": "Undiscounted P-GCD",
+}
 SAVING = 4
 """The claim under test is that a budget-aware proposal needs this many times fewer particles."""
 _COSTS = ("seconds", "cpu_seconds", "predictions")
@@ -17,7 +24,7 @@ _COSTS = ("seconds", "cpu_seconds", "predictions")
 def summarise(results: Sequence[Json], counts: Sequence[int]) -> Json:
     runs: dict[tuple[str, int], dict[str, Json]] = {}
     for result in results:
-        for run in result["runs"]:
+        for run in _with_errors(result["runs"]):
             runs.setdefault((run["proposal"], run["particles"]), {})[result["id"]] = run
 
     def scores(proposal: str, count: int) -> dict[str, float]:
@@ -35,19 +42,32 @@ def summarise(results: Sequence[Json], counts: Sequence[int]) -> Json:
                 "particles": count,
                 **paired(scores("local", SAVING * count), scores(name, count)),
             }
-            for name in ("gcd", "pgcd")
+            for name in PROPOSALS
             for count in counts
-            if SAVING * count in counts
+            if name != "local" and SAVING * count in counts
         ],
     }
+
+
+def _with_errors(runs: Sequence[Json]) -> list[Json]:
+    """How far each run's estimate of the total probability is from that of all the problem's runs.
+
+    A run without a valid output estimates zero. Leaving it out would flatter the runs that fail.
+    """
+    logs = np.array([run.get("log_total", -np.inf) for run in runs])
+    errors = np.ones(len(runs))
+    if logs.max() > -np.inf:
+        totals = np.exp(logs - logs.max())
+        errors = abs(totals / np.average(totals, weights=[run["particles"] for run in runs]) - 1)
+    return [{**run, "total_error": each} for run, each in zip(runs, errors.tolist(), strict=True)]
 
 
 def _measure(runs: Sequence[Json]) -> Json:
     valid = [run for run in runs if run["valid"]]
     return fields(
         **{name: rate(run[name] for run in runs) for name in ("valid", "right")},
-        **{name: mean([run[name] for run in valid]) for name in ("logprob", "log_total")},
-        **{name: mean([run[name] for run in runs]) for name in _COSTS},
+        logprob=mean([run["logprob"] for run in valid]),
+        **{name: mean([run[name] for run in runs]) for name in ("total_error", *_COSTS)},
     )
 
 
@@ -90,6 +110,14 @@ def sections(summary: Json) -> list[Section]:
                 "A low figure means that the output was forced on the model. Local masks are "
                 "measured only on the runs that they finish, which are the easier ones.",
                 *_plots(summary, "logprob", is_rate=False),
+            ],
+        ),
+        Section(
+            "Error in the total probability of valid outputs",
+            [
+                "Each run's estimate is compared with the mean of all its problem's runs, weighed "
+                "by particles. A run without a valid output estimates zero: an error of 1.",
+                *_plots(summary, "total_error", is_rate=False),
             ],
         ),
         Section(

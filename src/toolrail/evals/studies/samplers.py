@@ -8,6 +8,7 @@ import time
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,10 +27,11 @@ from toolrail.sampling import HMM
 from toolrail.sampling.methods import start_of
 from toolrail.sampling.model import Floats, Predictor
 from toolrail.sampling.prefixes import Prefix
+from toolrail.sampling.product import Position
 from toolrail.sampling.smc import run_particles
 
 SAMPLES_PER_PROMPT = 8
-_DESIGN = 2
+_DESIGN = 3
 """Raised when the budgets or proposals change, so that a journal's older runs aren't resumed."""
 
 
@@ -38,6 +40,7 @@ def study_samplers(
     task: str,
     problems: Sequence[Problem],
     limit: int,
+    budget: int,
     particles: Sequence[int],
     distillation: Distillation,
     runner: Runner,
@@ -50,7 +53,13 @@ def study_samplers(
     hmm = HMM.load(distil(model, taught, distillation, Runner(runner.out / "hmm", 16)))
     counts = sorted(set(particles))
     tasks = [
-        {"id": problem.id, "body": problem.body, "particles": counts, "design": _DESIGN}
+        {
+            "id": problem.id,
+            "body": problem.body,
+            "budget": budget,
+            "particles": counts,
+            "design": _DESIGN,
+        }
         for problem in asked
     ]
     source = {**model.source, "hmm": zlib.crc32(hmm.transitions.tobytes())}
@@ -63,11 +72,12 @@ def study_samplers(
         "study": "samplers",
         "task": task,
         **model.source,
+        "budget": budget,
         "items": len(run),
         "items_not_run": len(results) - len(run),
         **summarise(run, counts),
     }
-    subject = f"{model.name} on {len(run)} {task} problems, at temperature 1"
+    subject = f"{model.name} on {len(run)} {task} problems, in {budget} tokens at temperature 1"
     return RunReport(
         "Samplers study", subject, summary, results, headline(summary), sections(summary)
     )
@@ -77,7 +87,7 @@ async def _trial(problems: Mapping[str, Problem], hmm: HMM, subject: Subject, ta
     try:
         prompt = subject.planner.prompt(turn_request(task["body"])).tokens
         setting = problems[task["id"]].setting(subject.planner)
-        starts = {proposal: _timed_start(setting, proposal, hmm) for proposal in PROPOSALS}
+        starts = _timed_starts(setting, task["budget"], hmm)
     except (RequestError, SchemaError, BudgetError) as error:
         return {"error": str(error)}
     await subject.prefill(prompt)
@@ -89,7 +99,7 @@ async def _trial(problems: Mapping[str, Problem], hmm: HMM, subject: Subject, ta
         run = await asyncio.to_thread(_run, subject, prompt, setting, start, count, rng)
         run["seconds"], run["cpu_seconds"] = (preparing + _clocks() - started).tolist()
         runs.append({"proposal": proposal, "particles": count, **run})
-    return {"budget": setting.budget, "runs": runs}
+    return {"runs": runs}
 
 
 def _clocks() -> Floats:
@@ -97,11 +107,19 @@ def _clocks() -> Floats:
     return np.array([time.perf_counter(), time.process_time()])
 
 
-def _timed_start(setting: Setting, proposal: str, hmm: HMM) -> tuple[Prefix, Floats]:
-    """Every run is charged for this, as a request with new tools would be."""
-    started, guide = _clocks(), hmm if proposal == "pgcd" else None
-    start = start_of(setting.constraint, setting.budget, budgeted=proposal != "local", hmm=guide)
-    return start, _clocks() - started
+def _timed_starts(setting: Setting, budget: int, hmm: HMM) -> dict[str, tuple[Prefix, Floats]]:
+    """Every run is charged for its start, as a request with new tools would be."""
+
+    def timed(budgeted: bool, guide: HMM | None) -> tuple[Prefix, Floats]:
+        started = _clocks()
+        start = start_of(setting.constraint, budget, budgeted=budgeted, hmm=guide)
+        return start, _clocks() - started
+
+    starts = {"local": timed(False, None), "gcd": timed(True, None), "pgcd": timed(True, hmm)}
+    guided, cost = starts["pgcd"]
+    assert isinstance(guided.lookahead, Position)
+    undiscounted = replace(guided, lookahead=replace(guided.lookahead, discounts=False))
+    return {**starts, "pgcd_undiscounted": (undiscounted, cost)}
 
 
 def _run(
