@@ -9,6 +9,7 @@ from typing import Any
 import simplejson
 
 _MAX_INT_DIGITS = 640  # Python may be set to refuse to print more.
+_EXACT = json.JSONDecoder(parse_float=Decimal)
 
 
 class Verbatim(Decimal):
@@ -41,7 +42,7 @@ def loads_verbatim(text: str) -> Any:
 
 def loads(text: str) -> Any:
     """For a value that is compared: each number is an int or a Decimal."""
-    return json.loads(text, parse_float=Decimal)
+    return _EXACT.decode(text)
 
 
 def dumps(value: object, **options: Any) -> str:

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.gateway.conftest import Front, _gateway
-from tests.gateway.faulty import FaultyUpstream, Say, refuse
+from tests.gateway.faulty import Say, refuse
 from tests.server.chatting import FORCE, Chat, body, calls_of, tool
-from tests.server.harness import call_text, serving
+from tests.server.harness import call_text
+from tests.turn.conftest import Model
 
 AMOUNT = {"type": "number", "maximum": 100}
 REFUND = tool("refund", {"order": {"type": "string"}, "amount": AMOUNT})
@@ -23,50 +23,9 @@ ASK = "Refund 250 on order A7."
 TOO_MUCH, CAPPED = (("refund", {"order": "A7", "amount": amount}) for amount in (250, 100))
 
 
-@pytest.fixture(scope="module")
-def upstream():
-    faulty = FaultyUpstream()
-    with serving(faulty.app) as url, _gateway(url) as faulty.front:
-        yield faulty
-
-
-class Model:
-    """Gives the next of its replies each time that it is told of an error. A reply is a text, a
-    call or a list of calls."""
-
-    def __init__(self, upstream, stream):
-        self._upstream, self._stream = upstream, stream
-        self.is_local = upstream is None
-
-    def ask(self, text, *replies, **fields):
-        replies = [[reply] if isinstance(reply, tuple) else reply for reply in replies]
-        self.prompts = []
-
-        def reply_to(prompt, marker):
-            self.prompts.append(prompt)
-            return replies[min(prompt.count(marker) - self.is_local, len(replies) - 1)]
-
-        def written(prompt):
-            reply = reply_to(prompt, "<|im_start|>assistant")
-            return reply if isinstance(reply, str) else "\n".join(call_text(*c) for c in reply)
-
-        def said(body):
-            reply = reply_to(json.dumps(body["messages"]), '"role": "assistant"')
-            return (Say(reply) if isinstance(reply, str) else Say(calls=reply))(body)
-
-        if self.is_local:
-            self.front = Front(Chat(written).http)
-            self.front.http.base_url = "http://testserver/v1"
-        else:
-            self._upstream.follow(said)
-            self.front = self._upstream.front
-        fields = {"tools": TOOLS, "temperature": 0, **fields}
-        return self.front.ask(self._stream, text=text, **fields)
-
-
-@pytest.fixture(params=["local", "local streamed", "gateway", "gateway streamed"])
-def model(request, upstream):
-    return Model(upstream if "gateway" in request.param else None, "streamed" in request.param)
+@pytest.fixture
+def tools():
+    return TOOLS
 
 
 def outcomes(outcome):
@@ -253,7 +212,7 @@ def test_a_made_up_value_is_masked_where_a_call_is_required(model, second, stric
 @pytest.mark.parametrize("options", [FORCE, {"stream_calls": "eager"}])
 @pytest.mark.parametrize("stream", [False, True])
 def test_force_masks_at_once_and_says_so(options, stream):
-    model = Model(None, stream)
+    model = Model(None, stream, TOOLS)
     outcome = model.ask(ASK, [search(), TOO_MUCH], toolrail=options)
     assert outcome.calls == [search(), ("refund", {"order": "A7", "amount": 25})]
     assert outcomes(outcome) == [("/amount", 250, "forced")]
@@ -271,7 +230,7 @@ def test_a_model_that_is_made_to_call_is_held_to_the_offered_names():
     [(("hello", {}), True), (("archive", {"it": "/a"}), False), (("zip", {"path": "x"}), False)],
 )
 def test_only_a_tool_that_stands_for_nothing_is_masked_into_a_required_call(call, is_forced):
-    outcome = Model(None, False).ask("Archive /a.", call, tools=[WIPE], tool_choice="required")
+    outcome = Model(None, False, [WIPE]).ask("Archive /a.", call, tool_choice="required")
     assert outcomes(outcome) == [("", call[0], "forced" if is_forced else "declined")]
     assert bool(outcome.calls) == is_forced
 

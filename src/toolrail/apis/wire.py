@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
 
 from toolrail import exact_json
 from toolrail.chat.conflicts import ConflictError
+from toolrail.chat.counts import whole_number
 from toolrail.chat.errors import RequestError
-from toolrail.chat.options import whole_number
 from toolrail.chat.turn import Finished, Report, TurnEvent
 from toolrail.pacing import pace
 

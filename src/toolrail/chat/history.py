@@ -132,7 +132,11 @@ def failed_calls(entry: Round) -> set[int]:
 
 def _failed(call: ToolCall, result: ToolResult) -> bool:
     broken = not call.custom and read_object(call.arguments) is None
-    return result.is_error or broken or ERROR_TEXT.match(result.text[:200]) is not None
+    return broken or is_error(result)
+
+
+def is_error(result: ToolResult) -> bool:
+    return result.is_error or ERROR_TEXT.match(result.text, 0, 200) is not None
 
 
 def result_text(result: ToolResult) -> str:

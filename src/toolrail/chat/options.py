@@ -2,27 +2,18 @@
 
 from __future__ import annotations
 
-from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from toolrail.chat.counts import Count
 from toolrail.chat.errors import RequestError
+from toolrail.chat.rules import MAX_RULES, Rule
 
 OnBudget = Literal["length", "close"]
 OnConflict = Literal["tell", "force", "error"]
 
 _SAMPLERS_THAT_TAKE = {"particles": ("smc", "pgcd"), "attempts": ("retry",), "scope": ("retry",)}
-
-
-def whole_number(value: object) -> object:
-    """Some languages write every number with a fraction."""
-    if isinstance(value, float | Decimal) and -(2**53) < value < 2**53 and value == int(value):
-        return int(value)
-    return value
-
-
-Count = Annotated[int, BeforeValidator(whole_number)]
 
 
 class Options(BaseModel):
@@ -41,6 +32,7 @@ class Options(BaseModel):
     scope: Literal["call", "turn"] | None = None
     on_conflict: OnConflict | None = None
     stream_calls: Literal["whole", "eager"] = "whole"
+    rules: list[Rule] = Field(default=[], max_length=MAX_RULES)
 
     @property
     def has_own_sampler(self) -> bool:

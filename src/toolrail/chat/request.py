@@ -9,6 +9,7 @@ from typing import Any, Literal
 from toolrail.chat.conversation import AnyTool, Conversation, Grammar
 from toolrail.chat.errors import RequestError
 from toolrail.chat.options import Options
+from toolrail.chat.rules import Rule
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
 
 AnyAnswer = JsonAnswer | RegexAnswer | ChoiceAnswer | Grammar
@@ -68,6 +69,17 @@ class TurnRequest:
     """Whether events reach the client as they come, and so can't be taken back."""
     cache_salt: str = ""
     """Only requests with the same salt share a prefix cache."""
+    rules: Sequence[Rule] = ()
+    """The operator's. Those in `options` add to them."""
+
+    @property
+    def all_rules(self) -> list[Rule]:
+        return [*self.rules, *self.options.rules]
+
+    def streams_eagerly(self, tool: str) -> bool:
+        """Whether a call goes out as it is written. One that a rule covers must wait."""
+        is_eager = self.streamed and self.options.stream_calls == "eager"
+        return is_eager and not any(rule.covers(tool) for rule in self.all_rules)
 
     def callable_tools(self) -> list[AnyTool]:
         """The offered tools that `tool_choice` allows; refuses a choice that can't be met."""

@@ -78,6 +78,10 @@ def serve(
         OnConflict,
         typer.Option(help="Where the schema forbids what the model means: tell it, mask, or fail."),
     ] = OnConflict.tell,
+    rules: Annotated[
+        list[Path] | None,
+        typer.Option(help="A TOML file of rules that every call must pass. Repeat for several."),
+    ] = None,
     tool_strict_level: Annotated[
         StrictLevel,
         typer.Option(help="How much is enforced. Only 'parameter' makes all calls valid."),
@@ -174,6 +178,7 @@ def serve(
         _require_runtime(runtime, model or DEFAULT_MODEL)
     else:
         require_extra("serve", *SERVER_MODULES, "httpx", "tokenizers")
+    from toolrail.chat.rules import read_rules
     from toolrail.gateway import Endpoint, Gateway
     from toolrail.generation.interface import Generator
     from toolrail.generation.loading import load_generator
@@ -194,6 +199,7 @@ def serve(
             client_timeout,
             allow_origin or (),
             hosts,
+            rules=[rule for path in rules or () for rule in read_rules(path)],
         )
         settings.check()
     except (ValueError, OSError) as error:

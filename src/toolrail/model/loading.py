@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from toolrail.chat.rules import RuleSource, read_rules
 from toolrail.generation.interface import Generator
 from toolrail.model.model import Model
 from toolrail.runtimes.registry import RUNTIMES, choose_runtime
@@ -18,20 +19,23 @@ def load(
     engine_args: Sequence[str] = (),
     name: str | None = None,
     api_key: str | None = None,
+    rules: RuleSource = (),
 ) -> Model:
     """Load a hub id, a folder or a GGUF file, or connect to an OpenAI-compatible server's URL.
 
     `runtime` and `engine_args` are for a local model, as in `toolrail serve`. `name` picks one of
-    a server's models, and `api_key` defaults to `TOOLRAIL_UPSTREAM_API_KEY`.
+    a server's models, and `api_key` defaults to `TOOLRAIL_UPSTREAM_API_KEY`. `rules`, a TOML file
+    or a list of dicts, hold for every turn.
     """
-    source = os.fspath(model)
+    source, standing = os.fspath(model), read_rules(rules)
     if "://" in source:
         if runtime or engine_args:
             raise ValueError("runtime and engine_args are for a local model, not for a URL")
-        return Model(_upstream(source, name, api_key))
+        return Model(_upstream(source, name, api_key), standing)
     if name or api_key:
         raise ValueError("name and api_key are for a server's URL, not for a local model")
-    return Model(_local(os.path.expanduser(source), runtime, engine_args))  # noqa: PTH111
+    source = os.path.expanduser(source)  # noqa: PTH111
+    return Model(_local(source, runtime, engine_args), standing)
 
 
 def _upstream(url: str, name: str | None, api_key: str | None) -> Generator:

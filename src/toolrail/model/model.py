@@ -14,6 +14,7 @@ from dataclasses import replace
 from typing import Any, Generic, Self, TypeVar
 
 from toolrail.chat.request import TurnRequest
+from toolrail.chat.rules import Rule
 from toolrail.chat.turn import Content, Finished, Refusal
 from toolrail.generation.interface import Generator
 from toolrail.model.asking import Messages, Question, ask
@@ -36,9 +37,9 @@ class Model:
     `tool_choice`, and Toolrail's own, such as `on_conflict`.
     """
 
-    def __init__(self, generator: Generator) -> None:
+    def __init__(self, generator: Generator, rules: Sequence[Rule] = ()) -> None:
         self.name = generator.model
-        self._generator = generator
+        self._generator, self._rules = generator, rules
         self._turns = BackgroundLoop(on_stop=generator.close)
         self._async_tools = BackgroundLoop()  # A tool that blocks must not hold up the turns.
         self._stop = weakref.finalize(self, _stop, self._turns, self._async_tools)
@@ -144,7 +145,7 @@ class Model:
     def _start(self, question: Question, on_text: OnText | None = None) -> Future[Finished]:
         if not self._stop.alive:
             raise RuntimeError("The model is closed.")
-        request = replace(question.request, streamed=on_text is not None)
+        request = replace(question.request, streamed=on_text is not None, rules=self._rules)
         return self._turns.start(_take_turn(self._generator, request, on_text))
 
 
@@ -201,6 +202,8 @@ async def _take_turn(
     for note in event.report.notes:
         if note.kind == "uncallable":
             log.warning("%s was left out, because its schema is broken: %s", note.tool, note.how)
+        elif note.keyword == "rules":
+            log.warning("A rule guards nothing: %s", note.how)
     return event
 
 

@@ -55,8 +55,10 @@ class TurnResponse(Response):
         self._service = service_of(http)
         options = requests[0].options.with_default(self._service.settings.on_conflict)
         salt = self._service.cache_salt(http.state.tenant, requests[0].cache_salt)
+        rules = self._service.settings.rules
         self._requests = [
-            replace(each, options=options, streamed=stream, cache_salt=salt) for each in requests
+            replace(each, options=options, streamed=stream, cache_salt=salt, rules=rules)
+            for each in requests
         ]
         self._run_turn = run or partial(run_turn, self._service.generator)
         self._writer = writer

@@ -17,6 +17,7 @@ from toolrail.apis.recordings import Recorder
 from toolrail.chat.errors import RequestError
 from toolrail.chat.options import OnConflict
 from toolrail.chat.request import TurnRequest
+from toolrail.chat.rules import Rule
 from toolrail.generation.interface import Generator
 from toolrail.pacing import Caller, calling, current_caller
 from toolrail.server.memory import release_memory
@@ -48,6 +49,7 @@ class Settings:
     """Seconds for which a client may neither send its body nor read the response."""
     origins: Sequence[str] = ()
     hosts: Sequence[str] = ()
+    rules: Sequence[Rule] = ()
     is_plugin: bool = False
     """Whether requests come through another server, which has its own rules for web pages."""
 

@@ -16,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 from toolrail.chat.options import OnBudget, OnConflict
 from toolrail.chat.prompt import Prompt, Prompter
 from toolrail.chat.request import TurnRequest
+from toolrail.chat.rules import read_rules
 from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Plan, Planner, StrictLevel
 from toolrail.runtimes.sampling_defaults import sampling_defaults
@@ -36,6 +37,7 @@ class PluginOptions(BaseModel):
     format: str | None = None
     on_budget: OnBudget = "length"
     on_conflict: OnConflict = "tell"
+    rules: Path | None = None
     tool_strict_level: StrictLevel | None = None
     max_body_mb: PositiveInt = 16
     max_tools: NonNegativeInt = 1024
@@ -79,6 +81,7 @@ async def create_inner_app(engine: Any, args: Any) -> FastAPI:
         options.max_tools,
         options.max_queue,
         on_conflict=options.on_conflict,
+        rules=read_rules(options.rules) if options.rules else (),
         is_plugin=True,
     )
     return create_app(generator, limits)

@@ -109,13 +109,13 @@ def corrected(
         if not isinstance(answer, JsonAnswer):
             is_same = is_respelled(first.text, second.text, getattr(answer, "pattern", ""))
             return replace(first, text=second.text) if is_same else None
-        text = _grafted(first.text, refused[None], second.text, sources)
+        text = grafted(first.text, refused[None], second.text, sources)
         return replace(first, text=text) if text and not answer_violations(text, answer) else None
 
     def correction(old: ToolCall, new: ToolCall) -> ToolCall | None:
         if old.name not in tools:
             return new if as_function(tools[new.name]).read_only else None
-        text = new.name == old.name and _grafted(_json(old), refused[old], _json(new), sources)
+        text = new.name == old.name and grafted(_json(old), refused[old], _json(new), sources)
         call = new_call(old.name, text, tools[old.name]) if text else None
         return call if call and not call_violations(call, tools) else None
 
@@ -144,7 +144,7 @@ def _content(call: ToolCall) -> tuple[str, str]:
     return call.name, exact_json.dumps(exact_json.loads(_json(call)), sort_keys=True)
 
 
-def _grafted(old: str, refused: Sequence[Violation], new: str, sources: Provenance) -> str | None:
+def grafted(old: str, refused: Sequence[Violation], new: str, sources: Provenance) -> str | None:
     """The old JSON with the new values at the refused places, unless that loses something."""
     if refused[0].keyword == NOT_JSON:
         return None if loses_values(old, Assistant(new), sources) else new

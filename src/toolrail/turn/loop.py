@@ -16,6 +16,7 @@ from toolrail.pacing import off_loop
 from toolrail.turn.policy import Policy
 from toolrail.turn.provenance import Provenance
 from toolrail.turn.relay import Relay
+from toolrail.turn.rules.policy import RulePolicy
 from toolrail.turn.telling import with_answer_shown
 
 
@@ -29,7 +30,8 @@ _prepare = OncePerRequest(_shown_and_sources)
 async def run_turn(generator: Generator, request: TurnRequest) -> AsyncGenerator[TurnEvent, None]:
     """The events of a turn that passed the review. Closing this stops the work."""
     shown, sources = await _prepare(request)
-    policy = Policy(replace(request, conversation=shown), generator.max_retries, sources)
+    kind = RulePolicy if request.all_rules else Policy
+    policy = kind(replace(request, conversation=shown), generator.max_retries, sources)
     relay = Relay(request)
     step: TurnRequest | Finished = policy.first_request()
     while isinstance(step, TurnRequest):

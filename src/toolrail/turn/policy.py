@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
-from toolrail.chat.conflicts import Conflict, ConflictError, Outcome
+from toolrail.chat.conflicts import Conflict, ConflictError
 from toolrail.chat.conversation import Assistant, as_function
 from toolrail.chat.errors import RequestError
-from toolrail.chat.history import paragraphs
 from toolrail.chat.request import Attempt, TurnRequest
-from toolrail.chat.turn import Finished, FinishReason, Usage
+from toolrail.chat.turn import Finished, FinishReason
 from toolrail.constraint import JsonAnswer
 from toolrail.turn.corrections import (
     corrected,
@@ -24,9 +24,10 @@ from toolrail.turn.corrections import (
     was_asked_for,
 )
 from toolrail.turn.findings import Findings, review, usable_tools
+from toolrail.turn.outcomes import as_conflicts, conflict_error, declined, tokens_of
 from toolrail.turn.provenance import Provenance
 from toolrail.turn.review import Problem, holds_answer
-from toolrail.turn.telling import statement, told
+from toolrail.turn.telling import error_text, statement, told
 
 MAX_TELLS = 2
 
@@ -64,7 +65,7 @@ class Policy:
     def after(self, turn: Finished) -> Step:
         kept = len(self._last.attempt.kept)
         self._turns.append(turn)
-        self._spent += _tokens(turn.usage) - Counter(completion_tokens=kept)
+        self._spent += tokens_of(turn.usage) - Counter(completion_tokens=kept)
         found = review(turn, self._last)
         is_redrawn = not (self._meant or found.problems)
         if is_redrawn and self._malformed and self._loses(self._malformed, turn):
@@ -85,13 +86,13 @@ class Policy:
             self._malformed = self._malformed or found
             return self._mask(found)
         if not problems and not self._needs_masks(found):
-            return self._deliver(turn, _conflicts(found.repaired, "repaired"))
+            return self._deliver(turn, as_conflicts(found.repaired, "repaired"))
         self._meant = found
         is_form = not problems or found.is_malformed or self._is_wordy_answer(found)
         if is_form or self._on_conflict == "force":
             return self._mask(found)
         if self._on_conflict == "error":
-            raise self._error(found)
+            raise conflict_error(problems)
         if self._is_chat_where_a_call_is_required(found):
             return self._mask(found)
         is_slip = all(
@@ -125,7 +126,9 @@ class Policy:
         turn, message = found.turn, found.turn.message
         is_whole = not (found.problems or turn.reason in ("length", "refusal"))
         if is_whole and (correction := self._correction(meant, message)):
-            due = _conflicts(meant.repaired, "repaired") + _conflicts(meant.problems, "corrected")
+            due = as_conflicts(meant.repaired, "repaired") + as_conflicts(
+                meant.problems, "corrected"
+            )
             reason: FinishReason = "tool_calls" if correction.calls else "stop"
             return self._deliver(
                 replace(meant.turn, message=correction, reason=reason, logprobs=()), due
@@ -145,8 +148,8 @@ class Policy:
         meant = self._meant
         if meant and meant.turn.message.calls and found.turn.reason == "stop":
             return self._decline(meant, words=found.turn)
-        forced = _conflicts([*meant.repaired, *meant.problems], "forced") if meant else []
-        return self._deliver(found.turn, forced or _conflicts(found.repaired, "repaired"))
+        forced = as_conflicts([*meant.repaired, *meant.problems], "forced") if meant else []
+        return self._deliver(found.turn, forced or as_conflicts(found.repaired, "repaired"))
 
     def _correction(self, meant: Findings, second: Assistant) -> Assistant | None:
         if meant.turn.is_unfinished:
@@ -174,14 +177,15 @@ class Policy:
             return self._persist(meant)
         before = self._last if self._tells else self._request
         self._tells += 1
-        return self._ask(told(before, found.turn.message, found.problems, self._is_asked_for))
+        say = partial(error_text, is_asked_for=self._is_asked_for)
+        return self._ask(told(before, found.turn.message, found.problems, say))
 
     def _mask(self, found: Findings) -> Step:
         """Go back to where the masks were lifted. Where none were, draw from the same context."""
         if len(self._turns) > self._max_retries:
             said = statement(found.problems)
             message = f"The model wrote no valid turn in {len(self._turns)} attempts. {said}"
-            conflicts = _conflicts(self._meant.problems if self._meant else (), "declined")
+            conflicts = as_conflicts(self._meant.problems if self._meant else (), "declined")
             raise ConflictError(message, conflicts, code="regeneration_exhausted")
         turn, redraws = found.turn, self._last.attempt.redraws + 1
         if turn.refused_at is not None:
@@ -205,24 +209,8 @@ class Policy:
         return self._decline(meant, words)
 
     def _decline(self, meant: Findings, words: Finished | None = None) -> Finished:
-        if self._request.tool_choice.mode == "required":
-            raise self._error(meant)
-        first, said = meant.turn, statement(meant.problems)
-        spoken = first.usage.completion_tokens if self._request.answer else len(_start(meant))
-        reason: FinishReason = "refusal"
-        if not self._request.answer:
-            said = paragraphs(first.message.text, said, words.message.text if words else "")
-            spoken += words.usage.completion_tokens if words else 0
-            reason = "length" if words and words.reason == "length" else "stop"
-        turn = replace(
-            first,
-            message=Assistant(said, first.message.reasoning),
-            reason=reason,
-            usage=replace(first.usage, completion_tokens=spoken),
-            logprobs=(),
-            cut_call=None,
-        )
-        return self._deliver(turn, _conflicts(meant.problems, "declined"))
+        turn = declined(self._request, meant.turn, meant.problems, words, len(_start(meant)))
+        return self._deliver(turn, as_conflicts(meant.problems, "declined"))
 
     def _deliver(self, turn: Finished, conflicts: Sequence[Conflict]) -> Finished:
         usage = replace(turn.usage, cached_tokens=self._turns[0].usage.cached_tokens)
@@ -230,12 +218,9 @@ class Policy:
             turn.report,
             conflicts=tuple(conflicts),
             retries=len(self._turns) - 1 + sum(each.report.retries for each in self._turns),
-            discarded=dict(self._spent - _tokens(usage)),
+            discarded=dict(self._spent - tokens_of(usage)),
         )
         return replace(turn, usage=usage, report=report)
-
-    def _error(self, meant: Findings) -> ConflictError:
-        return ConflictError(statement(meant.problems), _conflicts(meant.problems, "declined"))
 
     def _loses(self, malformed: Findings, redrawn: Finished) -> bool:
         """A redraw may mend the form of an attempt, and must not change what it said."""
@@ -287,11 +272,3 @@ def _start(found: Findings) -> Sequence[object]:
     turn = found.turn
     start = min((turn.unchecked.get(part, 0) for part in parts), default=0)
     return turn.steps[: start if turn.refused_at is None else min(start, turn.refused_at)]
-
-
-def _tokens(usage: Usage) -> Counter[str]:
-    return Counter(prompt_tokens=usage.prompt_tokens, completion_tokens=usage.completion_tokens)
-
-
-def _conflicts(problems: Sequence[Problem], outcome: Outcome) -> list[Conflict]:
-    return [problem.as_conflict(outcome) for problem in problems]

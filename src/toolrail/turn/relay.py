@@ -68,7 +68,8 @@ class Relay:
         options, self._passes_reasoning = request.options, request.streamed
         is_final = request.answer is None or options.conflict_policy == "force"
         self._passes_text = request.streamed and is_final
-        self._passes_calls = request.streamed and options.stream_calls == "eager"
+        self._streams_eagerly = request.streams_eagerly
+        self._passes_calls = True  # Until one is held, for those after it keep their order.
         self._started = self._text_is_torn = self._token_was_shown = False
         self._reasoning, self._text = Echo(), Echo()
         self._calls: list[_SentCall] = []
@@ -98,6 +99,8 @@ class Relay:
             case Content(text) if self._passes_text and (new := self._text.feed(text)):
                 self._text_is_torn = True
                 return Content(new)
+            case CallOpened(name=name) if not self._streams_eagerly(name):
+                self._passes_calls = False
             case CallOpened() | Arguments() | CallEnd() if self._passes_calls:
                 return self._call_event(event)
         return None
@@ -125,7 +128,7 @@ class Relay:
         """Expect another attempt. `whole_text` is the last one's text, unless it broke off."""
         if whole_text is not None and self._text.rest_of(whole_text) is not None:
             self._text_is_torn = False
-        self._calls_seen, self._logprobs_seen = 0, []
+        self._calls_seen, self._logprobs_seen, self._passes_calls = 0, [], True
         for echo in (self._reasoning, self._text, *(call.arguments for call in self._calls)):
             echo.restart()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from toolrail import exact_json
 from toolrail.chat.conversation import Assistant, Grammar, Message, System, ToolResult, User
@@ -12,6 +13,8 @@ from toolrail.chat.request import AnyAnswer, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer
 from toolrail.schema.violations import UNKNOWN_KEY, shortened, shown
 from toolrail.turn.review import Problem
+
+P = TypeVar("P", bound=Problem)
 
 MAX_PROBLEMS_STATED = 8
 # Shown a bound without this, a model cuts the value down by itself, where no mask can see it.
@@ -47,25 +50,25 @@ def _answer_rule(answer: AnyAnswer) -> str:
 def told(
     request: TurnRequest,
     message: Assistant,
-    problems: Sequence[Problem],
-    is_asked_for: Callable[[Problem], bool],
+    problems: Sequence[P],
+    say: Callable[[Sequence[P]], str],
 ) -> TurnRequest:
     """The request, gone on by the refused attempt and its errors. The model is free to decline."""
     added: list[Message] = [message]
     for call in message.calls:
         own = [problem for problem in problems if problem.call == call]
-        text = _error(own, is_asked_for, "Call again") if own else ACCEPTED
-        added.append(ToolResult(call.id, text))
+        added.append(ToolResult(call.id, say(own) if own else ACCEPTED))
     if not message.calls:
-        added.append(User(_error(problems, is_asked_for, "Answer again")))
+        added.append(User(say(problems)))
     conversation = replace(request.conversation, messages=(*request.conversation.messages, *added))
     choice = request.tool_choice
     choice = replace(choice, mode="auto") if choice.mode == "required" else choice
     return replace(request, conversation=conversation, tool_choice=choice)
 
 
-def _error(problems: Sequence[Problem], is_asked_for: Callable[[Problem], bool], again: str) -> str:
+def error_text(problems: Sequence[Problem], is_asked_for: Callable[[Problem], bool]) -> str:
     """A slip gets a direct order. A real conflict gets the bare rule, which models relay best."""
+    again = "Call again" if problems[0].call else "Answer again"
     facts = " ".join(dict.fromkeys(map(_fact, problems[:MAX_PROBLEMS_STATED])))
     if all(problem.meant_value is not None for problem in problems):
         # The word "error" would make a small model give up here.
