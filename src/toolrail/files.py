@@ -8,8 +8,9 @@ import os
 import re
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from toolrail.errors import FileError
 
@@ -118,10 +119,17 @@ def write_atomically(path: Path, content: str | bytes, *, private: bool = True) 
     if isinstance(content, str):
         # A model can write half of a surrogate pair. Inside a JSON string, this is its escape.
         content = content.encode(errors="backslashreplace")
+    with writing_atomically(path, private=private) as file:
+        file.write(content)
+
+
+@contextmanager
+def writing_atomically(path: Path, *, private: bool = True) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         partial.touch(0o600 if private else 0o666)
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            yield file
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ from tests.logs.shapes import CHATS, RECORDED, SAMPLES, SECRET
 from tests.logs.write_samples import TASKS
 from toolrail.errors import FileError
 from toolrail.logs import values
-from toolrail.logs.neutral import conversation_only
+from toolrail.logs.neutral import ConversationReader
 from toolrail.logs.reader import log_files, read_rows
 from toolrail.logs.rows import Skipped
 from toolrail.logs.turns import read_turns
@@ -22,7 +22,7 @@ from toolrail.logs.turns import read_turns
 def read(*paths):
     """How often each call was made after each question, and the reasons for skips by line."""
     calls, skips = Counter(), {}
-    for turn in read_turns(read_rows(log_files(paths)), conversation_only):
+    for turn in read_turns(read_rows(log_files(paths)), ConversationReader()):
         if isinstance(turn, Skipped):
             skips[turn.place.in_file] = turn.reason
             continue

@@ -2,6 +2,7 @@
 
 import typer
 
+from toolrail.cli.audit import audit
 from toolrail.cli.check import check
 from toolrail.cli.distil import distil
 from toolrail.cli.eval import evaluate
@@ -18,6 +19,7 @@ app = typer.Typer(
 )
 app.command(cls=ServeCommand)(serve)
 app.command()(check)
+app.command()(audit)
 app.command()(verify)
 app.command("eval")(evaluate)
 app.add_typer(study, name="study")

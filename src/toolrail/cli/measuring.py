@@ -85,14 +85,15 @@ def _key_in_environment(endpoint: Endpoint) -> str:
 
 
 @contextmanager
-def stopping_in_one_line() -> Iterator[None]:
+def stopping_in_one_line(*, resumes: bool = True) -> Iterator[None]:
     """Status 1 is for a measurement that ran and failed, so these are 2 and 130."""
     try:
         yield
     except RunError as error:
         _stop(str(error))
     except KeyboardInterrupt:
-        _stop("interrupted; the same command goes on from here", status=130)
+        advice = "; the same command goes on from here" if resumes else ""
+        _stop(f"interrupted{advice}", status=130)
 
 
 def conclude(report: RunReport, out: Path) -> None:

@@ -25,6 +25,8 @@ class Intervals:
 
     rows: Mapping[str, Estimate | None]
     signed: bool = False
+    fitted: bool = False
+    """The axis ends where the rates do, and not at 100%."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -88,7 +88,7 @@ def _intervals(plot: Intervals) -> _Markup:
     if not rows:
         return _Markup()
     reach = max(max(-each.low, each.high, 0.01) for each in rows.values())
-    high = math.ceil(reach * 25) / 25 if plot.signed else 1.0
+    high = math.ceil(reach * 25) / 25 if plot.signed or plot.fitted else 1.0
     low, bottom = -high if plot.signed else 0.0, len(rows) * _ROW + 6
 
     def x(value: float) -> float:

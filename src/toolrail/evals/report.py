@@ -1,4 +1,4 @@
-"""A run's findings as plain data, and the three files that they are written to."""
+"""A run's findings as plain data, and the files that they are written to."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from toolrail.files import Json, write_atomically
 
 RESULTS = "results.jsonl"
 SUMMARY = "summary.json"
+PAGE = "report.html"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +24,7 @@ class RunReport:
     title: str
     subject: str
     summary: Json
-    results: Sequence[Json]
+    results: Sequence[Json] | None
     headline: Table
     """What the terminal shows."""
     sections: Sequence[Section]
@@ -31,14 +32,15 @@ class RunReport:
     """Why the command should exit with 1."""
 
     def write(self, out: Path) -> None:
-        results = ({"version": VERSION, **result} for result in self.results)
+        results = ({"version": VERSION, **result} for result in self.results or ())
         lines = (exact_json.dumps(result, ensure_ascii=False) for result in results)
         summary = json.dumps({"version": VERSION, **self.summary}, indent=2, ensure_ascii=False)
         page = render_page(self.title, self.subject, self.failures, self.sections)
         try:
             out.mkdir(0o700, parents=True, exist_ok=True)
-            write_atomically(out / RESULTS, "".join(f"{line}\n" for line in lines))
-            write_atomically(out / "report.html", page)
+            if self.results is not None:
+                write_atomically(out / RESULTS, "".join(f"{line}\n" for line in lines))
+            write_atomically(out / PAGE, page)
             write_atomically(out / SUMMARY, f"{summary}\n")
         except OSError as fault:
             raise RunError(f"can't write to {out}: {fault.strerror or fault}") from None

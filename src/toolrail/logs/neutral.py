@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from toolrail.apis.chat_messages import ChatMessage, read_messages
@@ -16,12 +15,14 @@ from toolrail.apis.responses_input import InputReader, kind_of
 from toolrail.apis.responses_request import ResponsesRequest
 from toolrail.apis.responses_tools import Catalog
 from toolrail.apis.wire import read
-from toolrail.chat.conversation import Message
+from toolrail.chat.conversation import Conversation, Message
 from toolrail.chat.request import TurnRequest
 from toolrail.files import Json
 from toolrail.logs.rows import STORED, Api, Row, Skip
 
-_CONVERSATION = ("messages", "input", "system", "instructions", "tools", "tool_choice")
+MAX_KNOWN_TEXT = 8 * 2**20
+_BESIDE_MESSAGES = ("system", "instructions", "tools", "tool_choice")
+_FILLER = {"role": "user", "content": "."}
 
 
 def whole_request(row: Row) -> TurnRequest:
@@ -31,17 +32,45 @@ def whole_request(row: Row) -> TurnRequest:
     return _request(_with_tools_for_functions(row.request), row.api)
 
 
-def conversation_only(row: Row) -> TurnRequest:
-    """For a reader that only judges the calls, whatever else the request asked of its server."""
-    given = _with_tools_for_functions(row.request)
-    body = {name: given[name] for name in _CONVERSATION if name in given}
-    name = "input" if row.api == "responses" else "messages"
-    said = body.get(name) or []
-    said = [{"role": "user", "content": said}] if isinstance(said, str) else said
-    # An image is refused only in the user's last message, so one more is added and taken off.
-    turn = _request({**body, name: [*said, {"role": "user", "content": "."}]}, row.api)
-    conversation = replace(turn.conversation, messages=turn.conversation.messages[:-1])
-    return replace(turn, conversation=conversation)
+class ConversationReader:
+    """For a reader that only judges the calls, whatever else the request asked of its server.
+
+    Rows repeat their tools and their history, so in Chat Completions each part is read only once.
+    """
+
+    def __init__(self) -> None:
+        self._known: dict[str, Any] = {}
+        self._size = 0
+
+    def __call__(self, row: Row) -> TurnRequest:
+        given = _with_tools_for_functions(row.request)
+        name = "input" if row.api == "responses" else "messages"
+        said = given.get(name) or []
+        said = [{"role": "user", "content": said}] if isinstance(said, str) else said
+        rest = {field: given[field] for field in _BESIDE_MESSAGES if field in given}
+        if row.api == "chat":
+            start: TurnRequest = self._once(_chat_offer, rest)
+            messages = tuple(each for one in said for each in self._once(_chat_message, one))
+        else:  # An image is refused only in the user's last message, so one more is added.
+            start = _request({**rest, name: [*said, _FILLER]}, row.api)
+            messages = start.conversation.messages[:-1]
+        return TurnRequest(Conversation(messages, start.conversation.tools), start.tool_choice)
+
+    def _once(self, read_part: Callable[[Json], Any], part: Json) -> Any:
+        if (key := repr((read_part, part))) not in self._known:
+            if self._size > MAX_KNOWN_TEXT:
+                self._known, self._size = {}, 0
+            self._known[key] = read_part(part)
+            self._size += len(key)
+        return self._known[key]
+
+
+def _chat_offer(fields: Json) -> TurnRequest:
+    return _request({**fields, "messages": [_FILLER]}, "chat")
+
+
+def _chat_message(message: Json) -> Sequence[Message]:
+    return read_messages([read(ChatMessage, message, "messages")])
 
 
 def gap_in(row: Row) -> str | None:
@@ -66,7 +95,7 @@ def answers_in(response: Json) -> list[tuple[Sequence[Message], str | None]]:
 
 
 def _chat(message: Json) -> Sequence[Message]:
-    return read_messages([read(ChatMessage, {**_with_tool_calls(message), "role": "assistant"})])
+    return _chat_message({**_with_tool_calls(message), "role": "assistant"})
 
 
 def _request(body: Json, api: Api) -> TurnRequest:

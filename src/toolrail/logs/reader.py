@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -29,13 +29,13 @@ _ROWS_LOOKED_AT = 1000
 _SEEN = "create table seen (row blob primary key) without rowid"
 
 
-def log_files(paths: Iterable[Path]) -> list[Path | Skipped]:
+def log_files(paths: Iterable[Path], *, without: Container[Path] = ()) -> list[Path | Skipped]:
     """Each file once. A run of ours stands for its results, and another folder for its files."""
     found: dict[Path, Path | Skipped] = {}
     for path in paths:
         for each in _files_at(path):
             found.setdefault((each if isinstance(each, Path) else each.place.path).resolve(), each)
-    return list(found.values())
+    return [each for path, each in found.items() if path not in without]
 
 
 def _files_at(path: Path) -> Iterator[Path | Skipped]:

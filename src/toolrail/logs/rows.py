@@ -36,6 +36,11 @@ class Place:
     def in_file(self) -> str:
         return f"{self.line}#{self.item}" if self.item > 1 else str(self.line)
 
+    @property
+    def brief(self) -> str:
+        """Without the folders, for a page that is passed on."""
+        return f"{self.path.name}:{self.in_file}"
+
     def __str__(self) -> str:
         return f"{self.path}:{self.in_file}" if self.line else str(self.path)
 

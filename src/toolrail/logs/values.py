@@ -69,11 +69,11 @@ class _Scanner:
                 value, end = _DECODER.raw_decode(self._text, self._at)
                 break
             except json.JSONDecodeError as fault:
+                line = self._line + self._text.count("\n", self._at, fault.pos)
                 # No token spans lines, so more text can't mend an error that a line end follows.
                 if self._text.find("\n", fault.pos) >= 0 or not self._read_on():
-                    return self._pass_broken(
-                        fault.msg.removesuffix(" at").removesuffix(" starting")
-                    )
+                    why = re.sub("( starting)? at$", "", fault.msg)
+                    return self._pass_broken(why if line == self._line else f"{why} in line {line}")
             except RecursionError:
                 return self._pass_broken("nested too deeply")
             except ValueError as fault:

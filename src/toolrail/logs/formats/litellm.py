@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from toolrail.files import Json
-from toolrail.logs.rows import NO_ANSWER, NO_GENERATION, Api, Place, Row, Skip, decoded
+from toolrail.logs.rows import NO_ANSWER, NO_GENERATION, TORN, Api, Place, Row, Skip, decoded
 
 LITELLM = "litellm"
 _APIS: dict[str, Api] = {
@@ -35,6 +35,8 @@ def read(record: Json, place: Place) -> Row:
         raise Skip("LiteLLM was set not to log messages")
     if _is_shortened(repr([response, request.get("tools")])):
         raise Skip("LiteLLM cut its answer or its tools short")
+    if response and not isinstance(response, dict) and not is_failure:
+        raise Skip(TORN, "its response is not a JSON object")
     return Row(
         place,
         LITELLM,
@@ -42,7 +44,7 @@ def read(record: Json, place: Place) -> Row:
         request,
         response if isinstance(response, dict) else None,
         model=record.get("model"),
-        failure=NO_ANSWER if is_failure or not (response and isinstance(response, dict)) else None,
+        failure=NO_ANSWER if is_failure or not response else None,
         gap="LiteLLM cut its messages short" if _is_shortened(history) else None,
         id=record.get("litellm_call_id"),
     )

@@ -38,12 +38,12 @@ def notes_on_unfit(request: TurnRequest) -> Iterator[Note]:
 
 def _has_argument(schema: dict[str, Any], name: str) -> bool:
     """References and unions may put a key's definition anywhere in the schema."""
-    own, every = _keys(schema, is_deep=False), _keys(schema, is_deep=True)
+    own, every = keys_in(schema, is_deep=False), keys_in(schema, is_deep=True)
     outer, *inner = name.split(".")
     return name in own or (outer in own and every.issuperset(inner))
 
 
-def _keys(schema: dict[str, Any], *, is_deep: bool) -> set[str]:
+def keys_in(schema: dict[str, Any], *, is_deep: bool) -> set[str]:
     is_composed = not schema.keys().isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
     keys: set[str] = set()
     parts: list[Any] = [schema]

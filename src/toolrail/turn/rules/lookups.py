@@ -19,7 +19,7 @@ def lookups_for(argument: str, call: ToolCall, tools: Mapping[str, AnyTool]) -> 
     for tool in map(as_function, tools.values()):
         required = tool.parameters.get("required")
         needs_it = isinstance(required, list) and argument in required
-        if tool.name != call.name and not needs_it and _only_reads(tool):
+        if tool.name != call.name and not needs_it and only_reads(tool):
             in_name, in_text = (
                 len(wanted & _nouns(t or "")) for t in (tool.name, tool.description)
             )
@@ -28,7 +28,7 @@ def lookups_for(argument: str, call: ToolCall, tools: Mapping[str, AnyTool]) -> 
     return sorted(scores, key=scores.__getitem__, reverse=True)
 
 
-def _only_reads(tool: Tool) -> bool:
+def only_reads(tool: Tool) -> bool:
     """Few tools are marked so. In `get_or_create_user`, the verb doesn't tell."""
     words = words_of(tool.name.rpartition("__")[2].rpartition(".")[2])
     return tool.read_only or (bool(words) and words[0] in _READING and not {"or", "and"} & {*words})

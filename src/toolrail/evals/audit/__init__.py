@@ -1,0 +1,1 @@
+"""What a log shows about its tool calls, with no model and no network."""
