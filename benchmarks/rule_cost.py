@@ -1,6 +1,6 @@
 """What a rule check costs, by the length of the history.
 
-    python -m benchmarks.rules
+    python -m benchmarks.rule_cost
 
 Each check starts from the bare messages, as a request's does, and is timed in CPU time.
 """
