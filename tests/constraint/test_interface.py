@@ -1,19 +1,26 @@
 """The public interface, as a program would use and misuse it."""
 
 import copy
+import gc
 import random
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 
 import numpy as np
 import pydantic
 import pytest
 import torch
+from cachetools import LRUCache
 
 import toolrail
 from tests.constraint.walking import BYTES, accepts, allowed, awkward_tokens, walk, with_markers
 from toolrail.constraint import caching
+from toolrail.schema import build_shape
+from toolrail.schema.patterns import caching as pattern_caching
+from toolrail.schema.shapes import automata_of
 
 LAMP = {"name": "lamp", "parameters": {"type": "object", "properties": {"on": {"type": "boolean"}}}}
 FAN = {"name": "fan", "parameters": {"type": "object", "properties": {}}}
@@ -185,6 +192,20 @@ def test_functions_and_models_are_tools_and_schemas():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         toolrail.compile_tools([LAMP], BYTES, **options)
+
+
+def test_caches_let_go_of_large_automata(monkeypatch):
+    one = build_shape({"pattern": "^[ab]*a[ab]{6}$"}).weight
+    monkeypatch.setattr(caching, "cache", LRUCache(3 * one, caching.cache.getsizeof))
+    monkeypatch.setattr(pattern_caching, "_entries", LRUCache(3 * one, itemgetter(1)))
+    automata = []
+    for digit in range(10):
+        schema = {"properties": {"a": {"items": {"pattern": f"^[ab]*a[ab]{{6}}{digit}$"}}}}
+        caching.compiled(schema)
+        automata += map(weakref.ref, automata_of(build_shape(schema).shape))
+    gc.collect()
+    assert len(automata) == 10 and sum(each() is not None for each in automata) <= 3
+    assert len(caching.cache) == 2
 
 
 def test_the_cache_goes_by_content_and_not_by_identity():

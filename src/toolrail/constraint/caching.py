@@ -19,20 +19,20 @@ from toolrail.schema.shapes import Shape
 
 KeyOrder = Literal["any", "declared"]
 
-_MAX_SOURCE_BYTES = 8 << 20
-_LEAST_ENTRY_BYTES = 4 << 10
+_MAX_WEIGHT = 8 << 20
+_LEAST_WEIGHT = 4 << 10
 
 
 @dataclass(frozen=True, slots=True)
 class Compiled:
     graph: _native.ShapeGraph
     notes: tuple[Note, ...] = ()
-    source_bytes: int = 0
+    weight: int = 0
+    """The schema's size, which stands in for that of its shapes, plus their automata's."""
 
 
-# A schema's size stands in for that of its shapes.
 cache: LRUCache[object, Compiled] = LRUCache(
-    _MAX_SOURCE_BYTES, getsizeof=lambda entry: max(entry.source_bytes, _LEAST_ENTRY_BYTES)
+    _MAX_WEIGHT, getsizeof=lambda entry: max(entry.weight, _LEAST_WEIGHT)
 )
 _lock = threading.Lock()
 
@@ -57,9 +57,9 @@ def compiled(
     with _lock:
         if hit := cache.get(key):
             return hit
-    shape, notes = build_shape(schema, tool=tool, relax=relax, spelling=spelling)
-    result = Compiled(load(shape, key_order, tool), notes, len(source))
-    if 0 < len(source) <= cache.maxsize:
+    built = build_shape(schema, tool=tool, relax=relax, spelling=spelling)
+    result = Compiled(load(built.shape, key_order, tool), built.notes, len(source) + built.weight)
+    if source and result.weight <= cache.maxsize:
         with _lock:
             cache[key] = result
     return result

@@ -35,7 +35,7 @@ from toolrail.schema.objects import closed, closing_clause, unpruned_objects
 from toolrail.schema.patterns import Dfa, UnsupportedPattern
 from toolrail.schema.pruning import EMPTY, pruned_array, pruned_object
 from toolrail.schema.reading import read_schema
-from toolrail.schema.shapes import Arrays, Numbers, Objects, Shape, Strings
+from toolrail.schema.shapes import Arrays, Numbers, Objects, Shape, Strings, automata_of
 from toolrail.schema.strings import string_shapes
 
 
@@ -52,6 +52,11 @@ class Spelling:
 class Built(NamedTuple):
     shape: Shape
     notes: tuple[Note, ...]
+
+    @property
+    def weight(self) -> int:
+        """Of its automata, for bounding caches: a pattern of 20 letters can take megabytes."""
+        return sum(dfa.weight for dfa in automata_of(self.shape))
 
 
 def build_shape(

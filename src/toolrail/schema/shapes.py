@@ -92,3 +92,18 @@ class Shape:
     arrays: tuple[Arrays, ...] = ()
     objects: tuple[Objects, ...] = ()
     cost: int = 0
+
+
+def automata_of(root: Shape) -> set[Dfa]:
+    found: set[Dfa | None] = set()
+    seen, pending = {root, None}, [root]
+    while pending:
+        shape = pending.pop()
+        found.update(strings.dfa for strings in shape.strings)
+        parts = [part for a in shape.arrays for part in (*a.prefix, a.rest, a.counted)]
+        for objects in shape.objects:
+            found.update(keys.dfa for keys, _ in objects.extras)
+            parts += (*objects.properties.values(), *(value for _, value in objects.extras))
+        pending += filter(None, set(parts) - seen)
+        seen.update(parts)
+    return {dfa for dfa in found if dfa is not None}

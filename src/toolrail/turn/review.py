@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from toolrail import exact_json
@@ -17,9 +17,9 @@ from toolrail.chat.request import AnyAnswer
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
 from toolrail.generation.grammar import grammar_error
 from toolrail.generation.tool_admission import nests_over
-from toolrail.schema import Tool, build_shape
+from toolrail.schema import Built, Tool, build_shape
 from toolrail.schema.patterns import PatternError, pattern_matches
-from toolrail.schema.shapes import Shape
+from toolrail.schema.patterns.caching import cached
 from toolrail.schema.unlisted_keys import unlisted_keys
 from toolrail.schema.validation import Validator
 from toolrail.schema.violations import NOT_JSON, UNKNOWN_KEY, Violation, shortened, shown
@@ -114,12 +114,8 @@ def _text_violations(
 
 class _Checker:
     def __init__(self, schema_text: str, tool: str | None) -> None:
-        self._schema, self._tool = exact_json.loads_verbatim(schema_text), tool
-        self._validator = Validator(self._schema, tool=tool)
-
-    @cached_property
-    def _shape(self) -> Shape:
-        return build_shape(self._schema, tool=self._tool, relax=True).shape
+        self._schema_text, self._tool = schema_text, tool
+        self._validator = Validator(exact_json.loads_verbatim(schema_text), tool=tool)
 
     def violations(self, text: str, closed: bool) -> list[Violation]:
         found = self._validator.violations(text)
@@ -135,8 +131,13 @@ class _Checker:
         if not closed:
             return found
         known = {each.path for each in found if each.keyword == UNKNOWN_KEY}
-        unlisted = unlisted_keys(self._shape, value)
+        unlisted = unlisted_keys(_built(self._schema_text, self._tool).shape, value)
         return found + [each for each in unlisted if each.path not in known]
+
+
+@cached
+def _built(schema_text: str, tool: str | None) -> Built:
+    return build_shape(exact_json.loads_verbatim(schema_text), tool=tool, relax=True)
 
 
 _cached_checker = lru_cache(maxsize=4096)(_Checker)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -11,6 +10,7 @@ from toolrail import _native
 from toolrail._native import Codec, Op
 from toolrail.constraint.marks import Mark
 from toolrail.schema.patterns import ANY, Dfa
+from toolrail.schema.patterns.caching import cached
 from toolrail.schema.shapes import Strings
 
 Rule: TypeAlias = "str | tuple[Rule, ...] | Either | Several | Do | Run | Text | Mark"
@@ -81,7 +81,7 @@ def factored(sequences: list[tuple[Rule, ...]]) -> Rule:
     return either(*options)
 
 
-@functools.lru_cache(maxsize=256)
+@cached
 def native_dfa(dfa: Dfa | None) -> _native.Dfa:
     return _native.load_dfa(ANY if dfa is None else dfa)
 

@@ -58,7 +58,7 @@ class _Subsets:
         self._reads = {at: (members[read.chars], read.next) for at, read in reads.items()}
         # A thread without conditions is numbered as its instruction, which keeps most sets cheap.
         self._threads = _Numbering[Step](first=len(nfa.program))
-        self._states = _Numbering[tuple[int, Threads]](first=2)
+        self._states = _Numbering[tuple[int, ...]](first=2)  # A context, then its threads.
         self._contexts = _Numbering[Context](first=1)
         self._closures: dict[tuple[Step, int], Threads] = {}
         self._moves = {_NEVER: [], _ALWAYS: [(_ALWAYS, self.alphabet.scalars)]}
@@ -71,7 +71,7 @@ class _Subsets:
     def accepts(self, state: int) -> bool:
         """Whether the text may end here."""
         if state not in self._accepts:
-            threads = self._states.values[state][1]
+            threads = self._states.values[state][1:]
             self._accepts[state] = any(
                 at in (MATCHED, FINISHED) and all(map(self._holds_at_end, conditions))
                 for at, conditions in map(self._thread, threads)
@@ -80,24 +80,24 @@ class _Subsets:
 
     def moves(self, state: int) -> list[tuple[int, int]]:
         """The states that follow, each with the classes that lead to it."""
-        if state not in self._moves:
-            context, threads = self._states.values[state]
-            steps: dict[int, list[Step]] = defaultdict(list)
-            for thread in threads:
-                if thread in self._reads:
-                    classes, after = self._reads[thread]
-                    steps[classes].append((after, _NONE))
-                else:
-                    for classes, step in self._conditional_steps(*self._threads.values[thread]):
-                        steps[classes].append(step)
-            self._work.spend(15 + len(threads))
-            self._moves[state] = [
-                (target, classes)
-                for next_context, within in self._moves_of_context(context)
-                for classes, taken in self._partition(within, steps)
-                if (target := self._state(taken, next_context)) != _NEVER
-            ]
-        return self._moves[state]
+        if state in self._moves:
+            return self._moves[state]
+        context, *threads = self._states.values[state]
+        steps: dict[int, list[Step]] = defaultdict(list)
+        for thread in threads:
+            if thread in self._reads:
+                classes, after = self._reads[thread]
+                steps[classes].append((after, _NONE))
+            else:
+                for classes, step in self._conditional_steps(*self._threads.values[thread]):
+                    steps[classes].append(step)
+        self._work.spend(15 + len(threads))
+        return [
+            (target, classes)
+            for next_context, within in self._moves_of_context(context)
+            for classes, taken in self._partition(within, steps)
+            if (target := self._state(taken, next_context)) != _NEVER
+        ]
 
     def _thread(self, thread: int) -> Step:
         return self._threads.values.get(thread) or (thread, _NONE)
@@ -140,7 +140,8 @@ class _Subsets:
     def _outcomes(self, condition: int) -> list[tuple[int, Conditions]]:
         """The classes that don't break a condition, and what then remains of it."""
         negated = condition < 0
-        moves = self.moves(~condition if negated else condition)
+        state = ~condition if negated else condition
+        moves = self._moves[state] = self.moves(state)  # Only a condition's are asked for again.
         stuck = self.alphabet.scalars - sum(classes for _, classes in moves)
         return [
             (classes, remaining)
@@ -162,7 +163,7 @@ class _Subsets:
             return _ALWAYS
         if self._nfa.twins and len(threads) > 2:
             threads = self._without_lesser_twins(threads)
-        return self._states.number((context, frozenset(threads))) if threads else _NEVER
+        return self._states.number((context, *sorted(threads))) if threads else _NEVER
 
     def _without_lesser_twins(self, threads: set[int]) -> set[int]:
         """Keeps an ambiguous counted repeat from tracking every count that it might be at."""
