@@ -28,3 +28,12 @@ def test_slow_work_is_shared_between_tenants_and_not_by_their_requests(monkeypat
 
     had = asyncio.run(scenario())
     assert had["quiet"] > had.total() / 5  # By request it would get a tenth.
+
+
+def test_a_heavy_request_rests_only_while_a_lighter_one_is_open(monkeypatch):
+    monkeypatch.setattr(pacing, "_open_callers", set())
+    with pacing.calling("") as heavy:
+        heavy.slow_seconds = 1
+        with pacing.calling("") as light:
+            assert heavy.must_rest and not light.must_rest
+        assert not heavy.must_rest

@@ -20,9 +20,11 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-QUICK_SECONDS = 0.02
+QUICK_SECONDS = 0.005
 """Of processor time, before work has to take turns."""
-TURN_SECONDS = 0.02
+TURN_SECONDS = 0.005
+HEAVY_SECONDS = 0.04
+"""Beyond this a request rests for as long as it works, while any lighter one is open."""
 LONG_SECONDS = 1.0
 """Beyond this a tenant's requests finish in order, or they would all hold their memory at once."""
 THREADS_A_REQUEST = 2
@@ -40,17 +42,28 @@ class Caller:
     shared: dict[object, Any] = field(default_factory=dict)
     """What its turns have in common, by who made it."""
 
+    @property
+    def is_heavy(self) -> bool:
+        return self.slow_seconds > HEAVY_SECONDS
+
+    @property
+    def must_rest(self) -> bool:
+        return self.is_heavy and not all(each.is_heavy for each in _open_callers.copy())
+
 
 current_caller = contextvars.ContextVar[Caller | None]("caller", default=None)
+_open_callers: set[Caller] = set()
 
 
 @contextmanager
 def calling(tenant: str) -> Iterator[Caller]:
     """What is started inside is one request's work."""
     token = current_caller.set(caller := Caller(tenant))
+    _open_callers.add(caller)
     try:
         yield caller
     finally:
+        _open_callers.remove(caller)
         current_caller.reset(token)
         caller.shared.clear()
 
@@ -64,20 +77,31 @@ class _Work:
         self.caller = current_caller.get() or Caller()
         self.abandoned = False
         self.may_go = threading.Event()
-        self.next_check = self._quick_until = 0.0
+        self.next_check = self._allowed_until = 0.0
+        self._is_quick = True
 
     def run(self, function: Callable[..., T], *args: Any) -> T:
         _current_work.set(self)
-        self._quick_until = time.thread_time() + QUICK_SECONDS
+        self._allowed_until = time.thread_time() + QUICK_SECONDS
         return function(*args)
 
     def check(self) -> None:
-        if (seconds := self._quick_until - time.thread_time()) <= 0:
-            _turns.wait(self)
+        seconds = self._allowed_until - time.thread_time()
+        if seconds <= 0 or not self._is_quick:
+            self._wait_for_turn(overrun=max(0.0, -seconds))
             seconds = TURN_SECONDS
         if self.abandoned:
             raise Abandoned
         self.next_check = time.monotonic() + seconds
+
+    def _wait_for_turn(self, overrun: float) -> None:
+        """A call into C can't be paused, so a long one is paid for afterwards."""
+        self._is_quick = False
+        self.caller.slow_seconds += overrun
+        if self.caller.must_rest:
+            time.sleep(overrun)
+        _turns.wait(self)
+        self._allowed_until = time.thread_time() + TURN_SECONDS
 
 
 class _Turns:
@@ -117,6 +141,8 @@ class _Turns:
             work.caller.slow_seconds += TURN_SECONDS
             work.may_go.set()
         time.sleep(TURN_SECONDS)
+        if work.caller.must_rest:
+            time.sleep(TURN_SECONDS)
 
     def _rank(self, work: _Work) -> tuple[int, float, float]:
         caller = work.caller

@@ -235,4 +235,4 @@ def test_many_choices_fill_the_batch_only_when_they_are_alone(scripted):
 
     asyncio.run(scenario())
     sizes = list(map(len, backend.passes))
-    assert (max(sizes[:20]), max(sizes)) == (4, 8)
+    assert (max(sizes[:20]), max(sizes)) == (3, 8)

@@ -196,11 +196,11 @@ def scripted_generator(
 
 
 @contextmanager
-def serving(app):
+def serving(app, **config):
     """Run an app on a free loopback port, and yield its base URL, which ends in /v1."""
     listener = claim_port("127.0.0.1", 0)
     listener.listen(1024)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False))
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, **config))
     thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
     try:

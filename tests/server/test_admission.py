@@ -19,6 +19,7 @@ from toolrail.generation import plan
 from toolrail.pacing import pace
 from toolrail.server import body as bodies
 from toolrail.server.app import create_app
+from toolrail.server.connections import HeaderTimeoutProtocol
 from toolrail.server.playground import routes as playground
 from toolrail.server.service import Settings
 from toolrail.server.shares import Shares
@@ -27,10 +28,14 @@ from toolrail.turn import telling
 ENDLESS = "blah " * 10_000
 
 
+def connected(url):
+    return socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=60)
+
+
 @contextmanager
 def posting(url, data, length=None, key="none", route=ROUTE):
     """A client that sends this much, and reads only if asked to."""
-    with socket.create_connection(("127.0.0.1", httpx.URL(url).port), timeout=60) as connection:
+    with connected(url) as connection:
         head = f"POST {route} HTTP/1.1\r\nhost: localhost\r\nx-api-key: {key}\r\n"
         connection.sendall(f"{head}content-length: {length or len(data)}\r\n\r\n".encode() + data)
         yield connection
@@ -116,6 +121,23 @@ def test_a_client_that_stops_sending_is_told_so():
     app = create_app(scripted_generator("Hi."), Settings(client_timeout=0.2))
     with serving(app) as url, posting(url, b"{", length=100) as connection:
         assert connection.recv(12) == b"HTTP/1.1 408"
+
+
+@pytest.mark.parametrize("served_first", [False, True])
+def test_headers_that_never_end_lose_their_connection(served_first):
+    app = create_app(scripted_generator("Hi there.", delay=0.1), Settings())
+    data = json.dumps(body()).encode()
+    with (
+        serving(app, http=HeaderTimeoutProtocol, timeout_keep_alive=0.5) as url,
+        posting(url, data) if served_first else connected(url) as connection,
+    ):
+        received = b""
+        while served_first and b'"usage"' not in received:
+            part = connection.recv(9999)
+            assert part, "a slow answer was cut off"
+            received += part
+        connection.sendall(b"GET /health HTTP/1.1\r\nhost")
+        assert connection.recv(1) == b""
 
 
 def test_unfinished_uploads_are_bounded_and_leave_room():

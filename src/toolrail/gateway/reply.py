@@ -175,7 +175,9 @@ class UpstreamReply:
             is_text = last.get("type") == detail.get("type") == "reasoning.text"
             if is_text and last.get("index") == detail.get("index"):
                 last |= {key: value for key, value in detail.items() if value and key != "text"}
-                last["text"] = f"{last.get('text') or ''}{detail.get('text') or ''}"
+                text = str(last.pop("text", None) or "")  # With no other owner, it grows in place.
+                text += str(detail.get("text") or "")
+                last["text"] = text
             else:
                 self._details.append(dict(detail))
 

@@ -21,7 +21,7 @@ from toolrail.runtimes.history import History
 from toolrail.runtimes.interface import DraftingMatcher, Job, OverloadedError, Step
 from toolrail.runtimes.prefixes import PrefixCache
 
-MAX_IMBALANCE = 3
+MAX_IMBALANCE = 2
 """Every job slows a pass, so a request runs at most this many for each of the smallest one's."""
 
 

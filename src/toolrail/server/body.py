@@ -85,6 +85,7 @@ def _decode(data: bytearray) -> Json:
         _check_values(data)
     try:
         text = data.decode("utf-8-sig")
+        pace()
         body = _parse(text)
         _check_depth(body)
         if SURROGATE_ESCAPE.search(text):

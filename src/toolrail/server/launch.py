@@ -12,6 +12,7 @@ import uvicorn
 
 from toolrail.generation.interface import Generator
 from toolrail.server.app import create_app
+from toolrail.server.connections import HeaderTimeoutProtocol
 from toolrail.server.service import Settings
 
 log = logging.getLogger("toolrail")
@@ -48,6 +49,7 @@ def serve(generator: Generator, listener: socket.socket, settings: Settings) -> 
     gc.freeze()  # A full collection would otherwise stop every request to walk through torch.
     config = uvicorn.Config(
         create_app(generator, settings),
+        http=HeaderTimeoutProtocol,
         log_config=None,
         access_log=False,
         timeout_graceful_shutdown=GRACE_SECONDS,

@@ -94,7 +94,7 @@ class Service:
             try:
                 yield claim
             finally:
-                self._is_bloated |= claim.amount > SMALL_BODY_BYTES or caller.slow_seconds > 0
+                self._is_bloated |= claim.amount > SMALL_BODY_BYTES or caller.is_heavy
 
     @contextmanager
     def open_request(self) -> Iterator[None]:
