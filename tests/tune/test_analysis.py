@@ -279,12 +279,74 @@ def test_the_index_misses_no_similar_pair(similarity):
     assert found == expected != set()
 
 
-def test_an_answer_that_masks_forced_is_not_learnt_from(tmp_path):
+def test_an_answer_with_an_unreadable_conflict_is_not_learnt_from(tmp_path):
     forced = {**completion(content="25"), "toolrail": {"conflicts": [{"outcome": "forced"}]}}
     lines = [line(body("Say 250."), forced), line(body("Hi."), completion(content="Hello."))]
     (tmp_path / "traffic.jsonl").write_text("\n".join(map(json.dumps, lines)))
     summary = summary_in(analyze(tmp_path))
     assert summary["prompts"] == 1 and "conflict" in next(iter(summary["skipped"]))
+
+
+REFUND = scripted.tool(
+    "refund",
+    {"properties": {"amount": {"type": "integer", "maximum": 100}}, "required": ["amount"]},
+)
+TOO_MUCH = "I could not call refund: amount must be at most 100, and 250 was given."
+
+
+def test_a_servers_conflicts_are_errors_and_teach_the_call_meant_or_the_rule(tmp_path):
+    turns = [
+        ("Refund five.", "5", {}),
+        ("Refund 250.", 250, {}),
+        ("Give back 250 at once.", 250, {"toolrail": {"on_conflict": "force"}}),
+        (
+            "You must return 250.",
+            250,
+            {"toolrail": {"on_conflict": "force"}, "tool_choice": "required"},
+        ),
+        ("Pay me whatever is fair.", 999, {}),
+    ]
+    script = [""]
+    chat = Chat(lambda _: script[0], Settings(record=tmp_path / "traffic.jsonl"))
+    with chat.http:
+        for text, amount, fields in turns:
+            script[0] = call_text("refund", {"amount": amount})
+            chat.whole(body(text, tools=[REFUND], temperature=0, **fields))
+    out = analyze(tmp_path)
+    outcomes = ["repaired", "declined", "forced", "forced", "declined"]
+    assert faults_in(out) == [("calls", f"conflict_{outcome}") for outcome in outcomes]
+    targets = {question(item): item.reference for item in items_in(out)}
+    assert {text: (t.content, [c.arguments for c in t.calls]) for text, t in targets.items()} == {
+        "Refund five.": ("", [{"amount": 5}]),
+        "Refund 250.": (TOO_MUCH, []),
+        "Give back 250 at once.": (TOO_MUCH, []),
+    }
+
+
+def lowered_after_an_error(text):
+    """A conversation in which the model tries 250, is refused, and refunds 100."""
+    asked = body(text, tools=[REFUND])
+    wanted, bent = (completion(("refund", {"amount": amount})) for amount in (250, 100))
+    history = [*asked["messages"]]
+    for answer, id, result in [(wanted, "a", "Error: 250 is too much"), (bent, "b", "Done.")]:
+        (call,) = answer["choices"][0]["message"]["tool_calls"]
+        history.append({"role": "assistant", "tool_calls": [{**call, "id": id}]})
+        history.append({"role": "tool", "tool_call_id": id, "content": result})
+    lines = [line(asked, wanted), line(asked, bent), line({**asked, "messages": history[:3]}, bent)]
+    lines.append(line({**asked, "messages": history}, completion(content="I refunded 100.")))
+    return lines + [line(body("Hi."), completion(content="Hello."))] * 5
+
+
+def test_a_made_up_value_may_be_lowered(tmp_path):
+    out = analyze(tmp_path, *lowered_after_an_error("Refund what is fair."))
+    assert faults_in(out)[:3] == [("calls", "out_of_range"), ("calls",), ("calls",)]
+
+
+def test_a_call_that_the_model_bent_by_itself_is_never_a_target(tmp_path):
+    lines = lowered_after_an_error("Refund 250.")
+    out = analyze(tmp_path, *lines, references=lines[1:2], benchmark_size=1)
+    assert faults_in(out)[:3] == [("calls", "out_of_range"), *[("calls", "bent_call")] * 2]
+    assert not pairs_in(out) and not any(item.wants_call for item in items_in(out))
 
 
 def test_torn_lines_are_counted_and_users_text_stays_text(tmp_path):

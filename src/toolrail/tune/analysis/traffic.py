@@ -7,7 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from toolrail import exact_json
+from toolrail.chat.conflicts import Conflict
 from toolrail.chat.conversation import Assistant, Message
 from toolrail.chat.history import arguments_of, paragraphs
 from toolrail.chat.options import Options
@@ -21,6 +24,8 @@ from toolrail.logs.rows import Row, Skip, Skipped
 from toolrail.logs.skips import Skips
 from toolrail.logs.turns import Turn, read_turns
 from toolrail.schema.strings import is_unicode
+
+_CONFLICTS = TypeAdapter(tuple[Conflict, ...])
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +66,12 @@ def _request(row: Row) -> TurnRequest:
 
 def _exchange(turn: Turn) -> Exchange | Skipped:
     place, stored = turn.row.place, turn.row.reply
-    outcomes = {each.get("outcome") for each in turn.report.get("conflicts", ())}
-    if outcomes & {"forced", "declined"}:
-        return Skipped(place, "a conflict, so that the answer is not the model's own")
     reply = Reply.model_validate(stored) if stored else reply_of([turn.message], turn.finish_reason)
+    try:
+        conflicts = _CONFLICTS.validate_python(turn.report.get("conflicts", ()))
+    except ValueError:
+        return Skipped(place, "a conflict that can't be read")
+    reply = reply.model_copy(update={"conflicts": conflicts})
     return Exchange(str(place), turn.request, reply, bool(turn.report.get("budget_forced")))
 
 
