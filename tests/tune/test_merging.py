@@ -327,6 +327,8 @@ def test_a_run_merges_the_experts_it_plans_and_replaces_only_its_own_merge(tmp_p
     for t in (0.2, 0.7):
         assert "Merged model" in run(skipped, f"merge.candidates = [[{t}]]")
         np.testing.assert_allclose(tensors_in(out)["w"], formula(noise(0, 4), noise(1, 4), t))
+    a.rename(tmp_path / "aside")
+    assert "Merged model" in run(skipped) and tensors_in(out)["w"].equal(noise(1, 4))
 
 
 @pytest.mark.parametrize("later", ["first", "second"])

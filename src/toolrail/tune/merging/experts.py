@@ -32,8 +32,8 @@ def merge_experts(config: Config) -> Json:
     experts = [folder for axis, folder in folders.items() if axis in planned or folder.exists()]
     if missing := [folder for folder in experts if not folder.exists()]:
         raise MergeError(f"there is no expert {missing[0]}; run `toolrail tune train` first")
-    if len(experts) < 2:
-        raise MergeError(f"a merge needs two experts, and {config.out} has {len(experts)}")
+    if not experts:
+        raise MergeError(f"{config.out} has no expert; run `toolrail tune train` first")
 
     out = config.model_folder("merged").resolve()
     new, old = (out.with_name(f".{out.name}.{age}") for age in ("new", "old"))
@@ -49,7 +49,10 @@ def merge_experts(config: Config) -> Json:
 
     for leftover in (new, old):
         shutil.rmtree(leftover, ignore_errors=True)
-    summary = merge_as_configured(experts, new, config)
+    if len(experts) == 1:  # Traffic of one axis. Its expert, as a checkpoint that can be served.
+        summary = merge(experts * 2, new, [0], dtype=config.merge.dtype)
+    else:
+        summary = merge_as_configured(experts, new, config)
     write_atomically(new / STAMP, stamp, private=False)
     record_experts(config, new)
     if out.exists():
