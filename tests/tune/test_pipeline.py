@@ -1,4 +1,4 @@
-"""The commands in turn, from a recording to a served merge; and training in two processes."""
+"""The commands in turn, from a foreign log to a served merge; and training in two processes."""
 
 import json
 import os
@@ -13,6 +13,8 @@ import torch
 from safetensors.torch import load_file
 from typer.testing import CliRunner
 
+from tests.evals.scripted import write_lines
+from tests.logs.shapes import spend_logs
 from tests.server.harness import call_text, scripted_generator, serving
 from tests.tune.runs import TOOLS, prepared, request, write_config
 from toolrail.cli import app
@@ -48,10 +50,12 @@ def tune(*arguments):
     assert result.exit_code == 0, result.output
 
 
-def test_from_a_recording_to_a_served_merge(tmp_path, base_model):
-    record(tmp_path / "traffic.jsonl")
+def test_from_a_litellm_log_to_a_served_merge(tmp_path, base_model):
+    record(recording := tmp_path / "recording.jsonl")
+    rows = spend_logs(map(json.loads, recording.read_text().splitlines()))
+    write_lines(tmp_path / "litellm.jsonl", rows)
     settings = {
-        "analyze.traffic": ["traffic.jsonl"],
+        "analyze.traffic": ["litellm.jsonl"],
         "analyze.benchmark_share": 0.4,
         "train.checkpoint_steps": 10,
         "merge.candidates": [["paper"], [0.5, 0.3]],
@@ -75,7 +79,8 @@ def test_from_a_recording_to_a_served_merge(tmp_path, base_model):
     merged = config.model_folder("merged")
     sft, mixed = (load_file(f / "model.safetensors") for f in (config.model_folder("sft"), merged))
     assert any(not torch.allclose(sft[name], mixed[name]) for name in sft)
-    forced = {"tool_choice": "required", "max_tokens": 80, "toolrail": {"on_budget": "close"}}
+    masked = {"on_budget": "close", "on_conflict": "force"}  # The weights are nearly random.
+    forced = {"tool_choice": "required", "max_tokens": 80, "seed": 0, "toolrail": masked}
     with serving(create_app(load_generator(str(merged)))) as url:
         body = request("Light the hall.", tools=TOOLS, **forced)
         reply = httpx.post(f"{url}/chat/completions", json=body, timeout=60).json()

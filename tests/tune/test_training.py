@@ -239,17 +239,31 @@ def test_several_gpus_need_a_launcher(tmp_path, base_model, monkeypatch):
     assert not (tmp_path / "out/checkpoints/sft").exists()
 
 
-def test_a_later_stages_zero_3_is_refused_before_the_first(tmp_path, base_model, monkeypatch):
+def test_processes_that_would_share_a_batch_are_refused(tmp_path, base_model, monkeypatch):
+    monkeypatch.setenv("PARALLELISM_CONFIG_CP_SIZE", "2")  # As Accelerate's launcher sets it.
+    with pytest.raises(RunError, match="would shrink every batch"):
+        train(prepared(tmp_path, base_model))
+
+
+@pytest.mark.parametrize(
+    ("deepspeed", "message"),
+    [
+        ({"zero_optimization": {"stage": 3}}, "zero3_save_16bit_model"),
+        ({"tensor_parallel": {"autotp_size": 2}}, "would shrink every batch"),
+    ],
+)
+def test_a_later_stages_deepspeed_is_refused_before_the_first(
+    tmp_path, base_model, monkeypatch, deepspeed, message
+):
     post_init = GRPOConfig.__post_init__
 
-    def under_zero_3(arguments):
+    def under_deepspeed(arguments):
         post_init(arguments)
-        config = {"zero_optimization": {"stage": 3}}
-        arguments.deepspeed_plugin = SimpleNamespace(deepspeed_config=config)
+        arguments.deepspeed_plugin = SimpleNamespace(deepspeed_config=deepspeed)
 
-    monkeypatch.setattr(GRPOConfig, "__post_init__", under_zero_3)
+    monkeypatch.setattr(GRPOConfig, "__post_init__", under_deepspeed)
     config = prepared(tmp_path, base_model)
-    with pytest.raises(RunError, match="zero3_save_16bit_model"):
+    with pytest.raises(RunError, match=message):
         train(config)
     assert not config.model_folder("sft").exists()
 

@@ -25,11 +25,13 @@ _GRPO_DEFAULTS = {
     "use_bias_correction_kl": False,
     "disable_dropout": True,
 }
-_WITHOUT_EFFECT = {
+_REFUSED = {
     "chat_template_kwargs": "prompts follow each request's own chat_template_kwargs",
     "model_init_kwargs": "the model is loaded before the trainer",
     "num_train_epochs": "a stage's length is its steps",
     "eval_strategy": "evaluation is `toolrail tune evaluate`",
+    "auto_find_batch_size": "it would change the size of an update; lower micro_batch",
+    "parallelism_config": "each process must have a share of the batch to itself",
 }
 
 
@@ -90,8 +92,8 @@ def _build(kind: type[Any], section: str, defaults: Json, given: Json, fixed: Js
     for key in given:
         if key not in known:
             raise RunError(f"{place}.{key}: {kind.__name__} has no such argument")
-        if key in _WITHOUT_EFFECT:
-            raise RunError(f"{place}.{key} can't be used, as {_WITHOUT_EFFECT[key]}")
+        if key in _REFUSED:
+            raise RunError(f"{place}.{key} can't be used, as {_REFUSED[key]}")
         if key in fixed:
             raise RunError(f"{place}.{key}: this is set from the config file's own keys")
     usual = {
@@ -116,8 +118,16 @@ def _check_devices(arguments: Any) -> None:
         raise RunError(
             f"one process sees {arguments.n_gpu} GPUs; run `{launch}`, or set CUDA_VISIBLE_DEVICES"
         )
-    plugin, switch = arguments.deepspeed_plugin, "stage3_gather_16bit_weights_on_model_save"
-    zero = plugin.deepspeed_config.get("zero_optimization", {}) if plugin else {}
+    deepspeed = arguments.deepspeed_plugin.deepspeed_config if arguments.deepspeed_plugin else {}
+    sharing = [os.environ.get(f"PARALLELISM_CONFIG_{kind}_SIZE", 1) for kind in ("TP", "CP", "SP")]
+    sharing.append(deepspeed.get("tensor_parallel", {}).get("autotp_size", 1))
+    if max(map(int, sharing)) > 1:  # Those processes see the same sequences.
+        cause = "tensor, context or sequence parallelism would shrink every batch"
+        raise RunError(f"{cause}; shard the model with FSDP or ZeRO-3")
+    zero, switch = (
+        deepspeed.get("zero_optimization", {}),
+        "stage3_gather_16bit_weights_on_model_save",
+    )
     if zero.get("stage") == 3 and not zero.get(switch):
         advice = f"set {switch} (zero3_save_16bit_model in Accelerate's config)"
         raise RunError(f"ZeRO-3 would save no whole model; {advice}")
