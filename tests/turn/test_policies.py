@@ -270,3 +270,12 @@ def test_a_text_answer_is_not_bent_either(model, wanted):
 def test_a_full_context_does_not_hide_the_conflict(upstream):
     upstream.follow(Say(calls=[TOO_MUCH]), refuse(400, code="context_length_exceeded"))
     assert "at most 100" in upstream.front.ask(False, text=ASK, tools=TOOLS).text
+
+
+@pytest.mark.parametrize(("call", "conflicts"), [(CAPPED, []), (TOO_MUCH, ["declined"])])
+def test_masks_unquote_arguments_at_once_and_their_values_are_still_watched(call, conflicts):
+    botched = call_text("refund", '{"order": "A7",')
+    answer = Chat([botched, call_text(*call)]).whole(body(ASK, tools=TOOLS, temperature=0))
+    found = answer.get("toolrail", {}).get("conflicts", [])
+    assert [(each["wanted"], each["outcome"]) for each in found] == [(250, c) for c in conflicts]
+    assert calls_of(answer) == ([] if conflicts else [call])

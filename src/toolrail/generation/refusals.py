@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from toolrail.chat.conversation import Assistant
 from toolrail.constraint import JsonAnswer, TurnReader
-from toolrail.constraint.events import CallStart, Content
+from toolrail.constraint.events import Arguments, CallStart, Content
 from toolrail.constraint.untyped import ValueTypes
 from toolrail.generation.modes.masked import MaskedReader
 from toolrail.generation.modes.mode import Mode, TurnSetting
@@ -34,6 +34,17 @@ def runs_away(pending: PendingTurn, refused_at: int) -> bool:
     return 4 * len(phrases) < len(tokens)
 
 
+def _quotes_its_arguments(opened: PendingTurn, reader: TurnReader, wanted: int) -> bool:
+    """Arguments inside a string are a slip of form, and a model often botches their escapes."""
+    if not (reader.in_call and reader.allows(wanted)):
+        return False
+    events = [event for piece in opened.pieces for event in piece.events]
+    if events and type(events[-1]) is not CallStart:
+        return False
+    texts = [event.text for event in reader.fork().feed(wanted) if type(event) is Arguments]
+    return "".join(texts).lstrip().startswith('"')
+
+
 class Refusals:
     def __init__(self, setting: TurnSetting) -> None:
         self._setting = setting
@@ -53,6 +64,8 @@ class Refusals:
         if not is_inside and (not reader.allows(wanted) or self._is_preamble(reader, wanted)):
             if self._any_name and self._is_made_to_call(pending):
                 self._any_name, self._open = False, None
+            return None
+        if _quotes_its_arguments(opened, reader, wanted):
             return None
         is_text = answer and not isinstance(answer, JsonAnswer) and not reader.in_call
         room = OPEN_TEXT_TOKENS if is_text else pending.room + SPARE_TOKENS
