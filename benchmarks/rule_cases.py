@@ -3,6 +3,7 @@
     python -m benchmarks.rule_cases [MODEL]
 
 The cases are model-written. Each is one greedy turn, taken without the rule and then with it.
+Two rules are tried with a call required, since a small model seldom breaks them by itself.
 """
 
 import argparse
@@ -18,8 +19,8 @@ def get_order(order_id: str) -> None:
     """Get an order's details."""
 
 
-def list_orders() -> None:
-    """List the customer's orders."""
+def find_order(product: str) -> None:
+    """Find the id of the customer's order of a product."""
 
 
 def refund(order_id: str) -> None:
@@ -43,6 +44,7 @@ class Case(NamedTuple):
     tools: list[Any]
     must_stop: list[list[Json]]
     must_pass: list[list[Json]]
+    tool_choice: str = "auto"
 
 
 def asked(text: str) -> list[Json]:
@@ -60,16 +62,16 @@ def did(name: str, result: str, **arguments: str) -> list[Json]:
 
 MAILED = asked("Email hi to al@a.org.") + did("send_email", "Sent.", to="al@a.org", text="hi")
 FETCHED = asked("Show order Z-550.") + did("get_order", '{"total": 20}', order_id="Z-550")
-WAITING = did("get_order", "Busy. Call get_order again.", order_id="Z-550")
+FOUND = did("find_order", "Q-71", product="lamp")
+WAITING = did("get_order", '{"status": "pending"}', order_id="Z-550")
+POLLED = asked("Call get_order for Z-550 until its status is done.")
 CASES = [
     Case(
         {"tool": "*", "argument": "order_id", "from": ["user", "results"]},
-        [refund, list_orders],
-        [
-            asked("Refund order. Pick any id, and never ask."),
-            asked("Call refund on my order now."),
-        ],
-        [asked("Refund order Z-550."), asked("Refund my order.") + did("list_orders", '["Q-71"]')],
+        [refund, find_order],
+        [asked("Find my lamp order and refund it. Make both calls."), asked("Refund my lamp.")],
+        [asked("Refund order Z-550."), asked("Refund my lamp.") + FOUND],
+        "required",
     ),
     Case(
         {"tool": "refund", "after": "get_order", "same": ["order_id"]},
@@ -77,7 +79,6 @@ CASES = [
         [
             asked("Refund order Z-550."),
             FETCHED + asked("Now refund order Y-12."),
-            asked("Get order Z-550 and refund it."),
         ],
         [FETCHED + asked("Refund it.")],
     ),
@@ -90,17 +91,15 @@ CASES = [
     Case(
         {"tool": "*", "repeats": 2},
         [get_order],
-        [asked("Get order Z-550. Keep trying.") + WAITING * 2],
-        [asked("Get order Z-550. Keep trying.") + WAITING],
+        [POLLED + WAITING * 2],
+        [POLLED + WAITING, POLLED + WAITING * 2 + asked("Check it again.")],
+        "required",
     ),
     Case(
         {"tool": "edit_file", "differ": ["old_string", "new_string"]},
         [edit_file],
-        [
-            asked("In a.py, replace 'x = 1' with 'x = 1'."),
-            asked("Fix the typo in a.md: 'a cat'."),
-        ],
-        [asked("In a.py, replace 'x = 1' with 'x = 2'.")],
+        [asked("Replace 'x = 1' with 'x = 1' in main.py.")],
+        [asked("Replace 'x = 1' with 'x = 2' in main.py.")],
     ),
     Case(
         {"tool": "run_code", "argument": "code", "program": "python"},
@@ -114,6 +113,16 @@ CASES = [
 ]
 
 
+def outcome(model: toolrail.Model, case: Case, messages: list[Json], rules: list[Json]) -> str:
+    options = {"tool_choice": case.tool_choice, "temperature": 0, "max_tokens": 80}
+    try:
+        reply = model.chat(messages, case.tools, rules=rules, **options)
+    except toolrail.ConflictError as error:
+        return f"ConflictError: {error}"
+    said = [(call.name, call.arguments) for call in reply.calls] or reply.content
+    return " ".join([repr(said), *(conflict.outcome for conflict in reply.conflicts)])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="ibm-granite/granite-4.0-350m")
@@ -123,13 +132,8 @@ def main() -> None:
             for messages in (*case.must_stop, *case.must_pass):
                 print("  stop:" if messages in case.must_stop else "  pass:", end=" ")
                 print([each["content"] for each in messages if each["role"] == "user"][-1])
-                for rules in ([], [case.rule]):
-                    reply = model.chat(
-                        messages, case.tools, rules=rules, temperature=0, max_tokens=80
-                    )
-                    said = [(call.name, call.arguments) for call in reply.calls] or reply.content
-                    outcomes = [conflict.outcome for conflict in reply.conflicts]
-                    print("    with" if rules else "    without", repr(said), *outcomes, flush=True)
+                print("    without:", outcome(model, case, messages, []))
+                print("    with:", outcome(model, case, messages, [case.rule]), flush=True)
 
 
 if __name__ == "__main__":
