@@ -52,8 +52,11 @@ class Cache:
     def nbytes(self):
         return 100_000 * len(self.tokens)  # About a small model's.
 
-    def can_crop(self, length):
-        return length <= len(self.tokens)
+    def resumable(self, length):
+        return length
+
+    def mark(self, length):
+        pass
 
     def crop(self, length):
         del self.tokens[length:]

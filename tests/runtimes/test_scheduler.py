@@ -13,7 +13,7 @@ from toolrail.pacing import calling
 from toolrail.runtimes.drafts import Drafter
 from toolrail.runtimes.interface import OverloadedError
 from toolrail.runtimes.scheduler import Limits, Scheduler
-from toolrail.runtimes.transformers.packed import PackedCache
+from toolrail.runtimes.transformers.caches import PackedCache
 
 POISON = 99
 

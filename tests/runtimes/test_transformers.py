@@ -10,11 +10,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 from tests.runtimes import tiny
-from tests.runtimes.tiny import END, GREEDY, job, run, run_together, tokens
+from tests.runtimes.tiny import END, GRANITE, GREEDY, job, run, run_together, tokens
 from toolrail.runtimes.transformers.linear import pack_linear_layers
 
-MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 8, "mamba_chunk_size": 8}
-GRANITE = {"num_local_experts": 0, "shared_intermediate_size": 64, **MAMBA}
 LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
 
 # Each with its settings, and whether its jobs can share a pass.
@@ -24,10 +22,11 @@ ARCHITECTURES = {
     "tied-weights": ("qwen3", {"tie_word_embeddings": True, "head_dim": 8}, True),
     "experts": ("mixtral", {"num_local_experts": 4}, True),
     "learned-positions": ("gpt2", {}, True),
-    "sliding-window": ("mistral", {"sliding_window": 6}, False),
+    "sliding-window": ("mistral", {"sliding_window": 6}, True),
+    "window-in-the-mask": ("phimoe", {"sliding_window": 6, "num_local_experts": 2}, False),
     "soft-capping": ("gemma2", {"head_dim": 8, "layer_types": ["full_attention"] * 2}, False),
-    "hybrid": ("granitemoehybrid", {**GRANITE, "layer_types": ["mamba", "attention"]}, False),
-    "convolution": ("lfm2", {"layer_types": ["conv", "full_attention"]}, False),
+    "hybrid": ("granitemoehybrid", {**GRANITE, "layer_types": ["mamba", "attention"]}, True),
+    "convolution": ("lfm2", {"layer_types": ["conv", "full_attention"]}, True),
     "recurrent": ("mamba", {}, False),
     "recurrent-hybrid": ("jamba", {"attn_layer_period": 2, "attn_layer_offset": 1}, False),
     "local-recurrent": ("recurrent_gemma", {"num_hidden_layers": 3}, False),
@@ -57,6 +56,7 @@ def test_architectures_match_transformers(kind, tmp_path, tokenizer, open_runtim
 
 VISION = {"hidden_size": 16, "intermediate_size": 16}
 IMAGE_TEXT = {
+    "gemma3": ({"sliding_window": 6}, {"num_hidden_layers": 1, "num_attention_heads": 2}),
     "mistral3": ({"sliding_window": None}, {"num_hidden_layers": 1, "num_attention_heads": 2}),
     "qwen3_vl": (
         {"rope_parameters": {"rope_type": "default", "mrope_section": [2, 1, 1]}},
@@ -76,6 +76,7 @@ def test_an_image_text_checkpoint_writes_text(kind, tmp_path, tokenizer, open_ru
     model = AutoModelForImageTextToText.from_config(config).eval()
     model.save_pretrained(tmp_path)
     runtime = open_runtime("--prefill-chunk", "7", model=tmp_path)
+    assert runtime._backend.batches
     prompts = [prompt, prompt[5:]]
     outputs = run_together(runtime, [job(one, 12) for one in prompts])
     assert list(map(tokens, outputs)) == [tiny.transformers_greedy(model, p, 12) for p in prompts]

@@ -11,6 +11,8 @@ from toolrail.runtimes.interface import Job, Sampling
 GREEDY = Sampling(temperature=0)
 END = 0
 TEXT = 'Weather in Paris? {"name": "get_weather", "arguments": {"city": "Paris", "days": 3}}'
+MAMBA = {"mamba_n_heads": 4, "mamba_d_head": 16, "mamba_d_state": 8, "mamba_chunk_size": 32}
+GRANITE = {"num_local_experts": 0, "shared_intermediate_size": 64, **MAMBA}
 
 
 def make_tokenizer():

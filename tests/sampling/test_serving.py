@@ -15,7 +15,7 @@ from toolrail.generation.local import LocalGenerator
 from toolrail.generation.plan import Planner
 from toolrail.generation.samplers import TurnSampler
 from toolrail.runtimes.scheduler import Limits, Scheduler
-from toolrail.runtimes.transformers.packed import PackedCache
+from toolrail.runtimes.transformers.caches import PackedCache
 from toolrail.sampling import HMM
 from toolrail.server.app import create_app
 from toolrail.server.service import Settings

@@ -19,8 +19,12 @@ class Cache(Protocol):
     @property
     def nbytes(self) -> int: ...
 
-    def can_crop(self, length: int) -> bool:
-        """Whether the state after the first `length` tokens can be recovered."""
+    def resumable(self, length: int) -> int:
+        """The most of its first `length` tokens that it can be cropped to or copied at, or 0."""
+        ...
+
+    def mark(self, length: int) -> None:
+        """A later prompt may part from this one at `length`, or shortly before. Only a hint."""
         ...
 
     def crop(self, length: int) -> None: ...

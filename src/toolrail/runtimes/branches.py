@@ -88,7 +88,8 @@ class Branches:
         self._backend = backend
         self._prefixes = prefixes
         self._on_worker = on_worker
-        self._stem = list(prompt[:-1])  # The last token is always computed, for its logits.
+        self._prompt = list(prompt)
+        self._stem = self._prompt[:-1]  # The last token is always computed, for its logits.
         self._prefill_chunk = prefill_chunk
         self._stop = stop
         self._guesses = guesses
@@ -129,7 +130,7 @@ class Branches:
     def _prefill(self) -> None:
         root, self._root = self._root, None  # A failed pass may spoil it.
         if not root:
-            root = self._prefixes.find(self._stem, self._cache_salt) or self._backend.new_cache()
+            root = self._prefixes.start(self._prompt, self._cache_salt, self._backend.new_cache())
             self.cached_tokens = len(root.tokens)
         if chunk := self._stem[len(root.tokens) :][: self._prefill_chunk]:
             self._backend.forward([Feed(root, chunk, 0)])
@@ -166,5 +167,5 @@ class Branches:
         if whole := next((cache for cache in caches if cache.tokens == tokens), None):
             return whole, len(tokens)
         shared = ((cache, shared_length(cache.tokens, tokens)) for cache in [*caches, root])
-        usable = ((cache, length) for cache, length in shared if cache.can_crop(length))
+        usable = ((cache, length) for cache, length in shared if cache.resumable(length) == length)
         return max(usable, key=lambda start: start[1])

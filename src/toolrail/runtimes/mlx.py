@@ -141,15 +141,18 @@ class MlxCache:
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.arrays)
 
-    def can_crop(self, length: int) -> bool:
-        if length >= len(self.tokens):
-            return length == len(self.tokens)
+    def resumable(self, length: int) -> int:
+        if length == len(self.tokens):
+            return length
         # A chunked layer claims to be trimmable even once it has dropped its start.
         has_forgotten = any(getattr(layer, "start_position", 0) for layer in self.layers)
-        return bool(can_trim_prompt_cache(self.layers)) and not has_forgotten
+        return length if can_trim_prompt_cache(self.layers) and not has_forgotten else 0
+
+    def mark(self, length: int) -> None:
+        pass
 
     def crop(self, length: int) -> None:
-        if not self.can_crop(length):
+        if self.resumable(length) != length:
             raise NotImplementedError("this model's cache cannot be cropped")
         if excess := len(self.tokens) - length:
             trim_prompt_cache(self.layers, excess)

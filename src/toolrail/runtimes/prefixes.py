@@ -15,20 +15,26 @@ class PrefixCache:
         self._max_bytes = max_bytes
         self._salts: dict[Cache, str] = {}  # Least recently used first.
 
-    def find(self, tokens: Sequence[int], salt: str, running: Iterable[Cache] = ()) -> Cache | None:
-        """A copy of the longest start of `tokens` in a running cache, or one stored with `salt`."""
+    def start(
+        self, prompt: Sequence[int], salt: str, empty: Cache, running: Iterable[Cache] = ()
+    ) -> Cache:
+        """A copy of the prompt's longest start in a running cache, or in one stored with `salt`."""
         if not self._max_bytes:
-            return None
-        best, best_length = None, 0
+            return empty
+        stem = prompt[:-1]  # The last token is always computed, for its logits.
+        best, best_length, fork = empty, 0, 0
         for cache in [*running, *reversed(self._stored_with(salt))]:
-            length = shared_length(cache.tokens, tokens)
-            if length > best_length and cache.can_crop(length):
+            shared = shared_length(cache.tokens, stem)
+            fork = max(fork, shared)
+            if shared > best_length and (length := cache.resumable(shared)) > best_length:
                 best, best_length = cache, length
-        if best is None:
-            return None
         if best in self._salts:
             self._salts[best] = self._salts.pop(best)
-        return best.copy(best_length)
+        cache = best.copy(best_length) if best_length else empty
+        if fork > best_length:  # Where two prompts have parted, a third may.
+            cache.mark(fork)
+        cache.mark(len(prompt))
+        return cache
 
     def store(self, cache: Cache, salt: str) -> None:
         if not cache.tokens or cache.nbytes > self._max_bytes:
@@ -48,7 +54,7 @@ class PrefixCache:
 
 def _covers(cache: Cache, other: Cache) -> bool:
     length = len(other.tokens)
-    return cache.can_crop(length) and cache.tokens[:length] == other.tokens
+    return cache.tokens[:length] == other.tokens and cache.resumable(length) == length
 
 
 def shared_length(left: Sequence[int], right: Sequence[int]) -> int:

@@ -254,12 +254,10 @@ class Scheduler:
 
     def _prefill_feed(self, decoding: Decoding) -> Feed[Any]:
         if not decoding.cache.tokens:
-            # The last token is always computed, for its logits.
             salt = decoding.job.cache_salt
             others = (task.decoding for task in self._running if not task.failed)
             running = (other.cache for other in others if other.job.cache_salt == salt)
-            found = self._prefixes.find(decoding.tokens[:-1], salt, running)
-            decoding.cache = found or decoding.cache
+            decoding.cache = self._prefixes.start(decoding.tokens, salt, decoding.cache, running)
             decoding.cached_tokens = len(decoding.cache.tokens)
         start = len(decoding.cache.tokens)
         chunk = decoding.tokens[start : start + self._limits.prefill_chunk]

@@ -34,8 +34,12 @@ class LlamaCache:
             return self._backend.state_size(self.sequence)
         return 0 if self.saved is None else self.saved.nbytes
 
-    def can_crop(self, length: int) -> bool:
-        return length == len(self.tokens) or (self._backend.batches and length >= self.floor)
+    def resumable(self, length: int) -> int:
+        can_crop = self._backend.batches and length >= self.floor
+        return length if can_crop or length == len(self.tokens) else 0
+
+    def mark(self, length: int) -> None:
+        pass
 
     def crop(self, length: int) -> None:
         if length < len(self.tokens):

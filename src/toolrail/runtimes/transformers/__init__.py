@@ -21,7 +21,7 @@ from toolrail.runtimes.transformers.linear import pack_linear_layers, release_un
 from toolrail.runtimes.transformers.loading import TransformersOptions, load_model
 from toolrail.runtimes.transformers.packed import PackedBackend
 from toolrail.runtimes.transformers.plain import PlainBackend
-from toolrail.sampling.transformers import attends_fully
+from toolrail.sampling.transformers import without_cudnn_attention
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def load(source: str, text: TextTools, flags: Sequence[str]) -> Scheduler:
     )
     if on_cpu:
         pack_linear_layers(model)
-    backend = _packed_backend(model) or PlainBackend(model)
+    backend: Backend[Any] = _packed_backend(model) or PlainBackend(model)
     drafter = None
     if backend.batches and options.draft_tokens:
         # A copy, because a tokenizer's settings are not safe to share between threads.
@@ -65,30 +65,40 @@ def load(source: str, text: TextTools, flags: Sequence[str]) -> Scheduler:
     return Scheduler(backend, limits, drafter)
 
 
-def _packed_backend(model: PreTrainedModel) -> Backend[Any] | None:
+def _packed_backend(model: PreTrainedModel) -> PackedBackend | None:
     """The packed backend, if it is seen to give this model's own logits."""
-    if not attends_fully(model):
-        logger.info("This model's cache can't be batched or cropped: one job a pass, no drafts.")
-        return None
-    expected = _probe(PlainBackend(model))
-    original = model.config._attn_implementation
+    backend = None
     try:
         backend = PackedBackend(model)
+        expected = _own_logits(model)
+        backend.install()
         tolerance = 1e-3 if model.dtype == torch.float32 else 0.1
         if np.linalg.norm(_probe(backend) - expected) <= tolerance * np.linalg.norm(expected):
-            release_unpacked_weights(model, trial=lambda: _probe(backend))
+            release_unpacked_weights(model, trial=partial(_probe, backend))
             return backend
         reason = "the logits differ"
     except Exception as error:  # A model's code can object in any way.
         reason = str(error)
     logger.info("This model can't be batched (%s): one job a pass, no drafts.", reason)
-    model.set_attn_implementation(original)
+    if backend:
+        backend.uninstall()
     return None
 
 
-def _probe(backend: Backend[Any]) -> Logits:
-    """Logits of two sequences of different lengths, over two passes."""
+@torch.inference_mode()
+@without_cudnn_attention()
+def _own_logits(model: PreTrainedModel) -> Logits:
+    """What the probe should give, from whole sequences and no cache."""
+    rows = [
+        model(input_ids=torch.tensor([tokens], device=model.device), use_cache=False).logits[0]
+        for tokens in ([1, 2, 3, 4, 5, 8], [6, 7, 9, 1, 2])
+    ]
+    return torch.cat([rows[0][-1:], rows[1][-3:]]).float().cpu().numpy()
+
+
+def _probe(backend: PackedBackend) -> Logits:
+    """Logits of two sequences of different lengths, over two passes, with a token taken back."""
     one, other = backend.new_cache(), backend.new_cache()
-    first = backend.forward([Feed(one, [1, 2, 3, 4, 5], 1), Feed(other, [6, 7], 1)])
-    second = backend.forward([Feed(one, [8], 1), Feed(other, [9, 1, 2], 1)])
-    return np.concatenate(first + second)
+    backend.forward([Feed(one, [1, 2, 3, 4, 5], 1), Feed(other, [6, 7, 3], 1)])
+    other.crop(2)
+    return np.concatenate(backend.forward([Feed(one, [8], 1), Feed(other, [9, 1, 2], 3)]))

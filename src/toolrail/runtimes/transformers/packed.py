@@ -1,87 +1,62 @@
-"""Batching without padding, for models whose every layer attends to the whole past.
+"""Batching without padding.
 
-The feeds of a pass are joined into one row, so each weight is read once for all of them. Only
-attention tells them apart: ours, plugged in through transformers' attention interface, runs each
-feed against its own cache.
+The feeds of a pass are joined into one row, so each weight is read once for all of them. Only the
+layers that look back tell them apart, and those run each feed against its own cache.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import AttentionInterface, PreTrainedModel
 
 from toolrail.runtimes.backend import Feed, Logits
-from toolrail.sampling.transformers import without_cudnn_attention
+from toolrail.runtimes.transformers.attention import packed_attention
+from toolrail.runtimes.transformers.caches import PackedCache, SnapshotCache
+from toolrail.runtimes.transformers.recurrent import RecurrentLayer, recurrent_layers
+from toolrail.runtimes.transformers.segment import Segment
+from toolrail.sampling.transformers import attends_fully, rope_parameters, without_cudnn_attention
 
 ATTENTION = "toolrail_packed"
-_UNSUPPORTED = ("sliding_window", "softcap", "s_aux", "position_bias")
-
-
-class PackedCache:
-    def __init__(self) -> None:
-        self.tokens: list[int] = []
-        # For each layer's keys and values, [1, heads, capacity, width]. Rows past the tokens are
-        # scratch, which makes cropping free and a failed pass harmless.
-        self._buffers: dict[tuple[int, str], Tensor] = {}
-
-    @property
-    def nbytes(self) -> int:
-        return sum(buffer.nbytes for buffer in self._buffers.values())
-
-    def can_crop(self, length: int) -> bool:
-        return length <= len(self.tokens)
-
-    def crop(self, length: int) -> None:
-        del self.tokens[length:]
-
-    def copy(self, length: int) -> PackedCache:
-        other = type(self)()
-        for name, buffer in self._buffers.items():
-            other._buffers[name] = _resized(buffer[:, :, :length], length)
-        other.tokens = self.tokens[:length]
-        return other
-
-    def write(self, name: tuple[int, str], rows: Tensor) -> Tensor:
-        """Put `rows` after those of the cached tokens, and return them all."""
-        start = len(self.tokens)
-        end = start + rows.shape[2]
-        buffer = self._buffers.get(name)
-        if buffer is None or buffer.shape[2] < end:
-            past = (rows if buffer is None else buffer)[:, :, :start]
-            buffer = self._buffers[name] = _resized(past, end)
-        buffer.narrow(2, start, end - start).copy_(rows)
-        return buffer.narrow(2, 0, end)
-
-
-def _resized(rows: Tensor, length: int) -> Tensor:
-    """A copy of `rows` with room for `length` and some growth."""
-    buffer = rows.new_empty(1, rows.shape[1], length + length // 4 + 64, rows.shape[3])
-    buffer[:, :, : rows.shape[2]] = rows
-    return buffer
-
-
-class _Segment(NamedTuple):
-    """One feed's stretch of the joined row."""
-
-    cache: PackedCache
-    length: int
-    mask: Tensor | None
+RECURRENT_KINDS = {"conv", "linear_attention", "hybrid"}
+KINDS = {"full_attention", "sliding_attention", "moe", "mlp", *RECURRENT_KINDS}
 
 
 class PackedBackend:
+    """Raises for a model whose layers it doesn't know. It changes the model only in `install`."""
+
     batches = True
 
     def __init__(self, model: PreTrainedModel) -> None:
-        AttentionInterface.register(ATTENTION, _attention)
-        model.set_attn_implementation(ATTENTION)
-        self._model = model
-        self._device, self._dtype = model.device, model.dtype
+        self._model, self._device = model, model.device
+        self._original_attention = model.config._attn_implementation
+        self._segments: list[Segment] = []
+        kinds = list(enumerate(_layer_kinds(model)))
+        config = model.config.get_text_config()
+        self._windows = {i: config.sliding_window for i, k in kinds if k == "sliding_attention"}
+        self._recurrent = recurrent_layers(model, [i for i, k in kinds if k in RECURRENT_KINDS])
+
+    @property
+    def is_recurrent(self) -> bool:
+        return bool(self._recurrent)
+
+    def install(self) -> None:
+        AttentionInterface.register(ATTENTION, packed_attention)
+        self._model.set_attn_implementation(ATTENTION)
+        for layer in self._recurrent:
+            layer.module.forward = self._in_place_of(layer)
+
+    def uninstall(self) -> None:
+        self._model.set_attn_implementation(self._original_attention)
+        for layer in self._recurrent:
+            layer.module.forward = layer.own_forward
 
     def new_cache(self) -> PackedCache:
+        if self._windows or self._recurrent:
+            return SnapshotCache(max(self._windows.values(), default=1), self.is_recurrent)
         return PackedCache()
 
     @torch.inference_mode()
@@ -90,68 +65,47 @@ class PackedBackend:
         tokens: list[int] = []
         positions: list[int] = []
         wanted: list[int] = []
-        segments = []
         for feed in feeds:
+            feed.cache.forget()
             past = len(feed.cache.tokens)
             tokens += feed.tokens
             positions += range(past, past + len(feed.tokens))
             wanted += range(len(tokens) - feed.wanted, len(tokens))
-            mask = self._causal_mask(past, len(feed.tokens))
-            segments.append(_Segment(feed.cache, len(feed.tokens), mask))
-        output = self._model(
-            input_ids=self._indices(tokens)[None],
-            position_ids=self._indices(positions)[None],
-            logits_to_keep=self._indices(wanted),
-            use_cache=False,
-            toolrail_segments=segments,
-        )
+        segments = self._segments = [Segment(feed.cache, len(feed.tokens)) for feed in feeds]
+        try:
+            output = self._model(
+                input_ids=self._indices(tokens)[None],
+                position_ids=self._indices(positions)[None],
+                logits_to_keep=self._indices(wanted),
+                use_cache=False,
+                toolrail_segments=segments,
+                toolrail_windows=self._windows,
+            )
+        finally:
+            self._segments = []
         results = output.logits[0].float().cpu().split([feed.wanted for feed in feeds])
-        for feed in feeds:
-            feed.cache.tokens += feed.tokens
+        for feed, segment in zip(feeds, segments, strict=True):
+            feed.cache.commit(feed.tokens, segment.snapshots)
         return [rows.numpy() for rows in results]
+
+    def _in_place_of(self, layer: RecurrentLayer) -> Any:
+        # Not every model hands its keyword arguments on to these layers.
+        return lambda hidden_states, *_, **__: layer(self._segments, hidden_states)
 
     def _indices(self, values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self._device)
 
-    def _causal_mask(self, past: int, new: int) -> Tensor | None:
-        if new == 1:
-            return None
-        mask = torch.full((new, past + new), -torch.inf, dtype=self._dtype, device=self._device)
-        return mask.triu_(past + 1)
 
-
-def _attention(
-    module: nn.Module,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    *,
-    toolrail_segments: Sequence[_Segment],
-    scaling: float | None = None,
-    **options: Any,
-) -> tuple[Tensor, None]:
-    if attention_mask is not None or any(options.get(name) is not None for name in _UNSUPPORTED):
-        raise NotImplementedError("this model's attention is not plain causal attention")
-    # This loop runs for every job in every layer, so it keeps to the cheapest tensor operations.
-    lengths = [segment.length for segment in toolrail_segments]
-    parts = (states.split_with_sizes(lengths, 2) for states in (query, key, value))
-    outputs = []
-    for (cache, _, mask), queries, keys, values in zip(toolrail_segments, *parts, strict=True):
-        keys = cache.write((id(module), "keys"), keys)
-        values = cache.write((id(module), "values"), values)
-        outputs.append(_attend(queries, keys, values, mask, scaling))
-    return torch.cat(outputs, dim=2).transpose(1, 2).contiguous(), None
-
-
-def _attend(
-    query: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, scale: float | None
-) -> Tensor:
-    # Heads that share keys become further rows of one head, so the keys are read once.
-    _, heads, length, width = query.shape
-    shared_heads = keys.shape[1]
-    rows = query.reshape(1, shared_heads, -1, width)
-    if mask is not None:
-        mask = mask.repeat(heads // shared_heads, 1)
-    output = nn.functional.scaled_dot_product_attention(rows, keys, values, mask, scale=scale)
-    return output.reshape(1, heads, length, -1)
+def _layer_kinds(model: PreTrainedModel) -> list[str]:
+    """Rules out what a short trial wouldn't show: chunks, and length-dependent positions."""
+    if attends_fully(model):
+        return []
+    if rope_parameters(model).get("rope_type") == "longrope":
+        raise NotImplementedError("it uses LongRoPE")
+    config = model.config.get_text_config()
+    kinds: list[str] | None = getattr(config, "layer_types", None)
+    if kinds is None and getattr(config, "sliding_window", None):
+        kinds = ["sliding_attention"] * config.num_hidden_layers
+    if not kinds or not KINDS.issuperset(kinds):
+        raise NotImplementedError("it has layers of an unknown kind")
+    return kinds

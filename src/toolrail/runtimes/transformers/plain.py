@@ -12,6 +12,7 @@ import torch
 from transformers import PreTrainedModel
 
 from toolrail.runtimes.backend import Feed, Logits
+from toolrail.runtimes.transformers.caches import tensor_bytes
 from toolrail.sampling.transformers import rope_parameters, without_cudnn_attention
 
 # The argument has had several names across architectures and versions.
@@ -19,7 +20,7 @@ _CACHE_NAMES = ("cache", "past_key_values", "cache_params", "state", "mems")
 
 
 class PlainCache:
-    """Sliding windows and recurrent states forget, so this is reused whole or not at all."""
+    """The model's own cache may forget, so it is reused whole or not at all."""
 
     def __init__(self) -> None:
         self.tokens: list[int] = []
@@ -27,13 +28,16 @@ class PlainCache:
 
     @property
     def nbytes(self) -> int:
-        return _tensor_bytes(self.state, set())
+        return tensor_bytes(self.state)
 
-    def can_crop(self, length: int) -> bool:
-        return length == len(self.tokens)
+    def resumable(self, length: int) -> int:
+        return length if length == len(self.tokens) else 0
+
+    def mark(self, length: int) -> None:
+        pass
 
     def crop(self, length: int) -> None:
-        if not self.can_crop(length):
+        if length != len(self.tokens):
             raise NotImplementedError("this model's cache cannot be cropped")
 
     def copy(self, length: int) -> PlainCache:
@@ -97,16 +101,3 @@ class PlainBackend:
         cache.tokens += tokens
         row: Logits = output.logits[0, -1:].float().cpu().numpy()
         return row
-
-
-def _tensor_bytes(value: object, seen: set[int]) -> int:
-    if id(value) in seen or isinstance(value, type):
-        return 0
-    seen.add(id(value))
-    if isinstance(value, torch.Tensor):
-        return value.untyped_storage().nbytes()
-    if not isinstance(value, list | tuple):
-        value = list(
-            (value if isinstance(value, dict) else getattr(value, "__dict__", {})).values()
-        )
-    return sum(_tensor_bytes(item, seen) for item in value)
