@@ -19,6 +19,7 @@ States = dict[nn.Module, Any]
 MARK_REACH = 64  # Covers a prompt's thinking tail, or a short question after a shared start.
 MAX_MARKS = 6
 RECENT = 128  # At least this many of the last tokens can be taken back.
+MAX_LAG = 8  # Catching up on more tokens than this repays a snapshot.
 SLACK = 256  # Rows that are no longer needed stay until there are this many.
 
 
@@ -156,8 +157,9 @@ class SnapshotCache(PackedCache):
     def stops(self, new: int) -> list[int]:
         """The snapshot that a pass of `new` tokens starts from, and where it takes others."""
         past = len(self.tokens)
-        marked = (mark.start for mark in self._marks if past < mark.start < past + new)
-        return sorted({self._snapshot_before(past), past, *marked, past + new})
+        first = self._snapshot_before(past)
+        marked = (mark.start for mark in self._marks if past <= mark.start < past + new)
+        return sorted({first, past if past - first > MAX_LAG else first, *marked, past + new})
 
     def commit(self, tokens: Sequence[int], snapshots: dict[int, States]) -> None:
         past, end = len(self.tokens), len(self.tokens) + len(tokens)
