@@ -28,15 +28,15 @@ def _closed_schema(schema):
     return result
 
 
-def _first_answer(options):
+def first_answer(options):
     """BFCL lists the acceptable values of each key; an empty string leaves the key out."""
     if isinstance(options, list):
-        return [_first_answer(item) for item in options]
+        return [first_answer(item) for item in options]
     if not isinstance(options, dict):
         return options
     listed = {key: each if isinstance(each, list) else [each] for key, each in options.items()}
     given = {key: [value for value in values if value != ""] for key, values in listed.items()}
-    return {key: _first_answer(values[0]) for key, values in given.items() if values}
+    return {key: first_answer(values[0]) for key, values in given.items() if values}
 
 
 def bfcl_calls(data):
@@ -50,9 +50,17 @@ def bfcl_calls(data):
         for row, answer in zip(rows, answers, strict=True):
             tools = [{**f, "parameters": _closed_schema(f["parameters"])} for f in row["function"]]
             ((tool, options),) = answer["ground_truth"][0].items()
-            arguments = _first_answer(options)
+            arguments = first_answer(options)
             keys = next(each for each in tools if each["name"] == tool)["parameters"]["properties"]
             yield row["id"], tools, tool, {key: arguments[key] for key in keys if key in arguments}
+
+
+def when2call(data):
+    """Questions, their tools, and each answer that is given in words."""
+    with gzip.open(Path(data) / "when2call/test.jsonl.gz", "rt", encoding="utf-8") as lines:
+        for row in map(json.loads, lines):
+            for kind in ("direct", "request_for_info"):
+                yield row["question"], list(map(json.loads, row["tools"])), row["answers"][kind]
 
 
 def envelope(tools):

@@ -184,6 +184,19 @@ def test_a_call_takes_few_passes(scripted, tokenizer, vocabulary):
     assert len(backend.passes) < len(output) / 3
 
 
+def test_an_earlier_output_is_guessed_from_only_under_its_salt(scripted):
+    noise = np.random.default_rng(0).permutation(range(100, 160)).tolist()
+    runtime, _ = scripted([1, 2, *noise], drafts=True)
+
+    def drafted(salt):
+        steps = run(runtime, replace(job([1, 2], len(noise)), cache_salt=salt))
+        return sum(step.drafted for step in steps)
+
+    assert drafted("ours") < 5
+    assert drafted("theirs") < 5
+    assert drafted("ours") > 40
+
+
 def test_drafts_shrink_where_they_keep_failing(scripted):
     noise = np.random.default_rng(0).integers(100, 200, 900).tolist()
     runtime, backend = scripted(noise, drafts=True)

@@ -41,12 +41,17 @@ class Guesses:
     """Drafts for the continuations of one prompt. `matcher` stands at the prompt's end."""
 
     def __init__(
-        self, drafter: Drafter, prompt: Sequence[int], matcher: DraftingMatcher, context_length: int
+        self,
+        drafter: Drafter,
+        prompt: Sequence[int],
+        matcher: DraftingMatcher,
+        context_length: int,
+        salt: str,
     ) -> None:
         self._drafter = drafter
         self._prompt_length = len(prompt)
         self._context_length = context_length
-        self._history = drafter.new_history()
+        self._history = drafter.new_history(salt)
         self._history.extend(prompt)
         self._matcher = matcher.fork()
         self._output: list[int] = []

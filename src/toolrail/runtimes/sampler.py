@@ -98,7 +98,7 @@ def log_probabilities(
 
 
 def allows(mask: Mask, token: int) -> bool:
-    return 0 <= token >> 5 < len(mask) and bool(mask[token >> 5] >> (token & 31) & 1)
+    return 0 <= token >> 5 < len(mask) and bool(mask.item(token >> 5) >> (token & 31) & 1)
 
 
 def removed_by(mask: Mask, logits: Logits) -> float:

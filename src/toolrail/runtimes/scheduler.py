@@ -16,8 +16,7 @@ from toolrail.runtimes.backend import Backend, Feed, Logits
 from toolrail.runtimes.branches import Branches, Guesses
 from toolrail.runtimes.checks import check_job
 from toolrail.runtimes.decoding import Decoding
-from toolrail.runtimes.drafts import Draft, Drafter
-from toolrail.runtimes.history import History
+from toolrail.runtimes.drafts import Draft, Drafter, History
 from toolrail.runtimes.interface import DraftingMatcher, Job, OverloadedError, Step
 from toolrail.runtimes.prefixes import PrefixCache
 
@@ -115,7 +114,7 @@ class Scheduler:
         check_job(Job(prompt, 1, frozenset()), self.context_length, self._usable_tokens)
         chunk, stop, guesses = self._limits.prefill_chunk, stop or threading.Event(), None
         if self._drafter and matcher:
-            guesses = Guesses(self._drafter, prompt, matcher, self.context_length)
+            guesses = Guesses(self._drafter, prompt, matcher, self.context_length, cache_salt)
         return Branches(
             self._backend, self._prefixes, self._on_worker, prompt, chunk, stop, guesses, cache_salt
         )
@@ -235,10 +234,10 @@ class Scheduler:
         batch = []
         for task in decoding:
             with task.isolated():
-                batch.append((task, self._decode_feed(task, len(decoding))))
+                batch.append((task, self._feed(task, task.decoding.tokens[-1:], len(decoding))))
         if prefilling := self._next_to_prefill():
             with prefilling.isolated():
-                batch.append((prefilling, self._prefill_feed(prefilling.decoding)))
+                batch.append((prefilling, self._prefill_feed(prefilling, len(decoding) + 1)))
         for task, rows in self._forward(batch):
             if len(rows):
                 with task.isolated():
@@ -252,26 +251,30 @@ class Scheduler:
         self._oldest_first = not self._oldest_first
         return tasks[0] if self._oldest_first else min(tasks, key=lambda t: t.decoding.prompt_left)
 
-    def _prefill_feed(self, decoding: Decoding) -> Feed[Any]:
+    def _prefill_feed(self, task: _Task, batch_size: int) -> Feed[Any]:
+        decoding = task.decoding
         if not decoding.cache.tokens:
             salt = decoding.job.cache_salt
-            others = (task.decoding for task in self._running if not task.failed)
+            others = (other.decoding for other in self._running if not other.failed)
             running = (other.cache for other in others if other.job.cache_salt == salt)
             decoding.cache = self._prefixes.start(decoding.tokens, salt, decoding.cache, running)
             decoding.cached_tokens = len(decoding.cache.tokens)
         start = len(decoding.cache.tokens)
         chunk = decoding.tokens[start : start + self._limits.prefill_chunk]
-        return Feed(decoding.cache, chunk, wanted=int(len(chunk) == decoding.prompt_left))
+        if len(chunk) < decoding.prompt_left:
+            return Feed(decoding.cache, chunk, wanted=0)
+        return self._feed(task, chunk, batch_size)
 
-    def _decode_feed(self, task: _Task, batch_size: int) -> Feed[Any]:
+    def _feed(self, task: _Task, known: list[int], batch_size: int) -> Feed[Any]:
+        """The last of the job's tokens, and a draft of what follows them."""
         decoding = task.decoding
         if self._drafter is not None and decoding.takes_drafts:
-            history = task.history = task.history or self._drafter.new_history()
-            history.extend(decoding.tokens[len(history) :])
+            if task.history is None:
+                task.history = self._drafter.new_history(decoding.job.cache_salt)
+            task.history.extend(decoding.tokens[len(task.history) :])
             matcher = decoding.drafting_matcher
-            task.draft = self._drafter.draft(history, matcher, decoding.room - 1, batch_size)
-        tokens = [decoding.tokens[-1], *task.draft.tokens]
-        return Feed(decoding.cache, tokens, wanted=len(tokens))
+            task.draft = self._drafter.draft(task.history, matcher, decoding.room - 1, batch_size)
+        return Feed(decoding.cache, [*known, *task.draft.tokens], 1 + len(task.draft.tokens))
 
     def _forward(self, batch: Sequence[tuple[_Task, Feed[Any]]]) -> Iterator[tuple[_Task, Logits]]:
         if len(batch) > 1 and self._backend.batches:
@@ -294,6 +297,9 @@ class Scheduler:
             task.send(step)
         if self._drafter is not None and task.history is not None:
             self._drafter.learn(task.draft, decoding.tokens[start:])
+            if not decoding.room:
+                job = decoding.job
+                self._drafter.remember(decoding.tokens[len(job.prompt) :], job.cache_salt)
         if not decoding.room:
             task.stopped = True
             task.send(None)

@@ -154,21 +154,25 @@ class SnapshotCache(PackedCache):
     def write_held(self, name: Name, rows: Tensor, back: int) -> Tensor:
         return self._held_rows.write(name, len(self._held), rows, back)
 
-    def stops(self, new: int) -> list[int]:
+    def stops(self, new: int, guessed: int) -> list[int]:
         """The snapshot that a pass of `new` tokens starts from, and where it takes others."""
-        past = len(self.tokens)
-        first = self._snapshot_before(past)
-        marked = (mark.start for mark in self._marks if past <= mark.start < past + new)
-        return sorted({first, past if past - first > MAX_LAG else first, *marked, past + new})
+        past, end = len(self.tokens), len(self.tokens) + new
+        stops = [self._snapshot_before(past)]
+        stops += sorted(mark.start for mark in self._marks if past <= mark.start < end)
+        # Tokens after the last snapshot are computed again whenever a guess proves wrong.
+        sure = end - guessed if end - guessed > past + 1 else past
+        if guessed and sure - max(stop for stop in stops if stop <= sure) > MAX_LAG:
+            stops.append(sure)
+        return sorted({*stops, end})
 
     def commit(self, tokens: Sequence[int], snapshots: dict[int, States]) -> None:
-        past, end = len(self.tokens), len(self.tokens) + len(tokens)
+        past = len(self.tokens)
         super().commit(tokens, snapshots)
-        self._held += range(past, end)
+        self._held += range(past, len(self.tokens))
         self.snapshots |= snapshots
         if past - self._recent[1] >= RECENT:
             self._recent = (self._recent[1], past)
-        starts = [0, *(mark.start for mark in self._marks), *self._recent, past, end]
+        starts = [0, *(mark.start for mark in self._marks), *self._recent, past, *snapshots]
         self.snapshots = {at: self.snapshots[at] for at in map(self._snapshot_before, starts)}
 
     def forget(self) -> None:

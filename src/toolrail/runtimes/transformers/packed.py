@@ -71,7 +71,8 @@ class PackedBackend:
             tokens += feed.tokens
             positions += range(past, past + len(feed.tokens))
             wanted += range(len(tokens) - feed.wanted, len(tokens))
-        segments = self._segments = [Segment(feed.cache, len(feed.tokens)) for feed in feeds]
+        segments = [Segment(cache, len(new), max(rows - 1, 0)) for cache, new, rows in feeds]
+        self._segments = segments
         try:
             output = self._model(
                 input_ids=self._indices(tokens)[None],

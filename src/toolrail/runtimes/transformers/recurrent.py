@@ -21,7 +21,7 @@ MAX_CHUNK = 64
 
 def recurrent_layers(model: PreTrainedModel, indices: Collection[int]) -> list[RecurrentLayer]:
     """The one module in each of these layers that keeps a state."""
-    modules = [
+    modules: list[Any] = [
         module
         for module in model.modules()
         if getattr(module, "layer_idx", None) in indices
@@ -52,7 +52,7 @@ class RecurrentLayer:
 
     def __call__(self, segments: Sequence[Segment], hidden_states: Tensor) -> Tensor:
         parts = hidden_states.split_with_sizes([segment.length for segment in segments], 1)
-        plans = [segment.cache.stops(segment.length) for segment in segments]
+        plans = [segment.cache.stops(segment.length, segment.guessed) for segment in segments]
         inputs = [
             segment.cache.write_held(
                 (self.module, "inputs"), new[None], len(segment.cache.tokens) - stops[0]

@@ -15,6 +15,8 @@ class Segment:
     cache: Any
     """A `SnapshotCache` if the model has a layer that forgets, and otherwise a `PackedCache`."""
     length: int
+    guessed: int
+    """How many of its last tokens are a draft."""
     masks: dict[tuple[int | None, int], Tensor] = field(default_factory=dict)
     """Made by the first layer of each kind, for the others."""
     snapshots: dict[int, States] = field(default_factory=dict)

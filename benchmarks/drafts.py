@@ -1,0 +1,201 @@
+"""Where a call's forward passes go, counted by replaying known answers. It needs no model.
+
+    python benchmarks/drafts.py DATA [--items N] [--fit]
+
+BFCL's items are split in two by their tools. `--fit` learns the drafts' starting weights from one
+half, in several formats, and from When2Call's prose. Every report is on the other half.
+"""
+
+import argparse
+import json
+import random
+import zlib
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from rich.progress import track
+from workloads import first_answer, when2call
+
+import toolrail
+from toolrail.evals.bfcl import json_schema, read_items, wire_name
+from toolrail.files import write_atomically
+from toolrail.formats import get_format
+from toolrail.runtimes.drafts import Drafter
+from toolrail.runtimes.drafts.candidates import CandidateFinder
+from toolrail.runtimes.drafts.chances import WEIGHTS, Chances
+
+MODEL = "ibm-granite/granite-4.0-350m"
+CATEGORIES = ("simple_python", "multiple", "parallel", "live_simple")
+FITTED_CATEGORIES = (*CATEGORIES, "parallel_multiple", "live_multiple")
+FITTED_FORMATS = ("hermes", "hermes", "hermes", "qwen_xml", "glm_4_7", "lfm2_pythonic", "gemma4")
+RATES = (0.1, 0.05, 0.03, 0.02, 0.01, 0.005)
+PASS_COST, DRAFT_TOKENS = 12, 24
+
+
+@dataclass(frozen=True)
+class Turn:
+    prompt: list[int]
+    constraint: toolrail.Constraint
+    output: list[int]
+    format: str
+
+
+class Text:
+    """The model's tokenizer and template, without its weights."""
+
+    def __init__(self, model=MODEL):
+        from transformers import AutoTokenizer
+
+        self.tokenizer = AutoTokenizer.from_pretrained(model)
+        self.vocabulary = toolrail.Vocabulary.from_tokenizer(self.tokenizer)
+        self.encode = partial(self.tokenizer.encode, add_special_tokens=False)
+
+    def turn(self, body, said="", format="hermes"):
+        messages, tools = body["messages"], body["tools"]
+        prompt = self.tokenizer.apply_chat_template(
+            messages, tools=tools, add_generation_prompt=True, tokenize=False
+        )
+        constraint = toolrail.compile_tools(tools, self.vocabulary, format=format)
+        output = [*self.encode(said), self.vocabulary.end_tokens[0]]
+        return Turn(self.encode(prompt), constraint, output, format)
+
+
+def is_held_back(function):
+    return zlib.crc32(wire_name(function["name"]).encode()) % 2 == 1
+
+
+def items(data, held_back, limit=None):
+    """Those whose tools all lie on one side."""
+    found = read_items(Path(data) / "bfcl", CATEGORIES if held_back else FITTED_CATEGORIES)
+    return [i for i in found if all(is_held_back(f) == held_back for f in i.functions)][:limit]
+
+
+def answered(text, item, format="hermes"):
+    calls = [
+        (wire_name(name), first_answer(options), index)
+        for index, call in enumerate(item.expected)
+        for name, options in call.items()
+    ]
+    return text.turn(item.request(), get_format(format).render_calls(calls), format)
+
+
+def prose(text, data):
+    for question, functions, said in when2call(data):
+        if functions and not any(map(is_held_back, functions)):
+            tools = [f | {"parameters": json_schema(f["parameters"])} for f in functions]
+            tools = [{"type": "function", "function": function} for function in tools]
+            body = {"messages": [{"role": "user", "content": question}], "tools": tools}
+            yield text.turn(body, said)
+
+
+def is_valid(turn):
+    return all(map(turn.constraint.matcher().accept, turn.output))
+
+
+def fit(text, data):
+    rng = random.Random(0)
+    turns = [answered(text, item, rng.choice(FITTED_FORMATS)) for item in items(data, False)]
+    turns = [turn for turn in [*turns, *prose(text, data)] if is_valid(turn)]
+    rng.shuffle(turns)
+    drafter = Drafter(text.vocabulary, text.encode, DRAFT_TOKENS, PASS_COST)
+    finder, examples = CandidateFinder(text.vocabulary, text.encode), []
+    for number, turn in enumerate(track(turns, "Finding candidates", auto_refresh=False)):
+        # Some clients are new, and some jobs have no constraint.
+        salt = str(number) if number % 5 == 0 else turn.format
+        matcher = None if number % 7 == 0 else turn.constraint.matcher()
+        history = drafter.new_history(salt)
+        history.extend(turn.prompt)
+        for token in turn.output:
+            examples.append((finder.find(history, matcher), token))
+            history.extend([token])
+            assert matcher is None or matcher.accept(token)
+        drafter.remember(turn.output, salt)
+    chances = Chances({})
+    for rate in RATES:
+        for candidates, token in rng.sample(examples, len(examples)):
+            chances.learn(candidates, token, rate)
+    kept = {clue: round(w, 1) for clue, w in sorted(chances.weights.items()) if abs(w) >= 0.2}
+    write_atomically(WEIGHTS, json.dumps(kept, indent=0) + "\n", private=False)
+    print(f"{len(kept)} weights, from {len(turns)} turns with {len(examples):,} tokens")
+
+
+def replay(drafter, turn, constrained=True, batch_size=1):
+    """Each pass's draft, and the place in the output where the pass ended."""
+    matcher = turn.constraint.matcher() if constrained else None
+    history, done = drafter.new_history(), 0
+    history.extend(turn.prompt)
+    while done < len(turn.output):
+        draft = drafter.draft(history, matcher, DRAFT_TOKENS, batch_size)
+        chosen = []
+        for token, guess in zip(turn.output[done:], [*draft.tokens, None], strict=False):
+            chosen.append(token)
+            assert matcher is None or matcher.accept(token)
+            if token != guess:
+                break
+        drafter.learn(draft, chosen)
+        history.extend(chosen)
+        done += len(chosen)
+        yield draft, done - 1, len(chosen) - 1
+    drafter.remember(turn.output, "")
+
+
+def part_of_call(before, token):
+    """What a token of a Hermes call decides."""
+    call = before.rpartition(b"<tool_call>")[2]
+    if not before.count(b"<tool_call>") > before.count(b"</tool_call>"):
+        return "opening a call, or ending the turn"
+    if b'"arguments"' not in call:
+        return "the tool's name"
+    if call.rstrip(b' "[').endswith(b":"):
+        return "the start of a value"
+    if call.count(b'"') % 2 and call.rpartition(b'"')[0].endswith((b"{", b", ")):
+        return "a key"
+    return "a value's end, or closing" if set(token) & set(b'",}]') else "inside a value"
+
+
+def profile(text, turns):
+    """Print why each pass ended, and what a second branch at every position could save."""
+    spellings, chances = text.vocabulary.token_bytes, Chances()
+    tokens = sum(len(turn.output) for turn in turns)
+    print(f"{len(turns)} held-back turns, of {tokens / len(turns):.1f} tokens")
+    for constrained in (False, True):
+        drafter = Drafter(text.vocabulary, text.encode, DRAFT_TOKENS, PASS_COST)
+        parts, causes, fed = Counter(), Counter(), 0
+        for turn in turns:
+            for draft, place, accepted in replay(drafter, turn, constrained):
+                token, fed = turn.output[place], fed + 1 + len(draft.tokens)
+                before = b"".join(spellings[each] for each in turn.output[:place])
+                parts[part_of_call(before, spellings[token])] += 1
+                odds = chances.of(draft.candidates[accepted])
+                ranked = [*sorted(odds, key=odds.get, reverse=True), token]
+                rank = ("the first", "the second", "a later")[min(ranked.index(token), 2)]
+                cause = f"{rank} candidate" if token in odds else "no candidate"
+                causes["the last token" if place + 1 == len(turn.output) else cause] += 1
+        passes = parts.total()
+        print(
+            f"{'With' if constrained else 'Without'} the constraint: {passes / len(turns):.2f} "
+            f"passes and {fed / len(turns):.1f} fed tokens a turn, {tokens / passes:.2f} a pass"
+        )
+    for title, counts in (("Passes a turn that end at", parts), ("The token there was", causes)):
+        print(
+            title, *(f"{n / len(turns):6.2f} {what}" for what, n in counts.most_common()), sep="\n"
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--items", type=int, default=200)
+    parser.add_argument("--fit", action="store_true")
+    options = parser.parse_args()
+    text = Text()
+    if options.fit:
+        fit(text, options.data)
+    turns = [answered(text, item) for item in items(options.data, True, options.items)]
+    profile(text, list(filter(is_valid, turns)))
+
+
+if __name__ == "__main__":
+    main()
