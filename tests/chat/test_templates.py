@@ -20,6 +20,7 @@ from toolrail.chat.conversation import (
 )
 from toolrail.chat.prompt import Prompter
 from toolrail.chat.request import Thinking
+from toolrail.chat.shortening import shortened
 from toolrail.constraint import parse
 from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
@@ -174,8 +175,8 @@ def test_the_model_is_shown_every_limit(name):
 @pytest.mark.parametrize(
     ("name", "schema"), [("gptoss", SCHEMA), ("gemma4_v10", SCHEMA), ("qwen3", LIMITED)]
 )
-def test_a_schema_that_the_template_shows_is_left_alone(name, schema):
-    function = {"name": "plan", "description": "Plans.", "parameters": schema}
+def test_a_schema_that_the_template_shows_gets_nothing_added(name, schema):
+    function = {"name": "plan", "description": "Plans.", "parameters": shortened(schema, "plan")}
     expected = model(name)[0].apply_chat_template(
         [{"role": "user", "content": "Hi."}],
         tools=[{"type": "function", "function": function}],

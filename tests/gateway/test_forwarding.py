@@ -23,6 +23,15 @@ def test_the_upstream_gets_its_own_key_and_model(front, upstream):
     assert "client-secret" not in str(upstream.headers)
 
 
+def test_the_upstream_gets_no_clutter_and_every_keyword_that_it_may_enforce(front, upstream):
+    upstream.follow(Say("Hi."))
+    room = {"anyOf": [{"type": "string"}, {"type": "null"}]}
+    needed = {"type": "object", "properties": {"room": room}, "additionalProperties": False}
+    given = needed | {"properties": {"room": room | {"title": "Room"}}, "$defs": {"Unused": {}}}
+    front.ask(False, tools=[{"type": "function", "function": {"name": "f", "parameters": given}}])
+    assert upstream.bodies[0]["tools"][0]["function"]["parameters"] == needed
+
+
 def test_history_is_made_fit_for_a_strict_server(front, upstream):
     upstream.follow(Say("Hi."))
     messages = [

@@ -5,8 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from toolrail import exact_json
+from toolrail.chat.shortening import shortened
 from toolrail.chat.template import Json
 from toolrail.formats import Format
+from toolrail.schema.quirks import with_plain_root
+from toolrail.schema.tools import Tool
+
+
+def function_json(tool: Tool) -> Json:
+    """The definition that a prompt shows."""
+    description = {} if tool.description is None else {"description": tool.description}
+    parameters = shortened(with_plain_root(tool.parameters), tool.name)
+    return {"name": tool.name, **description, "parameters": parameters}
 
 
 def declare_tools(

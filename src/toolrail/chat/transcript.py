@@ -23,7 +23,6 @@ from toolrail.chat.history import Entry, Round, arguments_of, in_rounds, paragra
 from toolrail.chat.limits import with_limits_shown
 from toolrail.chat.template import Abilities, Json, reasoning_fields
 from toolrail.formats import Format
-from toolrail.schema.quirks import with_plain_root
 
 NINE_CHARACTER_ID = re.compile(r"[a-zA-Z0-9]{9}")
 
@@ -121,9 +120,7 @@ class Transcript:
     def _tools_json(self, tools: Sequence[AnyTool]) -> list[Json]:
         described = []
         for tool in map(as_function, tools):
-            description = {} if tool.description is None else {"description": tool.description}
-            parameters = with_plain_root(tool.parameters)
-            function = {"name": tool.name, **description, "parameters": parameters}
+            function = declarations.function_json(tool)
             if self._can.tools and self._can.shows_keyword:
                 function = with_limits_shown(function, self._can.shows_keyword)
             described.append({"type": "function", "function": self._shield(function)})

@@ -28,6 +28,7 @@ from toolrail.chat.history import (
 )
 from toolrail.chat.limits import with_limits_shown
 from toolrail.chat.request import AnyAnswer, Attempt, TurnRequest
+from toolrail.chat.shortening import without_clutter
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
 from toolrail.gateway.memory import CallMemory
 from toolrail.schema.notes import Note
@@ -122,8 +123,8 @@ def _tool_json(tool: AnyTool) -> Json:
     shown = as_function(tool)
     optional = {"description": shown.description, "strict": shown.strict}
     given = {name: value for name, value in optional.items() if value}
-    function = {"name": shown.name, **given, "parameters": with_plain_root(shown.parameters)}
-    return {"type": "function", "function": function}
+    parameters = without_clutter(with_plain_root(shown.parameters), shown.name)
+    return {"type": "function", "function": {"name": shown.name, **given, "parameters": parameters}}
 
 
 def _answer_fields(answer: AnyAnswer) -> Json:
