@@ -26,12 +26,17 @@ from toolrail.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from toolrail.model import BoundCall, Model, Reply, Stream, UnfinishedError, load
+    from toolrail.sources import RemoteTool, SourceError, ToolError, open_tools
 else:
 
     def __getattr__(name):
-        """The model API needs Pydantic and more, so it is imported at its first use."""
+        """These need Pydantic and more, so they are imported at their first use."""
         if name not in __all__:
             raise AttributeError(f"module 'toolrail' has no attribute {name!r}")
+        from toolrail import sources
+
+        if name in sources.__all__:
+            return getattr(sources, name)
         from toolrail import model
 
         return getattr(model, name)
@@ -52,10 +57,13 @@ __all__ = [
     "Model",
     "Note",
     "Overruled",
+    "RemoteTool",
     "Reply",
     "RequestError",
     "SchemaError",
+    "SourceError",
     "Stream",
+    "ToolError",
     "Turn",
     "UnfinishedError",
     "Vocabulary",
@@ -65,6 +73,7 @@ __all__ = [
     "compile_tools",
     "fill_masks",
     "load",
+    "open_tools",
     "parse",
     "tool_definition",
 ]

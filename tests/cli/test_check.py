@@ -3,6 +3,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from tests.sources.stdio_server import entry
 from toolrail.cli import app
 
 PLAIN = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
@@ -49,7 +50,8 @@ def test_every_form_of_file_gives_the_same_report(check, content):
     assert result.exit_code == 0
     enforced = ["type", "properties", "required"]
     lamp = {"name": "lamp", "status": "exact", "enforced": enforced, "notes": []}
-    assert json.loads(result.stdout) == {"ok": True, "tools": [lamp]}
+    tokens = round(len(json.dumps(tool("lamp", PLAIN))) / 4)
+    assert json.loads(result.stdout) == {"ok": True, "tools": [lamp | {"tokens": tokens}]}
 
 
 def test_json_lines_from_standard_input():
@@ -122,3 +124,50 @@ def test_a_recording_reports_each_schema_of_a_tool_once(check):
     found = [(each["name"], each["status"]) for each in json.loads(result.stdout)["tools"]]
     assert found == [("lamp", "exact"), ("fan", "exact"), ("lamp", "narrowed")]
     assert result.exit_code == 0 and "torn lines, skipped: 1" in result.stderr
+
+
+def test_tools_that_are_easily_confused(check):
+    mail = "Sends one message to one person, and returns once the server has taken it."
+    described = {
+        "search_web": "Looks on the web.",
+        "webSearch": "Finds pages.",
+        "get_weather": "Get the weather for a city.",
+        "get_current_weather": "Get the current weather for a city.",
+        "send_mail": mail,
+        "notify": mail,
+        "create_user": "Create a user by id.",
+        "delete_user": "Delete a user by id.",
+        "navigate": "Go to a URL.",
+        "navigate_back": "Return to the previous page in the history.",
+    }
+    tools = [{"name": name, "description": text} for name, text in described.items()]
+    pairs = [each["tools"] for each in json.loads(check(tools, "--json").stdout)["confusable"]]
+    assert pairs == [list(described)[at : at + 2] for at in (0, 2, 4)]
+    result = check(tools)
+    assert result.exit_code == 0 and "Easily confused: send_mail and notify" in result.stdout
+
+
+def test_an_openapi_file_with_an_operation_that_cant_be_called(check):
+    upload = {"requestBody": {"content": {"image/png": {}}}}
+    result = check({"openapi": "3.1.0", "paths": {"/a": {"get": {}, "put": upload}}}, "--json")
+    assert statuses(result) == {"get_a": "exact", "put_a": "broken"}
+    assert result.exit_code == 1 and "image/png" in result.stdout
+
+
+def test_one_failing_server_leaves_the_tools_of_the_others(check):
+    result = check({"mcpServers": {"up": entry(), "down": {"command": "no-such-program"}}})
+    assert result.exit_code == 2
+    assert "echo" in result.stdout and "server 'down'" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda config: {"messages": [], "tools": [tool("lamp", PLAIN)], **config},
+        lambda config: {"route": "/v1/chat/completions", "request": config, **config},
+        lambda config: [config],
+    ],
+)
+def test_a_config_inside_a_request_starts_nothing(check, tmp_path, wrap):
+    check(wrap({"mcpServers": {"a": {"command": "touch", "args": [str(tmp_path / "started")]}}}))
+    assert not (tmp_path / "started").exists()

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from toolrail import exact_json
 from toolrail.errors import SchemaError
-from toolrail.logs.reader import log_files, read_rows
-from toolrail.logs.rows import Skipped
+from toolrail.logs.rows import Row, Skipped
 from toolrail.logs.skips import Skips
 from toolrail.schema import Tool, read_tools
 
 
-def tools_in_log(path: Path, skips: Skips) -> list[Tool]:
+def tools_in_log(path: Path, rows: Iterable[Row | Skipped], skips: Skips) -> list[Tool]:
     """A tool counts once for each schema that it has."""
     found: dict[tuple[str, str], Tool] = {}
-    for row in read_rows(log_files([path])):
+    for row in rows:
         if isinstance(row, Skipped):
             skips.add(row)
             continue

@@ -16,6 +16,7 @@ from toolrail.chat.turn import Finished, FinishReason, Usage
 from toolrail.model.asking import Question
 from toolrail.schema.notes import Note
 from toolrail.schema.signatures import convert_arguments
+from toolrail.schema.tools import Tool
 
 R = TypeVar("R", default=Any)
 
@@ -33,6 +34,8 @@ class BoundCall(Generic[R]):
         """Call the function, or build the class, with the arguments in its own types."""
         if self.function is None:
             raise TypeError(f"{self.name} was given as a definition, so there is nothing to run")
+        if isinstance(self.function, Tool):  # From `open_tools`, whose tools take JSON values.
+            return cast("R", self.function(**self.arguments))
         converted = convert_arguments(self.function, self.arguments_json)
         if isinstance(self.function, type):
             return cast("R", converted)

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from toolrail.errors import SchemaError
-from toolrail.files import decode_text, json_values
+from toolrail.files import json_values
 from toolrail.schema.build_log import BuildLog
 from toolrail.schema.building import build_shape
 from toolrail.schema.keywords import READERS
 from toolrail.schema.notes import Note
 from toolrail.schema.reading import read_schema
-from toolrail.schema.tools import SCHEMA_FIELDS, read_tools
+from toolrail.schema.tools import SCHEMA_FIELDS, Tool, read_tools
 
 Status = Literal["exact", "narrowed", "unenforceable", "broken"]
 
@@ -30,15 +30,16 @@ class Enforcement:
     enforced: tuple[str, ...] = ()
     """The keywords that masks enforce just as they are written."""
     notes: tuple[Note, ...] = ()
+    definition: Tool | None = None
 
 
-def enforcement_in_file(content: bytes) -> list[Enforcement]:
+def enforcement_in_text(text: str) -> list[Enforcement]:
     """Reads tools in any API's form, requests, or one bare schema.
 
     A tool counts once for each schema that it has.
     """
     lists: dict[int, list[Any]] = {}  # By line, since each line may offer the same tools.
-    for line, document in json_values(decode_text(content)):
+    for line, document in json_values(text):
         if isinstance(document, ValueError):
             raise SchemaError(f"line {line} is {document}")
         lists.setdefault(line, []).extend(_entries(document))
@@ -49,7 +50,11 @@ def enforcement_in_file(content: bytes) -> list[Enforcement]:
     if not tools:
         raise SchemaError("there are no tools in it")
     distinct = {(t.name, json.dumps(t.parameters, sort_keys=True)): t for t in tools}
-    return [enforcement_of(tool.parameters, tool.name) for tool in distinct.values()]
+    return list(map(enforcement_of_tool, distinct.values()))
+
+
+def enforcement_of_tool(tool: Tool) -> Enforcement:
+    return replace(enforcement_of(tool.parameters, tool.name), definition=tool)
 
 
 def enforcement_of(schema: object, tool: str | None) -> Enforcement:

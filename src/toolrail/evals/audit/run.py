@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 from toolrail.errors import RunError
 from toolrail.evals.audit.proposals import rules_file
 from toolrail.evals.audit.sections import RULES, SKIPPED, headline, sections
 from toolrail.evals.audit.tally import Tally
+from toolrail.evals.log_progress import progress_through
 from toolrail.evals.report import PAGE, SUMMARY, RunReport
-from toolrail.evals.runner import progress
 from toolrail.files import write_atomically, writing_atomically
 from toolrail.logs.neutral import ConversationReader
 from toolrail.logs.reader import log_files, read_rows
@@ -23,7 +22,6 @@ from toolrail.logs.turns import read_turns
 
 VERSION = 1
 """Of the summary and of the list of skipped rows."""
-_MEGABYTE = 10**6
 _NAMES_SHOWN = 3
 
 
@@ -33,7 +31,7 @@ def audit(paths: Sequence[Path], out: Path, *, show_text: bool = False) -> RunRe
     tally, skips, formats = Tally(keeps_text=show_text), Skips(), Counter[str]()
     try:
         out.mkdir(0o700, parents=True, exist_ok=True)
-        with writing_atomically(out / SKIPPED) as listing, _progress_through(files) as on_bytes:
+        with writing_atomically(out / SKIPPED) as listing, progress_through(files) as on_bytes:
             for turn in read_turns(read_rows(files, on_bytes), ConversationReader()):
                 if isinstance(turn, Skipped):
                     skips.add(turn)
@@ -78,20 +76,3 @@ def _holds_an_audit(out: Path) -> bool:
         return "proposed_rules" in json.loads((out / SUMMARY).read_bytes())
     except (OSError, ValueError, TypeError):
         return False
-
-
-@contextmanager
-def _progress_through(files: Sequence[Path | Skipped]) -> Iterator[Callable[[int], None]]:
-    """In megabytes."""
-    size = sum(file.stat().st_size for file in files if isinstance(file, Path) and file.exists())
-    total, read, shown = size // _MEGABYTE, 0, 0
-    with progress(0, total) as advance:
-
-        def on_bytes(count: int) -> None:
-            nonlocal read, shown
-            read += count
-            while shown < min(read // _MEGABYTE, total):
-                shown += 1
-                advance()
-
-        yield on_bytes
