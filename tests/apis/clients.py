@@ -76,7 +76,7 @@ class Responses(Client):
             assert summary == "".join(part["text"] for part in item.get("summary", ()))
             own = [event for event in own if "summary_index" not in event]
             text = said(item["content"][0]) if "content" in item else item.get("input")
-            if item["type"] != "tool_search_call":
+            if not item["type"].startswith("tool_search"):
                 assert "".join(e.get("delta", "") for e in own) == item.get("arguments", text)
         return whole
 
@@ -121,7 +121,8 @@ def closed_blocks(events):
 
 
 def without_ids(items):
-    return [{k: v for k, v in item.items() if k not in ("id", "call_id")} for item in items]
+    ids = ("id", "call_id", "tool_use_id")
+    return [{k: v for k, v in item.items() if k not in ids} for item in items]
 
 
 def user(content):

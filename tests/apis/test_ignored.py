@@ -9,7 +9,7 @@ SCHEMA = {"type": "object"}
 
 
 def test_messages():
-    tool = {"name": "a", "input_schema": SCHEMA, "defer_loading": False, "allowed_callers": ["x"]}
+    tool = {"name": "a", "input_schema": SCHEMA, "defer_loading": False, "weight": 1}
     thought = {"type": "thinking", "thinking": "Hm.", "signature": "abc"}
     use = {"type": "tool_use", "id": "1", "name": "a", "input": {}}
     text = {"type": "text", "text": "ok", "weight": 2, "cache_control": {"type": "ephemeral"}}
@@ -25,7 +25,7 @@ def test_messages():
         ],
     }
     assert set(read(MessagesRequest, body).reading().ignored) == {
-        *("tools.allowed_callers", "tool_choice.limit"),
+        *("tools.weight", "tool_choice.limit"),
         *("messages.0.name", "messages.content.content.weight"),
     }
 

@@ -125,11 +125,6 @@ def test_a_deferred_tool_is_callable_once_a_search_loads_it():
     assert client.runtime.prompt.count('"boolean"') == 1
 
 
-def test_deferred_tools_start_loaded_if_only_a_hosted_search_could_find_them():
-    tools = [{"type": "tool_search"}, {**LAMP, "defer_loading": True}]
-    assert names(Responses(LIGHT).whole(tools=tools)) == ["lamp"]
-
-
 def test_a_tool_added_again_takes_its_new_schema():
     again = {**LAMP, "parameters": CITY}
     added = {"type": "additional_tools", "role": "developer", "tools": [again]}

@@ -73,9 +73,9 @@ def test_a_schema_in_another_servers_place_is_enforced_or_refused():
 
 
 def test_nested_fields_without_effect_are_listed():
-    tools = [{**tool("lamp", {}, colour="red"), "defer_loading": True}]
+    tools = [{**tool("lamp", {}, colour="red"), "weight": 1}]
     response = Chat("Hi.").whole(body(tools=tools, thinking={"type": "enabled", "keep": "all"}))
-    expected = ["tools.defer_loading", "tools.function.colour", "thinking.keep"]
+    expected = ["tools.weight", "tools.function.colour", "thinking.keep"]
     assert response["toolrail"]["ignored_fields"] == expected
 
 

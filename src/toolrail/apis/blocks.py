@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from toolrail.chat.conversation import ToolCall
+from toolrail import exact_json
+from toolrail.chat.conversation import Assistant, Search, ToolCall
 from toolrail.chat.turn import (
     Arguments,
     CallEnd,
@@ -15,10 +16,11 @@ from toolrail.chat.turn import (
     Finished,
     Reasoning,
     Refusal,
+    Searched,
     TurnEvent,
 )
 
-Kind = Literal["reasoning", "text", "refusal", "call"]
+Kind = Literal["reasoning", "text", "refusal", "call", "search", "found"]
 
 
 @dataclass(slots=True)
@@ -27,6 +29,11 @@ class Block:
     kind: Kind
     pieces: list[str] = field(default_factory=list)
     opening: CallOpened = field(default_factory=lambda: CallOpened("", ""))
+    search: Search = field(default_factory=lambda: Search("", {}))
+
+    @property
+    def is_said(self) -> bool:
+        return self.kind in ("reasoning", "text", "refusal")
 
     @property
     def text(self) -> str:
@@ -42,17 +49,27 @@ Change = tuple[Literal["open", "grow", "close"], Block]
 
 
 def blocks_of(turn: Finished) -> list[Block]:
-    message = turn.message
-    said: Kind = "refusal" if turn.reason == "refusal" else "text"
-    texts: list[tuple[Kind, str]] = [("reasoning", message.reasoning), (said, message.text)]
     blocks: list[Block] = []
-    for kind, text in texts:
-        if text:
-            blocks.append(Block(len(blocks), kind, [text]))
-    for call in message.calls:
+
+    def say(message: Assistant, said: Kind) -> None:
+        texts: list[tuple[Kind, str]] = [("reasoning", message.reasoning), (said, message.text)]
+        for kind, text in texts:
+            if text:
+                blocks.append(Block(len(blocks), kind, [text]))
+
+    for each in turn.searched:
+        say(each.said, "text")
+        blocks.append(Block(len(blocks), "search", [_arguments(each.search)], search=each.search))
+        blocks.append(Block(len(blocks), "found", search=each.search))
+    say(turn.message, "refusal" if turn.reason == "refusal" else "text")
+    for call in turn.message.calls:
         opening = CallOpened(call.id, call.name, call.custom)
         blocks.append(Block(len(blocks), "call", [call.arguments], opening))
     return blocks
+
+
+def _arguments(search: Search) -> str:
+    return exact_json.dumps(search.arguments, ensure_ascii=False)
 
 
 class BlockStream:
@@ -76,6 +93,11 @@ class BlockStream:
             case Arguments(text):
                 yield from self._grow("call", text)
             case CallEnd():
+                yield from self._close()
+            case Searched(search):
+                yield from self._begin(Block(self._opened, "search", search=search))
+                yield from self._grow("search", _arguments(search))
+                yield from self._begin(Block(self._opened, "found", search=search))
                 yield from self._close()
             case Finished():
                 yield from self._close_text()

@@ -64,6 +64,11 @@ class ToolEntry(Declaration):
     annotations: Json | None = None
 
 
+class RequestTool(ToolEntry):
+    defer_loading: bool | None = None
+    allowed_callers: list[str] | None = None
+
+
 class OldFunction(Wire):
     name: str | None = None
     arguments: Any = None

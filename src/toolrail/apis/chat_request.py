@@ -9,14 +9,15 @@ from pydantic import BeforeValidator, Field, PrivateAttr
 
 from toolrail import exact_json
 from toolrail.apis.attachments import Attachments
-from toolrail.apis.chat_messages import ChatMessage, ToolEntry, read_messages, read_tool
+from toolrail.apis.chat_messages import ChatMessage, RequestTool, read_messages, read_tool
 from toolrail.apis.habits import TokenLimit, chat_choice, chat_tool, own_thinking
+from toolrail.apis.offer import is_direct
 from toolrail.apis.parts import Effort, JsonSchema, bad_field, refuse_fields, thinking_at
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import Conversation, Grammar
 from toolrail.chat.errors import RequestError
 from toolrail.chat.options import Options
-from toolrail.chat.request import AnyAnswer, Thinking, ToolChoice, TurnRequest
+from toolrail.chat.request import AnyAnswer, Deferral, Thinking, ToolChoice, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer, RegexAnswer
 from toolrail.schema.notes import Note
 
@@ -86,7 +87,7 @@ class ThinkingSwitch(Wire):
 class ChatRequest(Wire):
     messages: list[ChatMessage] = Field(min_length=1)
     model: str | None = None
-    tools: list[Annotated[ToolEntry, BeforeValidator(chat_tool)]] | None = None
+    tools: list[Annotated[RequestTool, BeforeValidator(chat_tool)]] | None = None
     tool_choice: Annotated[str | Json | None, BeforeValidator(chat_choice)] = None
     parallel_tool_calls: bool | None = None
     response_format: ResponseFormat | None = None
@@ -136,12 +137,18 @@ class ChatRequest(Wire):
     def _turn_request(self) -> TurnRequest:
         refuse_fields(self, REFUSED_FIELDS, lambda value: value not in (None, []))
         options = self.toolrail or Options()
-        tools = tuple(read_tool(tool, f"tools.{i}") for i, tool in enumerate(self.tools or ()))
+        pairs = [(read_tool(each, f"tools.{i}"), each) for i, each in enumerate(self.tools or ())]
+        direct = [(tool, entry) for tool, entry in pairs if is_direct(entry.allowed_callers)]
+        deferred = (tool.name for tool, entry in direct if entry.defer_loading)
         stop = [self.stop] if isinstance(self.stop, str) else self.stop or []
         attachments = Attachments("messages", [message.role for message in self.messages])
         self._notes = attachments.notes
+        messages = read_messages(self.messages, attachments)
+        conversation = Conversation(messages, tuple(tool for tool, _ in direct))
         return TurnRequest(
-            conversation=Conversation(read_messages(self.messages, attachments), tools),
+            conversation=conversation,
+            deferral=Deferral.unreported(deferred, conversation),
+            program_tools=tuple(t for t, entry in pairs if not is_direct(entry.allowed_callers)),
             tool_choice=_tool_choice(self.tool_choice),
             parallel=self.parallel_tool_calls is not False,
             answer=self._answer(),

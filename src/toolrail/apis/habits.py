@@ -56,7 +56,8 @@ def chat_tool(entry: Any) -> Any:
         return {"type": "function"} | entry if isinstance(entry, dict) else entry
     if (flat := flat_tool(entry)) is entry:
         return entry
-    outside = {name: flat.pop(name) for name in ("type", "defer_loading") if name in flat}
+    beside = ("type", "defer_loading", "allowed_callers")
+    outside = {name: flat.pop(name) for name in beside if name in flat}
     return outside | {"function": flat}
 
 

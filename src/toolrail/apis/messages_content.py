@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field
 
 from toolrail import exact_json
 from toolrail.apis.attachments import Attachments
 from toolrail.apis.habits import REASONING_PARTS, as_parts, reasoning_in
-from toolrail.apis.messages_tools import ChangeBlock, Toolbox
+from toolrail.apis.messages_tools import SEARCH_ID_PREFIX, ChangeBlock, Toolbox
 from toolrail.apis.parts import Typed, bad_field
 from toolrail.apis.wire import Wire, read
 from toolrail.chat.conversation import (
     Assistant,
     Message,
+    Search,
     System,
     ToolCall,
     ToolChange,
@@ -29,6 +30,7 @@ from toolrail.chat.history import paragraphs
 BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n?", re.MULTILINE)
 # What Anthropic's servers did earlier in the conversation. The text after it holds the upshot.
 HOSTED_BLOCK = re.compile(r"redacted_thinking|\w+_tool_use|\w+_tool_result|mcp_tool_listing")
+FOUND = "tool_search_tool_result"
 
 
 Content = Annotated[str | list[Typed], BeforeValidator(as_parts)]
@@ -62,6 +64,17 @@ class ResultBlock(Wire):
 
 class Reference(Wire):
     tool_name: str
+
+
+class Found(Wire):
+    tool_references: list[Reference] = Field(default_factory=list)
+    error_code: str | None = None
+    error_message: str | None = None
+
+
+class FoundBlock(Wire):
+    tool_use_id: str
+    content: Found
 
 
 class Source(Wire):
@@ -104,7 +117,7 @@ class ContentReader:
             elif message.role == "user":
                 found += self._user(message.content, at)
             else:
-                found.append(self._assistant(message.content, at))
+                found += self._assistant(message.content, at)
         return found
 
     def _system(self, content: Content | None, at: str) -> Iterator[Message]:
@@ -139,9 +152,27 @@ class ContentReader:
                 texts.append(self._text(block, place, in_result=True))
         return [ToolResult(result.tool_use_id, "\n".join(texts), bool(result.is_error)), *changes]
 
-    def _assistant(self, content: Content, at: str) -> Assistant:
+    def _assistant(self, content: Content, at: str) -> Iterator[Message]:
+        """The server's searches divide a turn into several."""
+        blocks = list(_blocks(content, at))
+        answered = {str(_field(b, "tool_use_id")) for b, _ in blocks if b.type == FOUND}
+        inputs: dict[str, Any] = {}
+        said: list[tuple[Typed, str]] = []
+        for block, place in blocks:
+            if block.type == "server_tool_use" and str(_field(block, "id")) in answered:
+                use = block.read_as(ToolUse, place)
+                inputs[use.id] = use.input
+            elif block.type == FOUND:
+                yield from [self._said(said)] if said else []
+                yield from self._toolbox.searched(_search(block.read_as(FoundBlock, place), inputs))
+                said = []
+            else:
+                said.append((block, place))
+        yield from [self._said(said)] if said or not answered else []
+
+    def _said(self, blocks: Sequence[tuple[Typed, str]]) -> Assistant:
         texts, thoughts, calls = [], [], []
-        for block, place in _blocks(content, at):
+        for block, place in blocks:
             if block.type == "thinking":
                 thoughts.append(reasoning_in(block.read_as(ThinkingBlock, place).thinking))
             elif block.type == "tool_use":
@@ -177,6 +208,16 @@ class ContentReader:
                     body = paragraphs(*texts(source.content, f"{at}.source.content"))
                     return paragraphs(document.title, document.context, body or source.data)
         return self.attachments.stand_in(block.type, at, in_result=in_result)
+
+
+def _field(block: Typed, name: str) -> object:
+    return (block.model_extra or {}).get(name)
+
+
+def _search(block: FoundBlock, inputs: Mapping[str, Any]) -> Search:
+    id, given = block.tool_use_id.removeprefix(SEARCH_ID_PREFIX), inputs.get(block.tool_use_id)
+    names = tuple(each.tool_name for each in block.content.tool_references)
+    return Search(id, given if isinstance(given, dict) else {}, names, block.content.error_code)
 
 
 def _blocks(content: Content | None, at: str) -> Iterator[tuple[Typed, str]]:

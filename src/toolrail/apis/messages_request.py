@@ -93,6 +93,8 @@ class CountRequest(Wire):
             sampling=self._sampling(),
             thinking=self._thinking(options, output.effort),
             options=options,
+            deferral=toolbox.deferral,
+            program_tools=tuple(toolbox.for_programs),
         )
         notes = (*toolbox.notes, *reader.attachments.notes)
         return Reading(turn, notes, (*self._ignored(), *reader.ignored, *unused))

@@ -8,7 +8,9 @@ from dataclasses import replace
 
 from toolrail.apis.blocks import Block, BlockStream, blocks_of
 from toolrail.apis.messages_request import Reading
+from toolrail.apis.messages_tools import SEARCH_ID_PREFIX
 from toolrail.apis.wire import Json, anthropic_error, frame, report_json
+from toolrail.chat.conversation import Search
 from toolrail.chat.errors import RequestError
 from toolrail.chat.history import arguments_of
 from toolrail.chat.turn import Finished, Started, TurnEvent, Usage
@@ -26,6 +28,7 @@ DELTAS = {
     "text": ("text_delta", "text"),
     "refusal": ("text_delta", "text"),
     "call": ("input_json_delta", "partial_json"),
+    "search": ("input_json_delta", "partial_json"),
 }
 
 
@@ -44,7 +47,7 @@ class MessagesWriter:
         (turn,) = turns
         return {
             **self._head,
-            "content": [_block(block) for block in blocks_of(turn)],
+            "content": [self._block(block) for block in blocks_of(turn)],
             **_ending(turn),
             "usage": _usage(turn.usage),
             **self._report(turn),
@@ -57,7 +60,9 @@ class MessagesWriter:
             yield _event("message_start", message={**self._head, **empty, "usage": usage})
         for change, block in self._stream.feed(event):
             if change == "open":
-                yield _event("content_block_start", index=block.index, content_block=_block(block))
+                yield _event(
+                    "content_block_start", index=block.index, content_block=self._block(block)
+                )
             elif change == "grow":
                 kind, field = DELTAS[block.kind]
                 yield _delta(block, {"type": kind, field: block.pieces[-1]})
@@ -77,6 +82,21 @@ class MessagesWriter:
 
     def error_frames(self, error: RequestError) -> Iterator[str]:
         yield frame(anthropic_error(error), "error")
+
+    def _block(self, block: Block) -> Json:
+        search, deferral = block.search, self._reading.turn.deferral
+        id = SEARCH_ID_PREFIX + search.id
+        if block.kind == "search" and deferral:
+            given = search.arguments if block.pieces else {}
+            return {
+                "type": "server_tool_use",
+                "id": id,
+                "name": deferral.search_name,
+                "input": given,
+            }
+        if block.kind == "found":
+            return {"type": "tool_search_tool_result", "tool_use_id": id, "content": _found(search)}
+        return _block(block)
 
     def _report(self, turn: Finished) -> Json:
         report = replace(turn.report, notes=self._reading.notes + turn.report.notes)
@@ -99,6 +119,13 @@ def _block(block: Block) -> Json:
         return {"type": "thinking", "thinking": block.text, "signature": signature}
     call = block.call
     return {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments_of(call)}
+
+
+def _found(search: Search) -> Json:
+    if search.error:
+        return {"type": "tool_search_tool_result_error", "error_code": search.error}
+    references = [{"type": "tool_reference", "tool_name": name} for name in search.found]
+    return {"type": "tool_search_tool_search_result", "tool_references": references}
 
 
 def _ending(turn: Finished) -> Json:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from toolrail.chat.conversation import AnyTool, ToolChange
+from toolrail.chat.conversation import AnyTool, Search, ToolChange
 from toolrail.schema.notes import Note
 
 
 class Offer:
-    def __init__(self, tools: Iterable[AnyTool]) -> None:
+    def __init__(self, tools: Iterable[AnyTool], deferred: Collection[str] = ()) -> None:
+        """`deferred` names those of `tools` that wait for the server's search."""
+        self._deferred = deferred
         self._offered = {tool.name: tool for tool in tools}
 
     def add(self, tools: Iterable[AnyTool]) -> list[ToolChange]:
@@ -18,10 +20,16 @@ class Offer:
         new = {name: tool for name, tool in latest.items() if self._offered.get(name) != tool}
         replaced = tuple(name for name in new if name in self._offered)
         self._offered.update(new)
-        return [ToolChange(tuple(new.values()), replaced)] if new else []
+        waiting = [name for name in latest if name in self._deferred and name not in new]
+        loads = [ToolChange(search=Search.naming(*waiting))] if waiting else []
+        return [*loads, ToolChange(tuple(new.values()), replaced)] if new else loads
 
     def remove(self, name: str) -> list[ToolChange]:
         return [ToolChange(removed=(name,))] if self._offered.pop(name, None) else []
+
+
+def is_direct(allowed_callers: Collection[str] | None) -> bool:
+    return allowed_callers is None or "direct" in allowed_callers
 
 
 def built_in_note(name: str) -> Note:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal
 
@@ -14,7 +15,17 @@ from toolrail.apis.offer import Offer
 from toolrail.apis.parts import Part, Typed, arguments_text, bad_field
 from toolrail.apis.responses_tools import SEARCH, Address, Catalog
 from toolrail.apis.wire import Json, Wire, read
-from toolrail.chat.conversation import Assistant, Message, System, ToolCall, ToolResult, User
+from toolrail.chat.conversation import (
+    Assistant,
+    Message,
+    Search,
+    System,
+    ToolCall,
+    ToolChange,
+    ToolResult,
+    User,
+)
+from toolrail.chat.history import read_object
 from toolrail.schema.notes import Note
 
 HOSTED_ITEMS = (
@@ -72,6 +83,7 @@ class SearchItem(Wire):
 
 class ToolsItem(SearchItem):
     tools: list[Typed]
+    status: str | None = None
 
 
 class InputReader:
@@ -83,6 +95,7 @@ class InputReader:
         self.ignored: list[str] = []
         self.notes: list[Note] = []
         self._attachments = Attachments()
+        self._queries: deque[Any] = deque()  # The server's searches may come without ids.
 
     def read(self, items: Sequence[Json], field: str = "input") -> list[Message]:
         roles = [item.get("role") if "arguments" not in item else "assistant" for item in items]
@@ -112,6 +125,8 @@ class InputReader:
                 if (search := read(SearchItem, item, at)).by_client:
                     call = ToolCall(search.call_id or "", SEARCH, arguments_text(search.arguments))
                     yield Assistant(calls=(call,))
+                else:
+                    self._queries.append(search.arguments)
             case "tool_search_output":
                 yield from self._search_output(read(ToolsItem, item, at), at)
             case _ if kind in HOSTED_ITEMS:
@@ -129,6 +144,12 @@ class InputReader:
         if output.by_client:
             names = ", ".join(tool.name for tool in tools)
             yield ToolResult(output.call_id or "", f"Tools loaded: {names or 'none'}")
+        elif self._catalog.deferral:
+            tools = [self._catalog.deferred.get(tool.name, tool) for tool in tools]
+            given = read_object(arguments_text(self._queries.popleft() if self._queries else {}))
+            found = tuple(tool.name for tool in tools)
+            error = "unavailable" if output.status == "incomplete" else None
+            yield ToolChange(search=Search(output.call_id or "", given or {}, found, error))
         yield from self._offer.add(tools)
 
     def _message(self, item: MessageItem, at: str) -> Message:

@@ -102,7 +102,7 @@ class ResponsesRequest(Wire):
         messages: list[Message] = [System(self.instructions)] if self.instructions else []
         with unused_fields() as unused:
             tools = catalog.at_start(self.tools or (), "tools")
-            reader = InputReader(catalog, Offer(tools))
+            reader = InputReader(catalog, Offer(tools, catalog.deferred))
             messages += reader.read(earlier, "previous_response_id")
             messages += reader.read(items or self.items())
             if len(messages) == bool(self.instructions):
@@ -119,6 +119,8 @@ class ResponsesRequest(Wire):
             sampling=self.model_dump(include={"temperature", "top_p"}, exclude_none=True),
             thinking=thinking_at(effort, options.thinking, options.thinking_budget),
             options=options,
+            deferral=catalog.deferral,
+            program_tools=tuple(catalog.for_programs.values()),
         )
         asked = ["include"] if self.include else []
         ignored = (*self.unknown_paths(), *asked, *reader.ignored, *unused)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from toolrail.apis.blocks import Block, BlockStream, blocks_of
 from toolrail.apis.responses_request import Reading
-from toolrail.apis.responses_tools import Address
+from toolrail.apis.responses_tools import Address, definitions_of
 from toolrail.apis.wire import Json, frame, openai_error, report_json
 from toolrail.chat.errors import RequestError
 from toolrail.chat.history import arguments_of
@@ -39,7 +39,9 @@ ID_PREFIXES = {
     "function_call": "fc",
     "custom_tool_call": "ctc",
     "tool_search_call": "tsc",
+    "tool_search_output": "tso",
 }
+ITEM_TYPES = {"reasoning": "reasoning", "search": "tool_search_call", "found": "tool_search_output"}
 # For each type of item that streams: its events' name, and the field that holds its whole text.
 TEXT_EVENTS = {
     "reasoning": ("reasoning_text", "text"),
@@ -58,7 +60,7 @@ class ResponsesWriter:
         self._keep = keep
         self._reading = reading
         self._key = secrets.token_hex(12)
-        self._head = {
+        self._head: Json = {
             "id": f"resp_{self._key}",
             "object": "response",
             "created_at": int(time.time()),
@@ -104,13 +106,13 @@ class ResponsesWriter:
     def _open(self, block: Block) -> Iterator[str]:
         item = self._item(block, "in_progress")
         yield self._event("output_item.added", output_index=block.index, item=item)
-        if block.kind != "call":
+        if block.is_said:
             yield self._event("content_part.added", **self._place(block), part=_part(block))
         yield from self._summary_event(block, "part.added", part=_summary(block))
 
     def _close(self, block: Block, status: str) -> Iterator[str]:
         yield from self._text_event(block, "done")
-        if block.kind != "call":
+        if block.is_said:
             yield self._event("content_part.done", **self._place(block), part=_part(block))
         yield from self._summary_event(block, "part.done", part=_summary(block))
         item = self._item(block, status)
@@ -152,7 +154,7 @@ class ResponsesWriter:
     def _finished(self, turn: Finished, blocks: Sequence[Block]) -> Json:
         cut = turn.reason == "length"
         output = [self._item(block, "completed") for block in blocks]
-        if cut and blocks and blocks[-1].kind != "call":
+        if cut and blocks and blocks[-1].is_said:
             output[-1]["status"] = "incomplete"
         report = replace(turn.report, notes=self._reading.notes + turn.report.notes)
         response = {
@@ -168,7 +170,9 @@ class ResponsesWriter:
     def _item(self, block: Block, status: str) -> Json:
         kind = self._type(block)
         item: Json = {"id": self._item_id(block), "type": kind, "status": status}
-        if block.kind != "call":
+        if block.kind in ("search", "found"):
+            return item | self._search_fields(block)
+        if block.is_said:
             summary = [] if status == "in_progress" else [_summary(block)]
             own: Json = {"role": "assistant"} if kind == "message" else {"summary": summary}
             return item | own | {"content": [] if status == "in_progress" else [_part(block)]}
@@ -178,12 +182,20 @@ class ResponsesWriter:
         namespace = {"namespace": address.namespace} if address.namespace else {}
         return item | {"name": address.name, **namespace, TEXT_EVENTS[kind][1]: block.text}
 
+    def _search_fields(self, block: Block) -> Json:
+        search = block.search
+        fields: Json = {"call_id": search.id, "execution": "server"}
+        if block.kind == "search":
+            return fields | {"arguments": search.arguments}
+        failure = {"status": "incomplete"} if search.error else {}
+        return fields | failure | {"tools": definitions_of(search.found, self._head["tools"])}
+
     def _item_id(self, block: Block) -> str:
         return f"{ID_PREFIXES[self._type(block)]}_{self._key}{block.index:04x}"
 
     def _type(self, block: Block) -> str:
         if block.kind != "call":
-            return "reasoning" if block.kind == "reasoning" else "message"
+            return ITEM_TYPES.get(block.kind, "message")
         if self._address(block).is_search:
             return "tool_search_call"
         return "custom_tool_call" if block.opening.custom else "function_call"

@@ -9,12 +9,13 @@ from typing import Any, Literal
 from pydantic import Field
 
 from toolrail.apis.functions import Declaration, function_tool
-from toolrail.apis.offer import built_in_note
+from toolrail.apis.habits import flat_tool
+from toolrail.apis.offer import built_in_note, is_direct
 from toolrail.apis.parts import Typed, bad_field
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import AnyTool, CustomTool, Grammar
 from toolrail.chat.history import paragraphs
-from toolrail.chat.request import ToolChoice
+from toolrail.chat.request import Deferral, ToolChoice, unused_search_name
 from toolrail.schema import Tool
 from toolrail.schema.notes import Note
 
@@ -38,6 +39,7 @@ class Named(Declaration):
     name: str = Field(min_length=1)
     description: str | None = None
     defer_loading: bool | None = None
+    allowed_callers: list[str] | None = None
 
 
 class Function(Named):
@@ -96,12 +98,20 @@ class Catalog:
     def __init__(self) -> None:
         self.addresses: dict[str, Address] = {}
         self.notes: list[Note] = []
+        self.for_programs: dict[str, AnyTool] = {}
+        self.deferral: Deferral | None = None
+        self.deferred: dict[str, AnyTool] = {}
+        """Those that the server searches."""
         self._search_is_hosted = False
 
     def at_start(self, entries: Sequence[Typed], at: str) -> list[AnyTool]:
-        """The tools that are not deferred; or all, if only a hosted search could load the rest."""
+        """Unless the server searches, a deferred tool waits for the client to load it."""
         found = list(self._read(entries, at))
-        return [tool for tool, deferred in found if self._search_is_hosted or not deferred]
+        if self._search_is_hosted:
+            self.deferred = {tool.name: tool for tool, deferred in found if deferred}
+            name = unused_search_name(self.addresses)
+            self.deferral = Deferral(frozenset(self.deferred), name, is_reported=True)
+        return [tool for tool, deferred in found if self.deferral or not deferred]
 
     def loaded(self, entries: Sequence[Typed], at: str) -> list[AnyTool]:
         return [tool for tool, _ in self._read(entries, at)]
@@ -122,11 +132,11 @@ class Catalog:
                     place,
                     function.annotations,
                 )
-                yield tool, bool(function.defer_loading)
+                yield from self._if_direct(tool, function)
             elif entry.type == "custom":
                 custom = entry.read_as(Custom, place)
                 name = self._register(Address(custom.name, namespace), place)
-                yield _custom(custom, name, place), bool(custom.defer_loading)
+                yield from self._if_direct(_custom(custom, name, place), custom)
             elif entry.type == "namespace" and namespace is None:
                 yield from self._namespace(entry.read_as(Namespace, place), place)
             elif entry.type == SEARCH:
@@ -137,18 +147,25 @@ class Catalog:
                 problem = f"A tool of type {entry.type!r} is not supported here."
                 raise bad_field(f"{place}.type", problem)
 
+    def _if_direct(
+        self, tool: AnyTool, entry: Named, deferred: bool = False
+    ) -> list[tuple[AnyTool, bool]]:
+        if is_direct(entry.allowed_callers):
+            return [(tool, deferred or bool(entry.defer_loading))]
+        self.for_programs[tool.name] = tool
+        return []
+
     def _namespace(self, namespace: Namespace, at: str) -> Iterator[tuple[AnyTool, bool]]:
         # Its description can be pages long, so only its first tool carries it.
         about = namespace.description and f"About {namespace.name}: {namespace.description}"
         for tool, deferred in self._read(namespace.tools, f"{at}.tools", namespace.name):
             described = replace(tool, description=paragraphs(tool.description, about) or None)
-            yield described, deferred or bool(namespace.defer_loading)
+            yield from self._if_direct(described, namespace, deferred)
             about = None
 
     def _search(self, search: Search, at: str) -> Iterator[tuple[AnyTool, bool]]:
         if search.execution == "server":
             self._search_is_hosted = True
-            self.notes.append(built_in_note(SEARCH))
         else:
             name = self._register(Address(SEARCH, is_search=True), at)
             yield Tool(name, search.description, search.parameters or {"type": "object"}), False
@@ -164,6 +181,18 @@ def _custom(custom: Custom, name: str, at: str) -> CustomTool:
         return CustomTool(name, custom.description)
     grammar = read(GrammarFormat, custom.format, f"{at}.format")
     return CustomTool(name, custom.description, Grammar(grammar.syntax, grammar.definition))
+
+
+def definitions_of(names: Sequence[str], entries: Sequence[Json]) -> list[Json]:
+    """The request's own definitions of these tools, in this order, each within its namespace."""
+    known: dict[str, Json] = {}
+    for entry in map(flat_tool, entries):
+        if entry["type"] == "namespace":
+            for inner in (each for each in entry["tools"] if "name" in each):
+                known[Address(inner["name"], entry["name"]).flat] = {**entry, "tools": [inner]}
+        elif entry["type"] in ("function", "custom"):
+            known[entry["name"]] = entry
+    return [known[name] for name in names if name in known]
 
 
 def read_choice(choice: Literal["auto", "none", "required"] | Json | None) -> ToolChoice:

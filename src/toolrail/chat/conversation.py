@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from toolrail.chat.errors import RequestError
 from toolrail.schema import Tool
@@ -101,11 +101,33 @@ class ToolResult:
 
 
 @dataclass(frozen=True, slots=True)
+class Search:
+    """A search among the deferred tools, which the server ran."""
+
+    id: str
+    arguments: Mapping[str, Any]
+    found: tuple[str, ...] = ()
+    error: str | None = None
+    """One of Anthropic's codes."""
+
+    @classmethod
+    def naming(cls, *tools: str, key: str = "query") -> Search:
+        return cls(new_call_id(), {key: "|".join(tools), "exact": True}, tools)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether it only records that tools were loaded, and was no call of the model's."""
+        return self.arguments.get("exact") is True
+
+
+@dataclass(frozen=True, slots=True)
 class ToolChange:
     """Tools that come or go from this position on, leaving the prompt before it as it was."""
 
     added: tuple[AnyTool, ...] = ()
     removed: tuple[str, ...] = ()
+    search: Search | None = None
+    """In place of the others: it loads the deferred tools that it found."""
 
 
 Message = System | User | Assistant | ToolResult | ToolChange

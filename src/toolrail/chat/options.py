@@ -33,6 +33,7 @@ class Options(BaseModel):
     on_conflict: OnConflict | None = None
     stream_calls: Literal["whole", "eager"] = "whole"
     rules: list[Rule] = Field(default=[], max_length=MAX_RULES)
+    defer_tools: Count | None = Field(default=None, ge=0)
 
     @property
     def has_own_sampler(self) -> bool:
@@ -51,6 +52,14 @@ class Options(BaseModel):
 
     def with_default(self, on_conflict: OnConflict) -> Options:
         return self.model_copy(update={"on_conflict": self.on_conflict or on_conflict})
+
+    def holding_calls(self) -> Options:
+        update = {"stream_calls": "whole", "on_conflict": self.conflict_policy}
+        return self.model_copy(update=update)
+
+    def deferring(self, defer_tools: int | None) -> Options:
+        own = self.defer_tools
+        return self.model_copy(update={"defer_tools": defer_tools if own is None else own})
 
     @model_validator(mode="after")
     def _refuse_idle_options(self) -> Options:

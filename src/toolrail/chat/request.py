@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from toolrail.chat.conversation import AnyTool, Conversation, Grammar
@@ -22,6 +22,34 @@ class ToolChoice:
 
     mode: Literal["auto", "required", "none"] = "auto"
     names: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Deferral:
+    """Which of a conversation's `tools` stay out of the prompt until the server finds them."""
+
+    names: frozenset[str]
+    search_name: str
+    by_pattern: bool = False
+    is_reported: bool = False
+    """Whether the client asked for the search, and so is sent each one."""
+
+    @classmethod
+    def unreported(cls, names: Iterable[str], conversation: Conversation) -> Deferral | None:
+        if not (deferred := frozenset(names)):
+            return None
+        return cls(deferred, unused_search_name(conversation.offered_tools().keys() | deferred))
+
+    @property
+    def key(self) -> str:
+        return "pattern" if self.by_pattern else "query"
+
+
+def unused_search_name(taken: Container[str]) -> str:
+    name = "tool_search"
+    while name in taken:
+        name += "_"
+    return name
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +99,10 @@ class TurnRequest:
     """Only requests with the same salt share a prefix cache."""
     rules: Sequence[Rule] = ()
     """The operator's. Those in `options` add to them."""
+    deferral: Deferral | None = None
+    """As the client marked its tools. `deferred_tools` applies `defer_tools` too."""
+    program_tools: tuple[AnyTool, ...] = ()
+    """Those that only a program may call. The model isn't offered them."""
 
     @property
     def all_rules(self) -> list[Rule]:
@@ -80,6 +112,15 @@ class TurnRequest:
         """Whether a call goes out as it is written. One that a rule covers must wait."""
         is_eager = self.streamed and self.options.stream_calls == "eager"
         return is_eager and not any(rule.covers(tool) for rule in self.all_rules)
+
+    def deferred_tools(self) -> Deferral | None:
+        tools, most, marked = self.conversation.tools, self.options.defer_tools, self.deferral
+        if most is None or len(tools) <= most or (marked and marked.names):
+            return marked
+        names = frozenset(tool.name for tool in tools)
+        if marked:
+            return replace(marked, names=names)
+        return Deferral.unreported(names, self.conversation)
 
     def callable_tools(self) -> list[AnyTool]:
         """The offered tools that `tool_choice` allows; refuses a choice that can't be met."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from toolrail.chat.conflicts import Conflict
-from toolrail.chat.conversation import Assistant, ToolCall
+from toolrail.chat.conversation import Assistant, Search, ToolCall
 from toolrail.constraint.events import Arguments, CallEnd, Content, Reasoning
 from toolrail.schema.notes import Note
 
@@ -23,6 +23,7 @@ __all__ = [
     "Refusal",
     "Report",
     "Restarted",
+    "Searched",
     "Started",
     "TurnEvent",
     "Usage",
@@ -57,6 +58,14 @@ class CallOpened:
     id: str
     name: str
     custom: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Searched:
+    """A search that the client is told of, and what the model had said since the last one."""
+
+    search: Search
+    said: Assistant
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,6 +112,7 @@ class Report:
     pressure: Mapping[str, Pressure] = field(default_factory=dict)
     """By call id, where the runtime shows logits."""
     sampler: Mapping[str, Any] = field(default_factory=dict)
+    searches: tuple[Search, ...] = ()
 
     def with_call_ids(self, ids: Mapping[str, str]) -> Report:
         """With each call under its new id. One that has none was not delivered."""
@@ -123,6 +133,8 @@ class Finished:
     logprobs: tuple[Logprob, ...] = ()
     compile_seconds: float = 0.0
     mask_seconds: float = 0.0
+    searched: tuple[Searched, ...] = ()
+    """If there are any, `message` is what follows the last."""
     # The rest is for the turn loop, which reviews an attempt before a client sees it.
     steps: Sequence[Any] = ()
     """The generator's own record of the attempt, if it can go on from a part of one."""
@@ -151,6 +163,7 @@ TurnEvent = (
     | CallOpened
     | Arguments
     | CallEnd
+    | Searched
     | Logprob
     | Finished
 )

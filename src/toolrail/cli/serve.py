@@ -86,6 +86,10 @@ def serve(
         StrictLevel,
         typer.Option(help="How much is enforced. Only 'parameter' makes all calls valid."),
     ] = StrictLevel.parameter,
+    defer_tools: Annotated[
+        int | None,
+        typer.Option(min=0, help="Have the model search a request's tools if there are more."),
+    ] = None,
     hmm: Annotated[
         Path | None,
         typer.Option(
@@ -135,6 +139,9 @@ def serve(
     max_tools: Annotated[
         int, typer.Option(min=0, help="The most tools in a request.", rich_help_panel=OPERATIONS)
     ] = 1024,
+    max_deferred_tools: Annotated[
+        int, typer.Option(min=0, help="The most deferred ones.", rich_help_panel=OPERATIONS)
+    ] = 32768,
     max_queue: Annotated[
         int,
         typer.Option(min=1, help="The most turns running or waiting.", rich_help_panel=OPERATIONS),
@@ -200,6 +207,8 @@ def serve(
             allow_origin or (),
             hosts,
             rules=[rule for path in rules or () for rule in read_rules(path)],
+            defer_tools=defer_tools,
+            max_deferred_tools=max_deferred_tools,
         )
         settings.check()
     except (ValueError, OSError) as error:

@@ -22,7 +22,9 @@ def admit_tools(
     request: TurnRequest, admit: Callable[[AnyTool], None]
 ) -> tuple[list[AnyTool], list[Note]]:
     """The callable tools that `admit` takes, and a note on each that it raises for."""
-    admitted, notes, faults = [], [], []
+    how = "only programs may call it"
+    notes = [Note(t.name, "", "allowed_callers", how, "uncallable") for t in request.program_tools]
+    admitted, faults = [], []
     deadline = time.thread_time() + MAX_COMPILE_SECONDS
     for tool in request.callable_tools():
         pace()

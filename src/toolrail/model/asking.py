@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from toolrail.apis.chat_request import ChatRequest
+from toolrail.apis.offer import is_direct
 from toolrail.apis.wire import Json, read
 from toolrail.chat.options import Options
-from toolrail.chat.request import TurnRequest
-from toolrail.schema import read_tools
+from toolrail.chat.request import Deferral, TurnRequest
+from toolrail.schema import Tool, read_tools
 
 Messages = str | Sequence[Mapping[str, Any]]
 
@@ -36,10 +37,27 @@ def ask(messages: Messages, tools: Sequence[object], options: Mapping[str, Any])
     history = _history(messages)
     (request,) = read(ChatRequest, {**common, "messages": history, "toolrail": own}).turn_requests()
     offered = read_tools(tools)
-    conversation = replace(request.conversation, tools=tuple(offered))
     pairs = zip(offered, tools, strict=True)
     functions = {tool.name: source for tool, source in pairs if callable(source)}
-    return Question(replace(request, conversation=conversation), history, functions)
+    return Question(_with_tools(request, offered, tools), history, functions)
+
+
+def _with_tools(
+    request: TurnRequest, tools: Sequence[Tool], sources: Sequence[object]
+) -> TurnRequest:
+    direct, for_programs, deferred = [], [], []
+    for tool, source in zip(tools, sources, strict=True):
+        marks = source if isinstance(source, Mapping) else {}
+        if is_direct(marks.get("allowed_callers")):
+            direct.append(tool)
+            deferred += [tool.name] if marks.get("defer_loading") else []
+        else:
+            for_programs.append(tool)
+    conversation = replace(request.conversation, tools=tuple(direct))
+    deferral = Deferral.unreported(deferred, conversation)
+    return replace(
+        request, conversation=conversation, deferral=deferral, program_tools=tuple(for_programs)
+    )
 
 
 def _history(messages: object) -> list[Json]:

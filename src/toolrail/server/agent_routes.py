@@ -19,6 +19,7 @@ from toolrail.server.body import read_body
 from toolrail.server.exchange import TurnResponse, while_connected
 from toolrail.server.openapi import takes
 from toolrail.server.service import service_of
+from toolrail.turn.search import rounds
 
 router = APIRouter()
 
@@ -60,5 +61,7 @@ async def count_tokens(http: Request) -> Json:
     turn = (await off_loop(request.reading)).turn
     service = service_of(http)
     turn = replace(turn, cache_salt=service.cache_salt(http.state.tenant, turn.cache_salt))
+    turn = replace(turn, options=turn.options.deferring(service.settings.defer_tools))
     with service.admit([turn]):
-        return {"input_tokens": await while_connected(http, service.generator.count_tokens(turn))}
+        counting = rounds.count_tokens(service.generator, turn)
+        return {"input_tokens": await while_connected(http, counting)}

@@ -54,6 +54,7 @@ class TurnResponse(Response):
         self._http = http
         self._service = service_of(http)
         options = requests[0].options.with_default(self._service.settings.on_conflict)
+        options = options.deferring(self._service.settings.defer_tools)
         salt = self._service.cache_salt(http.state.tenant, requests[0].cache_salt)
         rules = self._service.settings.rules
         self._requests = [

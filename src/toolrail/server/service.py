@@ -52,6 +52,8 @@ class Settings:
     rules: Sequence[Rule] = ()
     is_plugin: bool = False
     """Whether requests come through another server, which has its own rules for web pages."""
+    defer_tools: int | None = None
+    max_deferred_tools: int = 32768
 
     @property
     def tenants(self) -> set[str]:
@@ -117,9 +119,7 @@ class Service:
     def admit(self, requests: Sequence[TurnRequest]) -> Iterator[int]:
         """Hold places in the queue, or refuse at once. Yields how many turns may run together."""
         limits = self.settings
-        if (tools := len(requests[0].conversation.offered_tools())) > limits.max_tools:
-            message = f"The request has {tools} tools; the limit is {limits.max_tools}."
-            raise RequestError(message, param="tools", code="too_many_tools", status=413)
+        self._check_tools(requests[0])
         with self._places.claim((current_caller.get() or Caller()).tenant) as places:
             while places.amount < len(requests) and places.grow(1):
                 pass
@@ -130,6 +130,17 @@ class Service:
                 )
                 raise RequestError(message, code="queue_full", status=429)
             yield places.amount
+
+    def _check_tools(self, request: TurnRequest) -> None:
+        offered, deferral = request.conversation.offered_tools(), request.deferred_tools()
+        hidden = deferral.names.difference(request.tool_choice.names or ()) if deferral else set()
+        for kind, count, limit in (
+            ("tools", len(offered.keys() - hidden), self.settings.max_tools),
+            ("deferred tools", len(hidden), self.settings.max_deferred_tools),
+        ):
+            if count > limit:
+                message = f"The request has {count} {kind}; the limit is {limit}."
+                raise RequestError(message, param="tools", code="too_many_tools", status=413)
 
     def cache_salt(self, tenant: str, asked: str) -> str:
         """One tenant can't name another's salt, whatever it asks for."""

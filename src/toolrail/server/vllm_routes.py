@@ -41,6 +41,8 @@ class PluginOptions(BaseModel):
     tool_strict_level: StrictLevel | None = None
     max_body_mb: PositiveInt = 16
     max_tools: NonNegativeInt = 1024
+    max_deferred_tools: NonNegativeInt = 32768
+    defer_tools: NonNegativeInt | None = None
     max_queue: PositiveInt = 4096
 
 
@@ -83,6 +85,8 @@ async def create_inner_app(engine: Any, args: Any) -> FastAPI:
         on_conflict=options.on_conflict,
         rules=read_rules(options.rules) if options.rules else (),
         is_plugin=True,
+        defer_tools=options.defer_tools,
+        max_deferred_tools=options.max_deferred_tools,
     )
     return create_app(generator, limits)
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from functools import partial
 
 from toolrail.chat.conversation import Conversation
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
-from toolrail.chat.turn import Finished, TurnEvent
+from toolrail.chat.turn import Finished
 from toolrail.generation.interface import Generator
 from toolrail.generation.once import OncePerRequest
 from toolrail.pacing import off_loop
@@ -17,6 +17,7 @@ from toolrail.turn.policy import Policy
 from toolrail.turn.provenance import Provenance
 from toolrail.turn.relay import Relay
 from toolrail.turn.rules.policy import RulePolicy
+from toolrail.turn.search.rounds import Events, Generate, run_rounds
 from toolrail.turn.telling import with_answer_shown
 
 
@@ -27,16 +28,23 @@ def _shown_and_sources(request: TurnRequest) -> tuple[Conversation, Provenance]:
 _prepare = OncePerRequest(_shown_and_sources)
 
 
-async def run_turn(generator: Generator, request: TurnRequest) -> AsyncGenerator[TurnEvent, None]:
+def run_turn(generator: Generator, request: TurnRequest) -> Events:
     """The events of a turn that passed the review. Closing this stops the work."""
+    run_attempts = partial(_run_attempts, generator.max_retries)
+    if deferral := request.deferred_tools():
+        return run_rounds(run_attempts, generator.generate, request, deferral)
+    return run_attempts(generator.generate, request)
+
+
+async def _run_attempts(max_retries: int, generate: Generate, request: TurnRequest) -> Events:
     shown, sources = await _prepare(request)
     kind = RulePolicy if request.all_rules else Policy
-    policy = kind(replace(request, conversation=shown), generator.max_retries, sources)
+    policy = kind(replace(request, conversation=shown), max_retries, sources)
     relay = Relay(request)
     step: TurnRequest | Finished = policy.first_request()
     while isinstance(step, TurnRequest):
         try:
-            async with aclosing(generator.generate(step)) as events:
+            async with aclosing(generate(step)) as events:
                 async for event in events:
                     if isinstance(event, Finished):
                         turn = event

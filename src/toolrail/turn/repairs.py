@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from decimal import Decimal
@@ -40,9 +40,7 @@ def repair_call(call: ToolCall, tools: Mapping[str, AnyTool]) -> tuple[ToolCall,
     renamed = []
     found = call_violations(call, tools)
     if found and found[0].keyword == UNKNOWN_TOOL:
-        bare = bare_name(call.name)
-        name = _only(name for name in tools if has_same_words(call.name, name))
-        if (name := name or _only(name for name in tools if has_same_words(bare, name))) is None:
+        if (name := meant_tool(call.name, tools)) is None:
             return call, ([], found)
         call, renamed = replace(call, name=name), found
     elif not found or call.custom:
@@ -54,6 +52,12 @@ def repair_call(call: ToolCall, tools: Mapping[str, AnyTool]) -> tuple[ToolCall,
     arguments, (repaired, left) = _repair_json(call.arguments, check)
     call = replace(new_call(call.name, arguments, tools[call.name]), id=call.id)
     return call, (renamed + repaired, call_violations(call, tools) if call.custom else left)
+
+
+def meant_tool(written: str, tools: Collection[str]) -> str | None:
+    bare = bare_name(written)
+    name = _only(name for name in tools if has_same_words(written, name))
+    return name or _only(name for name in tools if has_same_words(bare, name))
 
 
 def repair_answer(text: str, answer: AnyAnswer) -> tuple[str, Repairs]:

@@ -47,8 +47,15 @@ class Breach(Problem):
 class Judge:
     """The rules, applied to calls that would follow a conversation."""
 
-    def __init__(self, rules: Sequence[Rule], past: Past, tools: Mapping[str, AnyTool]) -> None:
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        past: Past,
+        tools: Mapping[str, AnyTool],
+        program_tools: Sequence[AnyTool] = (),
+    ) -> None:
         self._rules, self._past, self._tools = rules, past, tools
+        self._for_programs = {**tools, **{tool.name: tool for tool in program_tools}}
 
     def breaches(self, calls: Sequence[ToolCall]) -> list[Breach]:
         """The calls of one turn. Each counts towards the limits of the next, unless it fails."""
@@ -92,7 +99,7 @@ class Judge:
         self, rule: Rule, language: Language, call: ToolCall, path: Path, code: str
     ) -> Iterator[Breach]:
         try:
-            inner = program_problems(code, language, self._tools)
+            inner = program_problems(code, language, self._for_programs)
             said = "; ".join(map(str, inner[:MAX_PROBLEMS_STATED]))
         except ProgramError as error:
             inner, said = [], f"is not valid {language} ({error})"

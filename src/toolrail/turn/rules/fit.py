@@ -30,7 +30,7 @@ def misfits(rule: Rule, tools: Mapping[str, AnyTool]) -> Iterator[str]:
 
 def notes_on_unfit(request: TurnRequest) -> Iterator[Note]:
     """Only the request's own rules: the server's are written for many sets of tools."""
-    tools = request.conversation.offered_tools()
+    tools = request.conversation.offered_tools() | {t.name: t for t in request.program_tools}
     for number, rule in enumerate(request.options.rules, 1):
         for said in misfits(rule, tools):
             yield Note(rule.tool, "", "rules", f"in rule {number}, {said}", "unenforced")

@@ -19,10 +19,11 @@ from toolrail.turn.policy import MAX_TELLS, Policy, Step
 from toolrail.turn.provenance import Provenance
 from toolrail.turn.review import Problem
 from toolrail.turn.rules.arguments import values_of
-from toolrail.turn.rules.breaches import Breach, Judge
+from toolrail.turn.rules.breaches import MAX_NAMED, Breach, Judge
 from toolrail.turn.rules.fit import notes_on_unfit
 from toolrail.turn.rules.past import Past
 from toolrail.turn.rules.recovery import calls_that_come_first, recovered
+from toolrail.turn.search.loading import with_loaded
 from toolrail.turn.telling import MAX_PROBLEMS_STATED, told
 
 
@@ -71,14 +72,17 @@ class RulePolicy:
     def _judge(self, turn: Finished) -> Step:
         self._turns.append(turn)
         calls: Sequence[ToolCall] = turn.message.calls
-        tools = usable_tools(turn, self._request)
+        for_programs = self._request.program_tools
+        tools = usable_tools(turn, self._request) | {tool.name: tool for tool in for_programs}
         if self._breaches:
             if not calls:
                 return self._decline(words=turn)
             if not (calls := recovered(self._calls, self._breaches, calls, tools, self._sources)):
                 return self._decline()
         rules, conversation = self._request.all_rules, self._request.conversation
-        judge = Judge(rules, Past(conversation.messages), conversation.offered_tools())
+        judge = Judge(
+            rules, Past(conversation.messages), conversation.offered_tools(), for_programs
+        )
         if not (breaches := judge.breaches(calls)):
             return self._deliver(calls)
         self._calls, self._breaches = calls, breaches
@@ -90,7 +94,8 @@ class RulePolicy:
         if len(self._turns) > min(MAX_TELLS, self._max_retries):
             return self._decline()
         message = replace(turn.message, calls=tuple(calls))
-        self._last = told(self._last, message, breaches, _hints)
+        named = (name for breach in breaches for name in breach.leads_to[:MAX_NAMED])
+        self._last = told(with_loaded(self._last, named), message, breaches, _hints)
         self._schemas = Policy(self._last, self._max_retries, self._sources)
         return self._schemas.first_request()
 

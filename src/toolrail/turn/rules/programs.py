@@ -10,6 +10,7 @@ from typing import Any
 from toolrail import exact_json
 from toolrail.chat.conversation import AnyTool, ToolCall, as_function
 from toolrail.chat.rules import Language
+from toolrail.errors import SchemaError
 from toolrail.schema import Tool
 from toolrail.schema.violations import UNKNOWN_KEY, Path, Violation
 from toolrail.turn.review import Problem, call_violations
@@ -92,7 +93,12 @@ def _certain_violations(inner: InnerCall, tools: Mapping[str, AnyTool]) -> Itera
     gaps = unknown | {path for path, value in places.items() if isinstance(value, OpenDict)}
     partial = {path[:length] for path in gaps for length in range(len(path) + 1)}
     schema = as_function(tools[inner.call.name]).parameters
-    for found in call_violations(inner.call, tools):
+    try:
+        violations = call_violations(inner.call, tools)
+    except SchemaError as error:  # It must not fail the request, as other tools may still serve.
+        yield Violation((), "required", f"can't be checked ({error.reason})")
+        return
+    for found in violations:
         path, keyword = found.path, found.keyword
         if keyword == "required":
             is_in_doubt = path[:-1] in gaps
