@@ -43,6 +43,13 @@ def test_what_real_packages_wrote(name):
     assert read(SAMPLES / name) == (scripted(), {})
 
 
+def test_a_tool_that_only_programs_may_call_is_known(tmp_path):
+    rows = json.loads(json.dumps(CHATS))
+    for row in rows:
+        row["request"]["tools"][1]["allowed_callers"] = ["programmatic"]
+    assert read(write_lines(tmp_path / "log", rows)) == (scripted("chat"), {})
+
+
 def test_spans_from_the_console():
     assert read(SAMPLES / "console.log") == (scripted("chat", "responses"), {})
 

@@ -54,7 +54,8 @@ class ConversationReader:
         else:  # An image is refused only in the user's last message, so one more is added.
             start = _request({**rest, name: [*said, _FILLER]}, row.api)
             messages = start.conversation.messages[:-1]
-        return TurnRequest(Conversation(messages, start.conversation.tools), start.tool_choice)
+        tools = (*start.conversation.tools, *start.program_tools)  # Logs hold programs' calls too.
+        return TurnRequest(Conversation(messages, tools), start.tool_choice)
 
     def _once(self, read_part: Callable[[Json], Any], part: Json) -> Any:
         if (key := repr((read_part, part))) not in self._known:
