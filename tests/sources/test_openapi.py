@@ -121,17 +121,18 @@ def test_yaml_gives_the_same_tools_as_json(read):
 def test_yaml_is_read_as_its_author_meant(read):
     (tool,) = read("""
 openapi: 3.0.0
+info: {title: }
 x-shared: &shared {in: query, required: true}
 paths:
   /a:
     get:
       parameters:
         - {<<: *shared, name: on, schema: {type: string, enum: [no, 2024-01-01, 12:30, 1.10, 007]}}
-        - {<<: *shared, name: step, schema: {type: number, multipleOf: 0.01, maximum: 1e1}}
+        - {<<: *shared, name: 2, schema: {type: number, multipleOf: 0.01, maximum: 1e1}}
 """)
     assert tool.parameters["properties"] == {
         "on": {"type": "string", "enum": ["no", "2024-01-01", "12:30", "1.10", "007"]},
-        "step": {"type": "number", "multipleOf": 0.01, "maximum": 10},
+        "2": {"type": "number", "multipleOf": 0.01, "maximum": 10},
     }
     assert {"multipleOf", "maximum"} <= set(enforcement_of_tool(tool).enforced)
 

@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any
 
 import httpx
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from toolrail.errors import FileError
 from toolrail.files import Json, describe
@@ -22,6 +22,7 @@ from toolrail.sources.openapi_requests import (
     STYLES,
     Media,
     Parameter,
+    Part,
     Route,
     is_json,
 )
@@ -34,15 +35,11 @@ _PLAIN_OBJECT = {"type", "properties", "required", "title", "description", "null
 _PLAIN_OBJECT |= {"example", "examples"}
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(coerce_numbers_to_str=True)
-
-
-class _Variable(_Part):
+class _Variable(Part):
     default: str
 
 
-class _Server(_Part):
+class _Server(Part):
     url: str
     variables: dict[str, _Variable] = {}
 
@@ -51,28 +48,28 @@ class _Server(_Part):
         return PLACEHOLDER.sub(lambda found: defaults.get(found[1], found[0]), self.url)
 
 
-class _Info(_Part):
-    title: str = "API"
+class _Info(Part):
+    title: str | None = None
 
 
-class _Shared(_Part):
+class _Shared(Part):
     schemes: dict[str, Json] = Field(default={}, alias="securitySchemes")
 
 
-class _Document(_Part):
+class _Document(Part):
     info: _Info = _Info()
     servers: list[_Server] = []
     paths: Json = {}
     components: _Shared = _Shared()
 
 
-class _Body(_Part):
+class _Body(Part):
     description: str | None = None
     required: bool = False
     content: dict[str, Media | None] = {}
 
 
-class _Operation(_Part):
+class _Operation(Part):
     summary: str | None = None
     description: str | None = None
     deprecated: bool = False
@@ -162,7 +159,7 @@ class _Api:
             _description(own, shared) or f"{route.method} {path}",
             self._components.standalone(arguments | ({"required": required} if required else {})),
             read_only=method in ("get", "head"),
-            source=self._document.info.title,
+            source=self._document.info.title or "API",
             send=partial(self._client.send, server, route),
         )
 

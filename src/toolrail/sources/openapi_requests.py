@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from toolrail.files import Json
 from toolrail.sources.tools import ToolError
@@ -26,7 +26,13 @@ STYLES = {
 """With the separator that each puts between items."""
 
 
-class Media(BaseModel):
+class Part(BaseModel):
+    """Of an OpenAPI file, whose YAML may leave the quotes off a number."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+
+class Media(Part):
     json_schema: Json | bool = Field(default={}, alias="schema")
 
 
