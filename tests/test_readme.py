@@ -10,8 +10,6 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.gateway.test_granite import command as serving
-
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 BLOCKS = [token for token in MarkdownIt().parse(README) if token.type == "fence"]
@@ -68,9 +66,8 @@ def test_a_program_prints_what_its_comments_say(program):
 
 
 @pytest.mark.model
-def test_the_example_agent_finishes(tmp_path):
+def test_the_example_agent_finishes(granite_url):
     (arguments,) = commands_of(".venv/bin/python")
-    with serving(tmp_path / "log", "--", "--threads", "1") as url:
-        output = run(sys.executable, *arguments, "--url", url)
+    output = run(sys.executable, *arguments, "--url", granite_url)
     assert "count_stock(" in output and "order_parts(" in output
     assert "No answer after" not in output

@@ -1,19 +1,15 @@
 """The default model without masks, alone and behind the gateway."""
 
 import json
-import re
-import subprocess
-import sys
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import httpx
 import jsonschema
 import pytest
 
 from tests.server.chatting import body, tool
-from tests.server.harness import wait_until
+from tests.server.harness import serve_command
 
 pytestmark = pytest.mark.model
 
@@ -33,18 +29,6 @@ QUESTIONS = [
     "Set a quiet alarm for noon on Saturday.",
 ]
 SEEDS = range(2)
-
-
-@contextmanager
-def command(log, *arguments):
-    line = [sys.executable, "-m", "toolrail.cli", "serve", "--port", "0", *arguments]
-    with log.open("w") as output, subprocess.Popen(line, stderr=output) as server:
-        try:
-            wait_until(lambda: "Serving" in log.read_text() or server.poll() is not None, 900)
-            assert server.poll() is None, log.read_text()
-            yield re.search(r"http://\S+/v1", log.read_text())[0]
-        finally:
-            server.terminate()
 
 
 def verdict(response):
@@ -75,8 +59,8 @@ def tally(url):
 def test_the_gateway_stops_the_invalid_calls_of_an_unmasked_model(tmp_path):
     unmasked = ("--tool-strict-level", "off", "--", "--threads", "1")
     with (
-        command(tmp_path / "model", *unmasked) as upstream,
-        command(tmp_path / "gateway", "--upstream", upstream) as gateway,
+        serve_command(tmp_path / "model", *unmasked) as upstream,
+        serve_command(tmp_path / "gateway", "--upstream", upstream) as gateway,
     ):
         alone, behind = tally(upstream), tally(gateway)
     print(f"alone: {dict(alone)}; behind the gateway: {dict(behind)}")

@@ -4,6 +4,9 @@ import asyncio
 import functools
 import json
 import random
+import re
+import subprocess
+import sys
 import threading
 import time
 from collections import deque
@@ -209,6 +212,19 @@ def serving(app, **config):
         wait_until(lambda: server.started)
         server.should_exit = True
         thread.join()
+
+
+@contextmanager
+def serve_command(log, *arguments):
+    """Run `toolrail serve` in another process, and yield its base URL."""
+    line = [sys.executable, "-m", "toolrail.cli", "serve", "--port", "0", *arguments]
+    with log.open("w") as output, subprocess.Popen(line, stderr=output) as server:
+        try:
+            wait_until(lambda: "Serving" in log.read_text() or server.poll() is not None, 900)
+            assert server.poll() is None, log.read_text()
+            yield re.search(r"http://\S+/v1", log.read_text())[0]
+        finally:
+            server.terminate()
 
 
 def wait_until(condition, seconds=30):

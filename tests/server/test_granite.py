@@ -1,10 +1,6 @@
 """The whole stack on the default model: the command, a socket and the official client."""
 
 import json
-import re
-import signal
-import subprocess
-import sys
 
 import httpx
 import jsonschema
@@ -13,22 +9,8 @@ import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 
 from tests.server.chatting import CASES, LAMP, WEATHER, check_case
-from tests.server.harness import wait_until
 
 pytestmark = pytest.mark.model
-
-
-@pytest.fixture(scope="module")
-def url(tmp_path_factory):
-    log = tmp_path_factory.mktemp("granite") / "log"
-    command = [sys.executable, "-m", "toolrail.cli", "serve", "--port", "0", "--", "--threads", "1"]
-    with log.open("w") as output, subprocess.Popen(command, stderr=output) as server:
-        try:
-            wait_until(lambda: "Serving" in log.read_text() or server.poll() is not None, 900)
-            assert server.poll() is None, log.read_text()
-            yield re.search(r"http://\S+/v1", log.read_text())[0]
-        finally:
-            server.send_signal(signal.SIGTERM)
 
 
 def tool_loop(complete):
@@ -48,8 +30,8 @@ def tool_loop(complete):
     return made, answered.choices[0].message.content
 
 
-def test_a_tool_loop_is_the_same_streamed_and_not(url):
-    completions = openai.OpenAI(base_url=url, api_key="unused").chat.completions
+def test_a_tool_loop_is_the_same_streamed_and_not(granite_url):
+    completions = openai.OpenAI(base_url=granite_url, api_key="unused").chat.completions
 
     def streamed(**request):
         state = ChatCompletionStreamState()
@@ -63,8 +45,8 @@ def test_a_tool_loop_is_the_same_streamed_and_not(url):
     assert tool_loop(streamed) == (call, answer)
 
 
-def test_a_tool_added_at_the_third_turn_is_called_from_the_cached_prefix(url):
-    completions = openai.OpenAI(base_url=url, api_key="unused").chat.completions
+def test_a_tool_added_at_the_third_turn_is_called_from_the_cached_prefix(granite_url):
+    completions = openai.OpenAI(base_url=granite_url, api_key="unused").chat.completions
     request = {"model": "granite", "tools": [LAMP], "temperature": 0, "max_tokens": 40}
     messages = []
     for text in ("Hello.", "Thank you."):
@@ -81,6 +63,6 @@ def test_a_tool_added_at_the_third_turn_is_called_from_the_cached_prefix(url):
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
-def test_request_cases(url, case):
+def test_request_cases(granite_url, case):
     request = {**case["request"], "seed": 0}
-    check_case(case, httpx.post(f"{url}/chat/completions", json=request, timeout=300))
+    check_case(case, httpx.post(f"{granite_url}/chat/completions", json=request, timeout=300))

@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 
 
@@ -10,11 +8,3 @@ def base_model(tmp_path_factory):
     folder = tmp_path_factory.mktemp("base")
     save_model(folder)
     return folder
-
-
-@pytest.fixture
-def quick_collections():
-    """Each stage collects garbage twice, which would walk all that earlier tests imported."""
-    gc.freeze()
-    yield
-    gc.unfreeze()

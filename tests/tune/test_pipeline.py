@@ -8,7 +8,6 @@ import sys
 
 import httpx
 import psutil
-import pytest
 import torch
 from safetensors.torch import load_file
 from typer.testing import CliRunner
@@ -25,8 +24,6 @@ from toolrail.tune.config import read_config
 from toolrail.tune.items import AXES
 from toolrail.tune.training.progress import histories
 from toolrail.tune.training.run import train
-
-pytestmark = pytest.mark.usefixtures("quick_collections")
 
 WORDS = ["attic", "barn", "cellar", "den", "garage", "hall", "kitchen", "loft", "porch", "shed"]
 

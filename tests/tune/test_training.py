@@ -28,8 +28,6 @@ from toolrail.tune.training.run import train
 from toolrail.tune.training.turns import Turns
 from toolrail.vocabulary import Vocabulary
 
-pytestmark = pytest.mark.usefixtures("quick_collections")
-
 NO_SFT = {"train.sft.steps": 0}
 ONE_AXIS = ["instructions"]
 
