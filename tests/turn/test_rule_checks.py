@@ -122,7 +122,7 @@ FROM = {"tool": "*", "argument": "id", "from": ["user", "results"]}
         ("Order z-550.", ["Z-550", "order"], ["Z-55", "550", 550, -550, "Z", ""]),
         ("Pay $1,250.50 now", [Decimal("1250.5"), "1250.50"], [250, 1, 1250, 50, Decimal("250.5")]),
         ('{"ids":[101,102,103],"at":-4}', [101, 102, 103, "102", -4], [4, 10, 2]),
-        ("rooms 7,12 and 30kg, A99", [7, 12, 30, Decimal("30.0")], [712, 99, 3]),
+        ("rooms 7,12 and 30kg, A99", [7, 12, 30, Decimal("30.0")], [712, 99, 3, "30"]),
         ("mail jim.bob@example.com", ["jim.bob@example.com"], ["bob@example.com", "example.com"]),
         ("/srv/app/a.txt", ["/srv/app/a.txt", "a.txt"], ["/srv/app", "app/a.txt", "a"]),
         ('"Zo\\u00eb\\nZ-1 \\ud83d\\ude00"', ["Zoë", "Z-1", "😀"], ["nZ"]),
@@ -158,6 +158,34 @@ def test_dotted_names_reach_into_objects_and_lists():
     edits = [{"old": "a", "new": "b"}, {"old": "b", "new": "c"}]
     assert not breaches(rule, [], call("f", edits=edits))
     assert breaches(rule, [], call("f", edits=[*edits, {"old": "c", "new": "c"}]))
+    for names in (["edits.old", "keep"], ["keep", "edits.old"]):
+        assert breaches({"tool": "*", "differ": names}, [], call("f", edits=edits, keep="b"))
+    rule = {"tool": "refund", "after": "get_order", "same": ["order.id"]}
+    history = [Assistant(calls=(call("get_order", order={"id": 5}),)), ToolResult("c", "Fine.")]
+    assert not breaches(rule, history, call("refund", order={"id": "5", "sum": 1}))
+    assert breaches(rule, history, call("refund", order={"id": 6}))
+
+
+FAILURES = [
+    *("Error - no such order", "ERROR 404", "MCP error -32602: bad id", "Failed to load it"),
+    *("Tool execution failed: timeout", "{'error': 'no'}", '{"status": "error", "message": "no"}'),
+    *('{\n "data": null,\n "error": {"code": 4}}', '{"code": 4, "success": false}'),
+    json.dumps({"content": [{"type": "text", "text": "No. " * 99}], "isError": True}),
+]
+SUCCESSES = [
+    *("", "Error rate: 2%", "Error-free", "Failed logins: 3", "2 failed, 9 passed"),
+    *('{"id": 1, "error": null}', "{'error': None}", '{"status": "failed"}', '{"ok": true}'),
+    *('{"jobs": [{"id": 1, "error": "no"}]}', json.dumps({"log": 'a, "error": "no"'})),
+    '{"content": [], "isError": false}',
+]
+
+
+def test_a_failure_is_known_by_how_it_starts():
+    rule, first = {"tool": "refund", "after": "get_order"}, Assistant(calls=(call("get_order"),))
+    texts = FAILURES + SUCCESSES
+    assert [
+        t for t in texts if breaches(rule, [first, ToolResult("c", t)], call("refund"))
+    ] == FAILURES
 
 
 def test_values_are_compared_as_json():
@@ -253,6 +281,12 @@ def test_a_program_fails_where_a_validator_fails_its_calls(language):
         ("python", "pay(amount=250, **rest)", "250 was given"),
         ("python", "pay(1, 'x', [a, 'b'])", "tags.1 must be one of"),
         ("python", "tools['pay'](1, 'x', [], 4)", "1 more arguments"),
+        ("python", "from app import pay as p\np(250, 'x')", "250 was given"),
+        ("python", "import app.tools as t\np = t.pay\np(250, 'x')", "250 was given"),
+        ("python", "pay = await pay(250, 'x')", "250 was given"),
+        ("python", "p = pay\np = print\np(250)\na = b\nb = a.c\na(250)", None),
+        ("python", "pay(**{'amount': 250}, to='x')", "250 was given"),
+        ("python", "pay(**{'amount': 1})", "to is required"),
         ("python", "pay(amount=1,", "is not valid python (line 1"),
         ("python", "\0", "is not valid python"),
         ("python", "-" * 100_000 + "1", "is not valid python"),
@@ -262,6 +296,14 @@ def test_a_program_fails_where_a_validator_fails_its_calls(language):
         ("javascript", "const {pay} = tools; pay({amount: 1_000, to: `${x}`})", "1000 was given"),
         ("javascript", "pay({...rest, amount: 250})", "250 was given"),
         ("javascript", "tools['draw-it']({count: 1.5})", "count must be of type integer"),
+        ("javascript", "const pay = tools.pay; pay(250, 'x')", "250 was given"),
+        ("javascript", "const {pay: p} = tools; p(250, 'x')", "250 was given"),
+        ("javascript", "import {pay as p} from './t'; p(250, 'x')", "250 was given"),
+        ("javascript", "import * as t from './t'; t?.pay(250, 'x')", "250 was given"),
+        ("javascript", "import {pay} from 'node:fs'; pay(250)", None),
+        ("javascript", "const {pay} = require('fs/promises'); pay(250)", None),
+        ("javascript", "let p = pay; p = other; p(250)", None),
+        ("javascript", f"pay(0x{'f' * 5000}, 'x'); pay(0250, 'x')", None),
         ("javascript", "1;\npay({amount: 1", "is not valid javascript (line 2"),
     ],
     ids=lambda each: str(each)[:30],

@@ -106,6 +106,45 @@ def test_a_call_that_needs_anothers_result_waits_for_the_next_turn(model, rule, 
     ]
 
 
+def test_a_call_written_after_the_one_that_needs_it_goes_first(model):
+    outcome = model.ask(ASK, [refund(), WIPE, GET], **ruled(AFTER))
+    assert (outcome.calls, len(model.prompts)) == ([GET], 1)
+
+
+def test_a_repeat_holds_up_no_other_call(model):
+    outcome = model.ask(ASK, [GET, GET, refund()], "Done.", **ruled({"tool": "*", "repeats": 1}))
+    assert (outcome.calls, len(model.prompts)) == ([GET, refund()], 1)
+
+
+@pytest.mark.parametrize(
+    ("ids", "is_dry", "is_delivered"),
+    [(["Z-550"], True, True), ([], True, False), (["Z-550"], False, False)],
+)
+def test_an_invented_item_may_go_if_the_rest_stays(upstream, ids, is_dry, is_delivered):
+    first = "close", {"order_id": ["Q-1", "Z-550"], "how": {"dry_run": True}}
+    second = "close", {"order_id": ids, "how": {"dry_run": is_dry}}
+    upstream.follow(Say(calls=[first]), Say(calls=[second]))
+    tools = [tool("close", {"order_id": {"type": "array"}, "how": {"type": "object"}})]
+    outcome = upstream.front.ask(False, text=ASK, tools=tools, **ruled(FROM))
+    assert outcome.calls == [second] * is_delivered
+
+
+@pytest.mark.parametrize("fate", [{}, {"status": "incomplete"}, {"is_error": True}], ids=str)
+def test_rules_follow_a_stored_response_into_a_namespace(upstream, fate):
+    functions = [{"type": "function", **each["function"]} for each in TOOLS[:3]]
+    request = {"model": "faulty", **ruled(AFTER)}
+    request["tools"] = [{"type": "namespace", "name": "shop", "tools": functions}]
+    early, get = (Say(calls=[(f"shop__{name}", values)]) for name, values in (refund(), GET))
+    upstream.follow(early, get, early)
+    first = upstream.front.http.post("/responses", json={**request, "input": ASK}).json()
+    (made,) = first["output"]
+    assert made["name"] == "get_order"
+    result = {"type": "function_call_output", "call_id": made["call_id"], "output": "?", **fate}
+    request |= {"previous_response_id": first["id"], "input": [result]}
+    (then,) = upstream.front.http.post("/responses", json=request).json()["output"]
+    assert then.get("name") == (None if fate else "refund")
+
+
 @pytest.mark.parametrize(
     ("then", "is_delivered"),
     [(refund(), True), (LIST, True), (PEEK, True), (refund(amount=100), False), (WIPE, False)],

@@ -69,6 +69,8 @@ class CallItem(Wire):
 class OutputItem(Wire):
     call_id: str
     output: Content | Json
+    status: str | None = None
+    is_error: bool | None = None
 
 
 class SearchItem(Wire):
@@ -117,7 +119,9 @@ class InputReader:
                 yield _call(read(CallItem, item, at), custom=kind == "custom_tool_call")
             case "function_call_output" | "custom_tool_call_output":
                 result = read(OutputItem, item, at)
-                yield ToolResult(result.call_id, self._text(result.output, f"{at}.output"))
+                text = self._text(result.output, f"{at}.output")
+                is_error = result.is_error or result.status in ("incomplete", "failed")
+                yield ToolResult(result.call_id, text, is_error)
             case "additional_tools":
                 added = read(ToolsItem, item, at).tools
                 yield from self._offer.add(self._catalog.loaded(added, f"{at}.tools"))

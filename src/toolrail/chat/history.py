@@ -23,18 +23,25 @@ from toolrail.chat.conversation import (
 
 BROKEN_ARGUMENTS_KEY = "invalid_arguments"
 
-# Chat Completions and Responses have no error flag, so the start of the result has to tell.
+# Few clients flag an error, so the start of the result has to tell.
 ERROR_TEXT = re.compile(
     r"""\s*(
-        [\[(<]?(tool\ (call\ )?)?\w*(error|exception)\s*([:>\])]|$)
+        [\[(<]?(tool\ (call\ )?|mcp\ )?\w*(error|exception)(\s*([:>\])!]|\.?$)|\ (-|\d{3}\b))
       | error\s+(in|while|\w+ing)\b
+      | (tool\ )?(call\ |execution\ )?failed(\s*([:!]|\.?$)|\ (to|with)\b)
       | traceback\ \(most\ recent | \d+\ validation\ errors?\b | an\ error\ occurred
       | (invalid|bad|malformed|unknown|missing)\ (required\ )?
         (argument|parameter|input|json|tool|function)
-      | \{\s*"error"\s*:\s*(?!\s|null|false|""|0\b|\[\]|\{\})
+      | \{\s*["']status["']\s*:\s*["']error["']
+      | \{([^{}\[\]]*,)?\s*["'](
+            (error|is_?error)["']\s*:\s*(?!\s|["']?(null|none|false)\b|["']{2}|0\b|\[\]|\{\})
+          | (success|ok)["']\s*:\s*false
+        )
     )""",
     re.IGNORECASE | re.VERBOSE,
 )
+_MCP_FLAG = re.compile(r'"isError":\s*true\s*\}\s*$')
+"""It ends a result that a client passed on whole."""
 
 
 @dataclass(slots=True)
@@ -136,7 +143,8 @@ def _failed(call: ToolCall, result: ToolResult) -> bool:
 
 
 def is_error(result: ToolResult) -> bool:
-    return result.is_error or ERROR_TEXT.match(result.text, 0, 200) is not None
+    text = result.text
+    return result.is_error or bool(ERROR_TEXT.match(text, 0, 200) or _MCP_FLAG.search(text[-40:]))
 
 
 def result_text(result: ToolResult) -> str:

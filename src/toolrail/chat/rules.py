@@ -69,7 +69,9 @@ class Rule(BaseModel):
 
 
 def matches(tool: str, glob: str) -> bool:
-    return tool == glob or fnmatchcase(tool, glob)
+    """A namespace, as in `shop__refund`, doesn't hide a tool from its rules."""
+    is_in_namespace = "__" in tool and fnmatchcase(tool, f"*__{glob}")
+    return tool == glob or is_in_namespace or fnmatchcase(tool, glob)
 
 
 def read_rules(source: RuleSource) -> tuple[Rule, ...]:

@@ -19,7 +19,7 @@ def load(
     engine_args: Sequence[str] = (),
     name: str | None = None,
     api_key: str | None = None,
-    rules: RuleSource = (),
+    rules: RuleSource | None = None,
 ) -> Model:
     """Load a hub id, a folder or a GGUF file, or connect to an OpenAI-compatible server's URL.
 
@@ -27,7 +27,7 @@ def load(
     a server's models, and `api_key` defaults to `TOOLRAIL_UPSTREAM_API_KEY`. `rules`, a TOML file
     or a list of dicts, hold for every turn.
     """
-    source, standing = os.fspath(model), read_rules(rules)
+    source, standing = os.fspath(model), () if rules is None else read_rules(rules)
     if "://" in source:
         if runtime or engine_args:
             raise ValueError("runtime and engine_args are for a local model, not for a URL")

@@ -36,13 +36,25 @@ def values_at(value: Any, name: str, path: Path = ()) -> Iterator[tuple[Path, An
             yield from values_at(value[outer], inner, (*path, outer))
 
 
-def scalars_in(value: Any, path: Path) -> Iterator[tuple[Path, Scalar]]:
-    """Strings and numbers. Nobody spells out a boolean or a null."""
+def value_at(values: Any, name: str) -> Any:
+    """None if it isn't there, and a list if the name stands for several."""
+    found = [each for _, each in values_at(values, name)]
+    return found if len(found) > 1 else next(iter(found), None)
+
+
+def places_in(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The value itself, and all that it holds."""
+    yield path, value
     if isinstance(value, dict | list):
         for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from scalars_in(item, (*path, step))
-    elif isinstance(value, str | int | Decimal) and not isinstance(value, bool):
-        yield path, value
+            yield from places_in(item, (*path, step))
+
+
+def scalars_in(value: Any, path: Path) -> Iterator[tuple[Path, Scalar]]:
+    """Strings and numbers. Nobody spells out a boolean or a null."""
+    for at, each in places_in(value, path):
+        if isinstance(each, str | int | Decimal) and not isinstance(each, bool):
+            yield at, each
 
 
 def are_equal(one: Any, other: Any) -> bool:

@@ -12,7 +12,7 @@ from toolrail.chat.rules import Language, Rule, matches
 from toolrail.pacing import pace
 from toolrail.schema.violations import Path, Violation, shown
 from toolrail.turn.review import Problem
-from toolrail.turn.rules.arguments import are_equal, scalars_in, values_at, values_of
+from toolrail.turn.rules.arguments import are_equal, scalars_in, value_at, values_at, values_of
 from toolrail.turn.rules.lookups import lookups_for
 from toolrail.turn.rules.past import Past
 from toolrail.turn.rules.programs import InnerProblem, program_problems
@@ -73,6 +73,7 @@ class Judge:
     def _of(
         self, rule: Rule, call: ToolCall, values: dict[str, Any], before: list[ToolCall]
     ) -> Iterator[Breach]:
+        pace()
         if rule.limit is not None and self._past.count(call.name) + len(before) >= rule.limit:
             said = f"it may be called at most {_times(rule.limit)}"
             said = said if rule.limit else "it may not be called"
@@ -115,7 +116,7 @@ class Judge:
     def _out_of_order(
         self, rule: Rule, glob: str, call: ToolCall, values: dict[str, Any]
     ) -> Iterator[Breach]:
-        same = {key: values[key] for key in rule.same or () if values.get(key) is not None}
+        same = {k: each for k in rule.same or () if (each := value_at(values, k)) is not None}
         if self._past.has_succeeded(glob, same):
             return
         names = tuple(name for name in self._tools if matches(name, glob))
@@ -154,16 +155,22 @@ class Judge:
 def _equal_arguments(
     rule: Rule, names: Sequence[str], call: ToolCall, values: dict[str, Any]
 ) -> Iterator[Breach]:
+    found = {
+        name: {
+            _items_in(at): (at, each) for at, each in values_at(values, name) if each is not None
+        }
+        for name in names
+    }
     for one, other in combinations(names, 2):
-        firsts = {_items_in(path): (path, value) for path, value in values_at(values, one)}
-        for path, second in values_at(values, other):
-            first_path, first = firsts.get(_items_in(path)) or firsts.get(()) or ((), None)
-            if first is not None and are_equal(first, second):
+        for items in found[one] | found[other]:
+            first, second = (found[name].get(items) or found[name].get(()) for name in (one, other))
+            if first and second and are_equal(first[1], second[1]):
+                path, value = second
                 yield Breach(
                     call=call,
-                    violation=Violation(path, "differ", f"must differ from {one}", second, rule),
+                    violation=Violation(path, "differ", f"must differ from {one}", value, rule),
                     hint=f"{other} must differ from {one}. Call again with the right values.",
-                    open_to_change=(first_path, path),
+                    open_to_change=(first[0], path),
                 )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from toolrail.chat.conversation import AnyTool, as_function
 from toolrail.chat.request import TurnRequest
 from toolrail.chat.rules import Rule, matches
+from toolrail.pacing import pace
 from toolrail.schema.notes import Note
 
 
@@ -32,6 +33,7 @@ def notes_on_unfit(request: TurnRequest) -> Iterator[Note]:
     """Only the request's own rules: the server's are written for many sets of tools."""
     tools = request.conversation.offered_tools() | {t.name: t for t in request.program_tools}
     for number, rule in enumerate(request.options.rules, 1):
+        pace()
         for said in misfits(rule, tools):
             yield Note(rule.tool, "", "rules", f"in rule {number}, {said}", "unenforced")
 

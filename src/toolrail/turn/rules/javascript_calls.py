@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import math
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
 import tree_sitter_javascript
 from tree_sitter import Language, Node, Parser
 
+from toolrail.pacing import pace
 from toolrail.turn.rules.written_calls import (
     UNKNOWN,
+    Binding,
     OpenDict,
     ProgramError,
     WrittenCall,
+    aliases_of,
     mapping,
     tool_name,
 )
@@ -25,28 +29,36 @@ _LANGUAGE = Language(tree_sitter_javascript.language())
 _CONSTANTS = {"true": True, "false": False, "null": None}
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "v": "\v", "0": "\0"}
 _DECLARATIONS = ("function_declaration", "generator_function_declaration", "class_declaration")
+_NAMES = ("identifier", "shorthand_property_identifier_pattern")
+_OF_NODE = re.compile(r"""(require\()?["'](node:|(fs|path|os|child_process|https?|util)["'/])""")
 _MAX_DEPTH = 100
 
 
 def javascript_calls(code: str) -> Iterator[WrittenCall]:
     root = Parser(_LANGUAGE).parse(code.encode(errors="replace")).root_node
-    nodes = [root]
-    for node in nodes:
-        nodes += node.children
+    nodes = _nodes_in(root)
     if root.has_error:
         broken = next((each for each in nodes if each.is_error or each.is_missing), root)
         cause = f"{broken.type} is missing" if broken.is_missing else "invalid syntax"
         raise ProgramError(f"line {broken.start_point.row + 1}: {cause}")
-    own_names = {name for node in nodes for name in _names_bound_by(node)}
+    aliases = aliases_of(each for node in nodes for each in _bindings(node))
     for node in nodes:
         given = node.child_by_field_name("arguments")
         if node.type != "call_expression" or not given or given.type != "arguments":
             continue
-        if name := tool_name(_parts(node.child_by_field_name("function")), own_names):
+        if name := tool_name(_parts(node.child_by_field_name("function")), aliases):
             values = _items(given)
             plain = list(takewhile(lambda each: each.type != "spread_element", values))
             rest = OpenDict() if len(plain) < len(values) else {}
             yield WrittenCall(name, node.start_point.row + 1, list(map(_value, plain)), rest)
+
+
+def _nodes_in(root: Node) -> list[Node]:
+    nodes = [root]
+    for node in nodes:
+        pace()
+        nodes += node.children
+    return nodes
 
 
 def _text(node: Node | None) -> str:
@@ -57,13 +69,34 @@ def _items(node: Node) -> list[Node]:
     return [child for child in node.named_children if child.type != "comment"]
 
 
-def _names_bound_by(node: Node) -> Iterator[str]:
-    if node.type in (*_DECLARATIONS, "variable_declarator"):
-        yield _text(node.child_by_field_name("name"))
-    elif node.type == "formal_parameters":
-        yield from map(_text, _items(node))
-    elif node.type == "arrow_function":
-        yield _text(node.child_by_field_name("parameter"))
+def _bindings(node: Node) -> Iterator[Binding]:
+    pace()
+    field = node.child_by_field_name
+    match node.type:
+        case "import_statement" | "variable_declarator" if _is_from_node(node):
+            yield from ((_text(each), []) for each in _nodes_in(node) if each.type in _NAMES)
+        case "import_specifier":  # Any other module may hold the tools.
+            yield _text(field("alias") or field("name")), ["tools", _text(field("name"))]
+        case "namespace_import":
+            yield _text(_items(node)[0]), ["tools"]
+        case "pair_pattern":
+            yield _text(field("value")), ["tools", str(_key(node))]
+        case "variable_declarator":
+            yield _text(field("name")), _parts(field("value"))
+        case "assignment_expression":
+            yield _text(field("left")), _parts(field("right"))
+        case "formal_parameters":
+            yield from ((_text(each), []) for each in _items(node))
+        case "arrow_function":
+            yield _text(field("parameter")), []
+        case kind if kind in _DECLARATIONS:
+            yield _text(field("name")), []
+
+
+def _is_from_node(node: Node) -> bool:
+    """Whether it imports one of Node's own modules."""
+    source = node.child_by_field_name("source") or node.child_by_field_name("value")
+    return _OF_NODE.match(_text(source)) is not None
 
 
 def _parts(callee: Node | None) -> list[str]:
@@ -101,11 +134,10 @@ def _key(member: Node) -> object:
 
 
 def _number(text: str) -> Any:
-    with suppress(ValueError):
-        return int(text, 0)
-    with suppress(ValueError):
-        if not re.match(r"-?0\d", text) and math.isfinite(number := float(text)):  # 010 is octal.
-            return number
+    for read in (partial(int, base=0), float):
+        with suppress(ValueError):
+            if abs(number := read(text)) < sys.float_info.max and not re.match(r"-?0\d", text):
+                return number  # 010 is octal, and stays unknown.
     return UNKNOWN
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
+
+from toolrail.pacing import pace
 
 Scalar = str | int | Decimal
 
@@ -14,7 +16,7 @@ _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _JOINERS = "-.@"
 _WORD_GOES_ON = re.compile(rf"[^{_UNSPACED}](?P<joiner>[-.@/\\])?[^\W{_UNSPACED}]")
 _NUMBER = re.compile(
-    r"(?P<sign>-?)(?P<digits>[0-9]+(?:,[0-9]+)*)(?P<rest>\.[0-9]+)?(?:[a-z]{1,3})?"
+    r"(?P<sign>-?)(?P<digits>[0-9]+(?:,[0-9]+)*)(?P<rest>\.[0-9]+)?(?P<unit>[a-z]{1,3})?"
 )
 _AMOUNT = re.compile(r"-?(?:0|[1-9][0-9]{0,11})(?:\.[0-9]{2})?")
 """A sum of money, in a string. Other strings of digits are ids or versions."""
@@ -31,21 +33,33 @@ def searchable(text: str) -> str:
     return text.casefold()
 
 
-def mentions(text: str, value: Scalar) -> bool:
-    """`text` is `searchable`. `550` is not in `Z-550`, nor `/srv/app` in `/srv/app/cache`."""
-    if not isinstance(value, str):
-        return (number := Decimal(value)) in _numbers_like(text, number)
-    word = value.strip().casefold()
+def mentioning(texts: Mapping[int, str], value: Scalar) -> Iterator[int]:
+    """The keys of the `searchable` texts that hold the value.
+
+    `550` is not in `Z-550`, nor `/srv/app` in `/srv/app/cache`. Only a number may have a unit.
+    """
+    word = value.strip().casefold() if isinstance(value, str) else ""
+    number = Decimal(value) if not isinstance(value, str) or _AMOUNT.fullmatch(word) else None
+    if number is not None and abs(number.adjusted()) > MAX_NUMBER_LENGTH:
+        return
+    part = word if number is None else str(abs(int(number)))[-3:]  # No comma splits these.
+    for key, text in texts.items():
+        if part in text and (
+            _has_word(text, word)
+            or (number is not None and number in _numbers_at(text, part, with_units=not word))
+        ):
+            yield key
+
+
+def _has_word(text: str, word: str) -> bool:
     joiners = _JOINERS + "".join(slash for slash in "/\\" if slash in word)
-    spans = ((start, start + len(word)) for start in _places(text, word))
-    if any(_is_whole(text, start, end, joiners) for start, end in spans):
-        return True
-    return _AMOUNT.fullmatch(word) is not None and mentions(text, Decimal(word))
+    return any(_is_whole(text, at, at + len(word), joiners) for at in _places(text, word))
 
 
 def _places(text: str, part: str) -> Iterator[int]:
     at = text.find(part) if part else -1
     while at >= 0:
+        pace()
         yield at
         at = text.find(part, at + 1)
 
@@ -61,12 +75,10 @@ def _runs_on(edge: str, joiners: str) -> bool:
     return found is not None and (found["joiner"] or "") in joiners
 
 
-def _numbers_like(text: str, value: Decimal) -> Iterator[Decimal]:
-    """The numbers that stand wherever the value's last whole digits do."""
-    if not value.is_finite() or abs(value.adjusted()) > MAX_NUMBER_LENGTH:
-        return
+def _numbers_at(text: str, digits: str, *, with_units: bool) -> Iterator[Decimal]:
+    """The numbers that stand wherever these digits do."""
     read_to = 0
-    for at in _places(text, str(abs(int(value)))[-3:]):
+    for at in _places(text, digits):
         if at < read_to:
             continue
         before = text[max(at - MAX_NUMBER_LENGTH, read_to) : at]
@@ -75,7 +87,7 @@ def _numbers_like(text: str, value: Decimal) -> Iterator[Decimal]:
         start -= text[start - 1 : start] == "-"
         if found := _NUMBER.match(text, start):
             read_to = found.end()
-            if _is_whole(text, start, read_to):
+            if _is_whole(text, start, read_to) and (with_units or not found["unit"]):
                 yield from _readings(found)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 from toolrail.chat.conversation import Assistant, Message, System, ToolCall, ToolResult, User
 from toolrail.chat.history import Round, failed_calls, in_rounds, is_error
 from toolrail.chat.rules import Source, matches
-from toolrail.turn.rules.arguments import are_equal, values_of
-from toolrail.turn.rules.mentions import Scalar, mentions, searchable
+from toolrail.turn.rules.arguments import are_equal, value_at, values_of
+from toolrail.turn.rules.mentions import Scalar, mentioning, searchable
 from toolrail.turn.spelling import leaves
 
 NEAR_MESSAGES = 16
@@ -31,7 +31,7 @@ def _is_same_id(one: Any, other: Any) -> bool:
 class Past:
     def __init__(self, messages: Sequence[Message]) -> None:
         self._messages = messages
-        self._texts: dict[Source, str] = {}
+        self._texts: dict[Source, dict[int, str]] = {}
 
     def count(self, tool: str) -> int:
         return len(self._calls.get(tool, ()))
@@ -45,37 +45,29 @@ class Past:
         for tool in filter(lambda name: matches(name, glob), self._calls):
             for at, call in self._like(tool, values):
                 found = values_of(call) if values else {}
-                is_same = all(_is_same_id(found.get(key), each) for key, each in values.items())
+                is_same = all(_is_same_id(value_at(found, k), each) for k, each in values.items())
                 if is_same and self._went_well(at, call):
                     return True
         return False
 
     def mentions(self, value: Scalar, source: Source) -> bool:
-        if source not in self._texts:
-            self._texts[source] = searchable("\0".join(self._said_by(source)))
-        if mentions(self._texts[source], value):
-            return True
-        return source == "results" and self._is_news_in_an_error(value)
-
-    def _said_by(self, source: Source) -> list[str]:
-        kind = _SPEAKERS[source]
-        errors = self._errors if source == "results" else {}
-        return [
-            m.text for at, m in enumerate(self._messages) if type(m) is kind and at not in errors
-        ]
-
-    def _is_news_in_an_error(self, value: Scalar) -> bool:
         """An error may offer a value, but quoting an invented one back doesn't make it real."""
-        first = next((at for at, text in self._errors.items() if mentions(text, value)), None)
-        if first is None:
-            return False
-        written = (c.arguments for calls in self._calls.values() for at, c in calls if at < first)
-        return not mentions(searchable("\0".join(written)), value)
+        if source not in self._texts:
+            placed, kind = enumerate(self._messages), _SPEAKERS[source]
+            self._texts[source] = {at: searchable(m.text) for at, m in placed if type(m) is kind}
+        first_error = None
+        for at in mentioning(self._texts[source], value):
+            if not (type(message := self._messages[at]) is ToolResult and is_error(message)):
+                return True
+            first_error = at if first_error is None else first_error
+        return first_error is not None and all(
+            at > first_error for at in mentioning(self._arguments, value)
+        )
 
     @cached_property
-    def _errors(self) -> dict[int, str]:
-        placed = enumerate(self._messages)
-        return {at: searchable(m.text) for at, m in placed if type(m) is ToolResult and is_error(m)}
+    def _arguments(self) -> dict[int, str]:
+        turns = ((at, m) for at, m in enumerate(self._messages) if type(m) is Assistant)
+        return {at: searchable("\0".join(call.arguments for call in m.calls)) for at, m in turns}
 
     @cached_property
     def _last_user(self) -> int:

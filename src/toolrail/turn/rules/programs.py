@@ -11,9 +11,11 @@ from toolrail import exact_json
 from toolrail.chat.conversation import AnyTool, ToolCall, as_function
 from toolrail.chat.rules import Language
 from toolrail.errors import SchemaError
+from toolrail.pacing import pace
 from toolrail.schema import Tool
 from toolrail.schema.violations import UNKNOWN_KEY, Path, Violation
 from toolrail.turn.review import Problem, call_violations
+from toolrail.turn.rules.arguments import places_in
 from toolrail.turn.rules.python_calls import python_calls
 from toolrail.turn.rules.written_calls import UNKNOWN, OpenDict, WrittenCall
 
@@ -73,7 +75,8 @@ def _bound(written: WrittenCall, tool: Tool) -> InnerCall:
         given, values = [], OpenDict() if given[0] is UNKNOWN else given[0]
     values = type(values)({**dict(zip(names, given, strict=False)), **values})
     call = ToolCall("", tool.name, exact_json.dumps(values, default=lambda _: None))
-    return InnerCall(call, written.line, values, max(len(given) - len(names), 0) if names else 0)
+    surplus = max(len(given) - len(names), 0) if isinstance(listed, dict) else 0
+    return InnerCall(call, written.line, values, surplus)
 
 
 def _holds_all_arguments(only: Any, tool: Tool, names: list[str]) -> bool:
@@ -86,9 +89,10 @@ def _holds_all_arguments(only: Any, tool: Tool, names: list[str]) -> bool:
 
 def _certain_violations(inner: InnerCall, tools: Mapping[str, AnyTool]) -> Iterator[Violation]:
     """Those that hold whatever the unknown values turn out to be."""
+    pace()
     if inner.surplus:
         yield Violation((), "required", f"has {inner.surplus} more arguments than the tool takes")
-    places = dict(_places(inner.values, ()))
+    places = dict(places_in(inner.values))
     unknown = {path for path, value in places.items() if value is UNKNOWN}
     gaps = unknown | {path for path, value in places.items() if isinstance(value, OpenDict)}
     partial = {path[:length] for path in gaps for length in range(len(path) + 1)}
@@ -110,17 +114,10 @@ def _certain_violations(inner: InnerCall, tools: Mapping[str, AnyTool]) -> Itera
             yield found
 
 
-def _places(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    yield path, value
-    if isinstance(value, dict | list):
-        for step, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _places(item, (*path, step))
-
-
 def _may_branch(schema: dict[str, Any], path: Path, partial: set[Path]) -> bool:
     """Whether an unknown value could choose which part of the schema applies at `path`."""
     if len(path) > 1 and path[:1] in partial:
-        return any(_branches(part) for _, part in _places(schema, ()) if isinstance(part, dict))
+        return any(_branches(part) for _, part in places_in(schema) if isinstance(part, dict))
     return _branches(schema) or "allOf" in schema or "$ref" in schema
 
 

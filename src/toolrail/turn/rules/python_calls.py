@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Any
 
+from toolrail.pacing import pace
 from toolrail.turn.rules.written_calls import (
     UNKNOWN,
+    Binding,
     OpenDict,
     ProgramError,
     WrittenCall,
+    aliases_of,
     mapping,
     tool_name,
 )
@@ -25,28 +28,41 @@ def python_calls(code: str) -> Iterator[WrittenCall]:
         raise ProgramError(f"line {error.lineno or 1}: {error.msg}") from None
     except (ValueError, MemoryError, RecursionError) as error:
         raise ProgramError(str(error) or "it nests too deeply") from None
-    own_names = {name for node in nodes for name in _names_bound_by(node)}
+    assigned = {node.targets[0]: node.value for node in nodes if isinstance(node, ast.Assign)}
+    aliases = aliases_of(each for node in nodes for each in _bindings(node, assigned))
     for node in nodes:
-        if isinstance(node, ast.Call) and (name := tool_name(_parts(node.func), own_names)):
+        if isinstance(node, ast.Call) and (name := tool_name(_parts(node.func), aliases)):
             plain = list(takewhile(lambda each: not isinstance(each, ast.Starred), node.args))
-            keywords = {each.arg: _value(each.value) for each in node.keywords if each.arg}
-            if len(plain) + len(keywords) < len(node.args) + len(node.keywords):
-                keywords = OpenDict(keywords)
+            keywords = {} if len(plain) == len(node.args) else OpenDict()
+            for each in node.keywords:
+                given = {each.arg: _value(each.value)} if each.arg else _value(each.value)
+                keywords = keywords if type(given) is dict else OpenDict(keywords)
+                keywords.update(given if isinstance(given, dict) else {})
             yield WrittenCall(name, node.lineno, list(map(_value, plain)), keywords)
 
 
-def _names_bound_by(node: ast.AST) -> Iterator[str]:
+def _bindings(node: ast.AST, assigned: dict[ast.expr, ast.expr]) -> Iterator[Binding]:
+    pace()
     match node:
         case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
-            yield name
-        case ast.arg(arg=name) | ast.Name(id=name, ctx=ast.Store()):
-            yield name
-        case ast.ImportFrom(module=str(module), names=names):
-            if module.partition(".")[0] in sys.stdlib_module_names:  # Another may hold the tools.
-                yield from (each.asname or each.name for each in names)
+            yield name, []
+        case ast.arg(arg=name):
+            yield name, []
+        case ast.Name(id=name, ctx=ast.Store()):
+            value = assigned.get(node)
+            value = value.value if isinstance(value, ast.Await) else value
+            # In `weather = weather(city)`, the name is still the tool's when it is called.
+            if not (isinstance(value, ast.Call) and _parts(value.func) == [name]):
+                yield name, _parts(value)
+        case ast.Import(names=names):
+            yield from ((each.asname, each.name.split(".")[-1:]) for each in names if each.asname)
+        case ast.ImportFrom(module=module, names=names):
+            is_standard = (module or "").partition(".")[0] in sys.stdlib_module_names
+            for each in names:  # Any other module may hold the tools.
+                yield each.asname or each.name, [] if is_standard else ["tools", each.name]
 
 
-def _parts(callee: ast.expr) -> list[str]:
+def _parts(callee: ast.expr | None) -> list[str]:
     parts: list[str] = []
     while True:
         match callee:

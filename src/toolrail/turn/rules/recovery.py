@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from toolrail.chat.conversation import AnyTool, ToolCall, as_function
 from toolrail.chat.rules import matches
-from toolrail.schema.violations import Violation
+from toolrail.schema.violations import Path, Violation
 from toolrail.turn.corrections import grafted, was_asked_for
 from toolrail.turn.provenance import Provenance
-from toolrail.turn.rules.arguments import are_equal, scalars_in, values_at, values_of
+from toolrail.turn.rules.arguments import are_equal, places_in, scalars_in, values_at, values_of
 from toolrail.turn.rules.breaches import Breach
 from toolrail.turn.rules.programs import calls_in
 from toolrail.turn.rules.written_calls import ProgramError
@@ -17,18 +17,27 @@ from toolrail.turn.spelling import is_respelled
 
 
 def calls_that_come_first(calls: Sequence[ToolCall], breaches: Sequence[Breach]) -> list[ToolCall]:
-    """Where a call only came too early for another's result, those before it can go ahead."""
+    """Those that can go ahead at once, where another only repeats one or needs their results."""
+    refused = {breach.call for breach in breaches}
+    passed = [call for call in calls if call not in refused]
+    if refused == {each.call for each in breaches if each.violation.keyword == "repeats"}:
+        return passed
     early = breaches[0].call
-    before = list(calls[: calls.index(early)])
+    own = [each for each in breaches if each.call == early]
+    before = passed[: calls.index(early)]
+    named = {name for each in own for name in each.leads_to}
+    for ahead in (before, [*before, *(c for c in passed[len(before) :] if c.name in named)]):
+        if all(_waits_for(ahead, each) for each in own):
+            return ahead
+    return []
 
-    def waits(breach: Breach) -> bool:
-        rule, keyword = breach.violation.limit, breach.violation.keyword
-        if keyword == "after":
-            return any(matches(call.name, rule.after) for call in before)
-        is_other = any(call.name != early.name for call in before)
-        return keyword == "from" and "results" in rule.sources and is_other
 
-    return before if all(waits(each) for each in breaches if each.call == early) else []
+def _waits_for(calls: Sequence[ToolCall], breach: Breach) -> bool:
+    rule, keyword = breach.violation.limit, breach.violation.keyword
+    if keyword == "after":
+        return any(matches(call.name, rule.after) for call in calls)
+    is_other = any(call.name != breach.call.name for call in calls)
+    return keyword == "from" and "results" in rule.sources and is_other
 
 
 def recovered(
@@ -79,18 +88,27 @@ def _mends(
         return False
     before, after = values_of(old), values_of(new)
     free = {path for breach in breaches for path in breach.open_to_change}
-    for key in before.keys() | after.keys():
-        was, now = before.get(key), after.get(key)
-        if (key,) in free or are_equal(was, now) or is_respelled(was, now):
+
+    def is_free(path: Path) -> bool:
+        return any(path[:length] in free for length in range(1, len(path) + 1))
+
+    if _flags(before, is_free) != _flags(after, is_free):
+        return False
+    for key, was in before.items():
+        if is_free((key,)) or are_equal(was, now := after.get(key)) or is_respelled(was, now):
             continue
-        if isinstance(was, bool) or isinstance(now, bool):
-            return False
         kept = dict(scalars_in(now, (key,)))
+        listed = {(path[:-1], value) for path, value in kept.items() if type(path[-1]) is int}
         for path, value in scalars_in(was, (key,)):
-            is_free = any(path[:length] in free for length in range(1, len(path) + 1))
-            if not (is_free or is_respelled(value, kept.get(path)) or not sources.has(value)):
+            is_kept = (path[:-1], value) in listed or is_respelled(value, kept.get(path))
+            if not (is_kept or is_free(path)) and sources.has(value):
                 return False
     return all(_keeps_values(each, after, tools, sources) for each in breaches if each.inner)
+
+
+def _flags(values: object, is_free: Callable[[Path], bool]) -> dict[Path, bool]:
+    """Nothing shows whether a flag was asked for, so none may change."""
+    return {at: each for at, each in places_in(values) if type(each) is bool and not is_free(at)}
 
 
 def _keeps_values(

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import dropwhile
 from typing import Any
 
 UNKNOWN: Any = object()
 """In place of a value that only running the program would show."""
-TOOL_MODULES = ("tools", "functions", "default_api")
+TOOL_MODULES = ("tools", "functions", "default_api", "codemode")
 """Code tools offer the other tools by their bare names, or under one of these."""
+MAX_ALIASES = 8
+
+Binding = tuple[str, list[str]]
+"""A name that a program sets, and the dotted name that it stands for. Anything else has none."""
 
 
 class ProgramError(ValueError):
@@ -29,11 +34,23 @@ class WrittenCall:
     keywords: dict[str, Any] = field(default_factory=dict)
 
 
-def tool_name(parts: list[str], own_names: set[str]) -> str | None:
+def aliases_of(bindings: Iterable[Binding]) -> dict[str, list[str]]:
+    """Scopes are not followed, so a name with two meanings has none."""
+    aliases: dict[str, list[str]] = {}
+    for name, parts in bindings:
+        aliases[name] = parts if aliases.get(name, parts) == parts else []
+    return aliases
+
+
+def tool_name(parts: list[str], aliases: Mapping[str, list[str]]) -> str | None:
     """None if the program calls something that it defined itself."""
-    if len(parts) > 1 and parts[0] in TOOL_MODULES:
-        return ".".join(parts[1:])
-    return None if not parts or parts[0] in own_names else ".".join(parts)
+    for _ in range(MAX_ALIASES):
+        if len(parts) > 1 and parts[0] in TOOL_MODULES:
+            return ".".join([*dropwhile(TOOL_MODULES.__contains__, parts[:-1]), parts[-1]])
+        if not parts or parts[0] not in aliases:
+            return ".".join(parts) or None
+        parts = aliases[parts[0]] and [*aliases[parts[0]], *parts[1:]]
+    return None
 
 
 def mapping(pairs: Iterable[tuple[object, Any]]) -> dict[str, Any]:
