@@ -52,18 +52,19 @@ class Item:
 
     def request(self) -> Json:
         """A Chat Completions body, without a model or sampling fields."""
-        tools = [
-            {
-                "type": "function",
-                "function": {
-                    "name": wire_name(function["name"]),
-                    "description": function.get("description") or "",
-                    "parameters": json_schema(function["parameters"]),
-                },
-            }
-            for function in self.functions
-        ]
+        tools = list(map(as_tool, self.functions))
         return {"messages": self.messages, **({"tools": tools} if tools else {})}
+
+
+def as_tool(function: Json) -> Json:
+    return {
+        "type": "function",
+        "function": {
+            "name": wire_name(function["name"]),
+            "description": function.get("description") or "",
+            "parameters": json_schema(function["parameters"]),
+        },
+    }
 
 
 def wire_name(name: str) -> str:

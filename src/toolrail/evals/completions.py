@@ -53,6 +53,7 @@ class _Usage(BaseModel):
 
 class _Report(BaseModel):
     conflicts: tuple[Conflict, ...] = ()
+    discarded: _Usage = _Usage()
 
 
 class _Completion(BaseModel):
@@ -60,6 +61,11 @@ class _Completion(BaseModel):
     usage: _Usage | None = None
     error: Any = None
     toolrail: _Report = _Report()
+
+    @property
+    def tokens(self) -> int | None:
+        shown = self.usage.completion_tokens if self.usage else None
+        return shown and shown + (self.toolrail.discarded.completion_tokens or 0)
 
 
 def read_refusal(body: str) -> Reply | None:
@@ -81,7 +87,7 @@ def read_completion(value: Any) -> Reply:
         finish_reason=completion.choices[0].finish_reason,
         content=message.text,
         calls=tuple(map(_joined, calls)),
-        tokens=completion.usage.completion_tokens if completion.usage else None,
+        tokens=completion.tokens,
         conflicts=completion.toolrail.conflicts,
         wire_faults=dict([*_message_faults([message]), *call_faults(calls)]),
     )
@@ -128,7 +134,7 @@ class _Stream:
         self._calls: dict[int, list[CallPiece]] = {}
 
     def add(self, chunk: _Completion) -> None:
-        self._tokens = chunk.usage.completion_tokens if chunk.usage else self._tokens
+        self._tokens = chunk.tokens if chunk.usage else self._tokens
         self._conflicts += chunk.toolrail.conflicts
         for choice in chunk.choices or ():
             if not choice.index:

@@ -1,0 +1,1 @@
+"""Whole tasks of several turns, played against simulated tools."""
