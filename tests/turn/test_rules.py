@@ -83,7 +83,7 @@ def test_nothing_else_takes_the_calls_place(model, then):
     assert outcome.text.startswith('I could not call refund: get_order with order_id="Z-550" must')
     assert outcome.text.endswith("Shall I?") == (then == "Shall I?")
     assert ("refund", "after", "declined") in outcomes(outcome)
-    assert outcome.report["retries"] <= 3
+    assert outcome.report["retries"] <= 4
 
 
 @pytest.mark.parametrize(
@@ -152,7 +152,7 @@ def test_rules_follow_a_stored_response_into_a_namespace(upstream, fate):
 )
 def test_an_invented_value_may_be_replaced_or_looked_up(model, then, is_delivered):
     outcome = model.ask(ASK, refund("Q-1"), then, **ruled(FROM))
-    assert outcome.calls == [then] * is_delivered
+    assert outcome.calls == ([then] if is_delivered else [LIST] * model.is_local)
     assert outcome.report["conflicts"][0]["pointer"] == "/order_id"
     assert outcome.report["conflicts"][0]["wanted"] == "Q-1"
     assert "Call list_orders first" in model.prompts[1]
@@ -164,7 +164,33 @@ def test_the_users_own_value_is_not_swapped_for_another(model):
 
 
 def test_a_hint_is_no_source(model):
-    assert model.ask(ASK, refund("Q-1"), **ruled(FROM)).calls == []
+    assert model.ask(ASK, refund("Q-1"), **ruled(FROM)).calls == [LIST] * model.is_local
+
+
+@pytest.mark.parametrize(
+    ("first", "past", "is_made"),
+    [(GET, [], True), (WIPE, [], False), (("get_order", {"order_id": "Q-1"}), [], False)]
+    + [(GET, [GET], False), (GET, [("get_order", {"order_id": id}) for id in "abc"], False)],
+    ids=["reads", "writes", "made up", "repeated", "tried thrice"],
+)
+def test_a_model_that_gives_up_is_held_to_a_harmless_lookup(first, past, is_made):
+    chat = Chat([call_text(*refund()), "Sorry.", call_text(*first)])
+    rules, messages = ruled({"tool": "refund", "after": first[0]}), history(*past, result="Error")
+    response = chat.whole(body(tools=TOOLS, messages=messages, **rules))
+    assert calls_of(response) == [first] * is_made
+    assert ("Sorry." in str(response)) != is_made
+
+
+@pytest.mark.parametrize(
+    ("argument", "hint"), [("port", "Call find_harbour first"), ("fare", "Call get_ship first")]
+)
+def test_a_lookup_is_found_by_what_the_argument_is_about(model, argument, hint):
+    port = {"type": "string", "description": "The code of a harbour."}
+    tools = [tool("book", {"port": port, "ship": TEXT, "fare": {"type": "number"}})]
+    tools += [tool("get_ship", {"ship": TEXT}), tool("find_harbour", {"city": TEXT}), TOOLS[1]]
+    rules = ruled({**FROM, "argument": argument})
+    model.ask(ASK, ("book", {"port": "OSL", "ship": "Ada", "fare": 7}), tools=tools, **rules)
+    assert hint in model.prompts[1]
 
 
 def test_a_repaired_name_is_ruled_too(model):

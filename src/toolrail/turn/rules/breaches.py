@@ -138,7 +138,7 @@ class Judge:
                 continue
             said = f"must come from {' or '.join(_SOURCE_NAMES[each] for each in sources)}"
             name = next(step for step in reversed(path) if isinstance(step, str))
-            lookups = lookups_for(name, call, self._tools) if "results" in sources else []
+            lookups = lookups_for(name, value, call, self._tools) if "results" in sources else []
             named = tuple(lookups[:MAX_NAMED])
             is_users = self._past.mentions(value, "user")
             way = f"Call {' or '.join(named)} first." if named else "Ask the user for it."

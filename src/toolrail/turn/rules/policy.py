@@ -10,7 +10,7 @@ from itertools import takewhile
 from toolrail.chat.conflicts import Conflict
 from toolrail.chat.conversation import ToolCall
 from toolrail.chat.errors import RequestError
-from toolrail.chat.request import TurnRequest
+from toolrail.chat.request import Attempt, ToolChoice, TurnRequest
 from toolrail.chat.turn import Finished
 from toolrail.schema.violations import Violation
 from toolrail.turn.findings import usable_tools
@@ -22,7 +22,7 @@ from toolrail.turn.rules.arguments import values_of
 from toolrail.turn.rules.breaches import MAX_NAMED, Breach, Judge
 from toolrail.turn.rules.fit import notes_on_unfit
 from toolrail.turn.rules.past import Past
-from toolrail.turn.rules.recovery import calls_that_come_first, recovered
+from toolrail.turn.rules.recovery import calls_that_come_first, is_idle, lookups_left, recovered
 from toolrail.turn.search.loading import with_loaded
 from toolrail.turn.telling import MAX_PROBLEMS_STATED, told
 
@@ -38,6 +38,9 @@ class RulePolicy:
         self._calls: Sequence[ToolCall] = ()
         self._breaches: list[Breach] = []  # Those of `_calls`, of which the model was told last.
         self._told: list[Breach] = []
+        self._past = Past(request.conversation.messages)
+        self._words: Finished | None = None  # The attempt in which the model gave up.
+        self._is_looking_up = False
 
     def first_request(self) -> TurnRequest:
         return self._schemas.first_request()
@@ -76,14 +79,16 @@ class RulePolicy:
         tools = usable_tools(turn, self._request) | {tool.name: tool for tool in for_programs}
         if self._breaches:
             if not calls:
-                return self._decline(words=turn)
+                self._words = self._words or turn
+                return self._look_up()
             if not (calls := recovered(self._calls, self._breaches, calls, tools, self._sources)):
-                return self._decline()
-        rules, conversation = self._request.all_rules, self._request.conversation
-        judge = Judge(
-            rules, Past(conversation.messages), conversation.offered_tools(), for_programs
-        )
-        if not (breaches := judge.breaches(calls)):
+                return self._look_up()
+        offered = self._request.conversation.offered_tools()
+        breaches = Judge(self._request.all_rules, self._past, offered, for_programs).breaches(calls)
+        idle = (is_idle(call, self._past, self._sources) for call in turn.message.calls)
+        if self._is_looking_up and (breaches or any(idle)):
+            return self._decline()
+        if not breaches:
             return self._deliver(calls)
         self._calls, self._breaches = calls, breaches
         self._told += breaches
@@ -91,12 +96,25 @@ class RulePolicy:
             raise conflict_error(breaches)
         if ahead := calls_that_come_first(calls, breaches):
             return self._deliver(ahead)
-        if len(self._turns) > min(MAX_TELLS, self._max_retries):
-            return self._decline()
         message = replace(turn.message, calls=tuple(calls))
         named = (name for breach in breaches for name in breach.leads_to[:MAX_NAMED])
         self._last = told(with_loaded(self._last, named), message, breaches, _hints)
-        self._schemas = Policy(self._last, self._max_retries, self._sources)
+        if len(self._turns) > min(MAX_TELLS, self._max_retries):
+            return self._look_up()
+        return self._ask(self._last)
+
+    def _look_up(self) -> Step:
+        """Told to look something up, a small model apologises. Masks have it try instead."""
+        tools = usable_tools(self._turns[0], self._request)
+        names = lookups_left(self._breaches, tools, self._past)
+        if self._is_looking_up or not names or len(self._turns) > self._max_retries:
+            return self._decline()
+        self._is_looking_up = True
+        choice = ToolChoice("required", names)
+        return self._ask(replace(self._last, tool_choice=choice, attempt=Attempt(masked=True)))
+
+    def _ask(self, request: TurnRequest) -> TurnRequest:
+        self._schemas = Policy(request, self._max_retries, self._sources)
         return self._schemas.first_request()
 
     def _deliver(self, calls: Sequence[ToolCall]) -> Finished:
@@ -113,9 +131,9 @@ class RulePolicy:
         problems = [Problem(c, Violation((), "after", said, values_of(c))) for c in waiting]
         return as_conflicts(problems, "declined")
 
-    def _decline(self, words: Finished | None = None) -> Finished:
+    def _decline(self) -> Finished:
         first = self._turns[0]
-        turn = declined(self._request, first, self._breaches, words)
+        turn = declined(self._request, first, self._breaches, self._words)
         if sent := tuple(takewhile(self._is_sent_at_once, first.message.calls)):
             turn = replace(turn, message=replace(turn.message, calls=sent), reason="tool_calls")
         return self._reported(turn, as_conflicts(self._told, "declined"))

@@ -11,9 +11,14 @@ from toolrail.turn.corrections import grafted, was_asked_for
 from toolrail.turn.provenance import Provenance
 from toolrail.turn.rules.arguments import are_equal, places_in, scalars_in, values_at, values_of
 from toolrail.turn.rules.breaches import Breach
+from toolrail.turn.rules.lookups import only_reads
+from toolrail.turn.rules.past import Past
 from toolrail.turn.rules.programs import calls_in
 from toolrail.turn.rules.written_calls import ProgramError
 from toolrail.turn.spelling import is_respelled
+
+MAX_LOOKUPS = 3
+"""After this many calls of one tool for one user message, the model is no longer held to it."""
 
 
 def calls_that_come_first(calls: Sequence[ToolCall], breaches: Sequence[Breach]) -> list[ToolCall]:
@@ -70,6 +75,23 @@ def recovered(
             steps = steps or [each for each in new if as_function(tools[each.name]).read_only]
             return [*calls, *steps] if steps else []
     return [*calls, *new] if is_free else calls
+
+
+def lookups_left(
+    breaches: Sequence[Breach], tools: Mapping[str, AnyTool], past: Past
+) -> tuple[str, ...]:
+    """The tools that the first refused call waits for, if they only read and nothing else stops it."""
+    ways = [each.leads_to for each in breaches if each.call == breaches[0].call]
+    named = [name for names in ways for name in names] if all(ways) else []
+    readers = (name for name in named if name in tools and only_reads(as_function(tools[name])))
+    return tuple(n for n in dict.fromkeys(readers) if len(past.recent(n, {})) < MAX_LOOKUPS)
+
+
+def is_idle(lookup: ToolCall, past: Past, sources: Provenance) -> bool:
+    """Whether a call that masks drew out has been made already, or has a made-up value."""
+    values = values_of(lookup)
+    is_repeat = any(_is_same(lookup, old) for old in past.recent(lookup.name, values))
+    return is_repeat or not all(sources.has(value) for _, value in scalars_in(values, ()))
 
 
 def _is_same(one: ToolCall, other: ToolCall) -> bool:
