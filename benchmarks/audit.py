@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.logs.planted import Traffic, counts_in
+from tests.logs.planted import Traffic, counts_in, in_api
 
 
 def main():
@@ -20,13 +20,14 @@ def main():
     parser.add_argument("--tools", type=int, default=12, help="offered in each request")
     parser.add_argument("--runs", type=int, default=4, help="user messages in a conversation")
     parser.add_argument("--words", type=int, default=120, help="in each result and system prompt")
+    parser.add_argument("--api", choices=("chat", "responses"), default="chat")
     options = parser.parse_args()
     traffic, rows = Traffic(other_tools=options.tools - 2, result_words=options.words), 0
     with tempfile.TemporaryDirectory() as folder:
         with (log := Path(folder, "log.jsonl")).open("w") as file:
             while file.tell() < options.megabytes * 10**6:
                 for row in traffic.conversation(options.runs):
-                    print(json.dumps(row), file=file)
+                    print(json.dumps(in_api(row, options.api)), file=file)
                     rows += 1
         command = [sys.executable, "-m", "toolrail.cli", "audit", log, "--out", Path(folder, "out")]
         subprocess.run(command, check=True)

@@ -10,7 +10,7 @@ import pytest
 
 from tests.evals.scripted import completion, summary_in, toolrail, write_lines
 from tests.logs import shapes
-from tests.logs.planted import Traffic, counts_in, tool
+from tests.logs.planted import Traffic, counts_in, in_api, tool
 from tests.logs.shapes import RECORDED, SAMPLES
 from toolrail.chat.rules import read_rules
 from toolrail.logs.neutral import ConversationReader
@@ -50,6 +50,11 @@ def test_every_planted_fault_is_counted_exactly(planted):
     assert summary["clean_50_call_task"] == pytest.approx(valid**50)
 
 
+def test_the_same_traffic_in_another_api_gives_the_same_audit(planted, tmp_path):
+    _, rows, _, summary = planted
+    assert audit(tmp_path, [in_api(each, "responses") for each in rows]) == summary
+
+
 def test_the_proposed_rules_stop_what_the_audit_says_when_the_server_applies_them(planted):
     _, _, folder, summary = planted
     rules = read_rules(folder / "out" / "proposed-rules.toml")
@@ -87,6 +92,46 @@ def test_every_format_gives_the_audit_of_our_own_recording(tmp_path):
     for log in (*real, asked + answered, shapes.spend_logs(), shapes.langfuse(), RECORDED[::-1]):
         assert audit(tmp_path, log) == ours
     assert audit(tmp_path, SAMPLES / "console.log") == audit(tmp_path, RECORDED[:7])
+
+
+def test_tools_that_a_log_lacks_come_from_a_file(tmp_path):
+    spans, ours = SAMPLES / "litellm-spans.jsonl", audit(tmp_path, RECORDED)
+    assert audit(tmp_path, spans)["calls"] == 3
+    assert "--tools" in (tmp_path / "out" / "report.html").read_text()
+    (tools := tmp_path / "tools.json").write_text(json.dumps(RECORDED[0]["request"]["tools"]))
+    # The two calls in the Responses API have lost their history, which these don't need.
+    assert audit(tmp_path, spans, "--tools", tools) == ours | {
+        "calls_without_history": 2,
+        "good_runs": 2,
+    }
+
+
+def test_what_other_servers_allow_is_no_fault(tmp_path):
+    calendar = tool("list", {"calendar_id": {"type": "string", "default": "primary"}})
+    bash, result = {"type": "bash_20250124", "name": "bash"}, {"role": "tool", "content": "Done."}
+    calls = completion(("list", {"calendar_id": "primary"}), ("bash", {"command": "ls"}))
+    asked = {"messages": [{"role": "user", "content": "Go."}], "tools": [bash]}
+    use = {"type": "tool_use", "id": "a", "name": "bash", "input": {"command": "ls"}}
+    rows = [
+        row([calendar, calendar, {"type": "web_search"}, bash], calls, result),
+        {"route": "/v1/messages", "request": asked, "response": {"content": [use]}},
+    ]
+    assert counts_in(audit(tmp_path, rows)) == {"calls": 3}
+
+
+def test_a_tool_that_a_search_loaded_is_offered(tmp_path):
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    tools = [{"name": "find", "input_schema": {}}]
+    tools.append({"name": "add", "input_schema": schema, "defer_loading": True})
+    found = {"type": "tool_reference", "tool_name": "add"}
+    result = {"type": "tool_result", "tool_use_id": "a", "content": [found]}
+    use = {"type": "tool_use", "id": "b", "name": "add", "input": {"n": "x"}}
+    rows = [
+        {"request": {"messages": [{"role": "user", "content": said}], "tools": tools}}
+        | {"route": "/v1/messages", "response": {"content": [use]}}
+        for said in ("Go.", [result])
+    ]
+    assert audit(tmp_path, rows)["by_keyword"] == {"type": 1, "unknown_tool": 1}
 
 
 def test_the_stored_files_match_their_samples(tmp_path, monkeypatch):

@@ -92,6 +92,45 @@ class Traffic:
         }
 
 
+def in_api(row, api):
+    """A row of `Traffic`, as a client of that API would have had it."""
+    request, said = row["request"], row["response"]["choices"][0]["message"]
+    if api == "chat":
+        return row
+    (system, *history), tools = request["messages"], [t["function"] for t in request["tools"]]
+    if api == "responses":
+        asked = {"instructions": system["content"], "input": [*map(_item, history)]}
+        asked["tools"] = [{"type": "function", **each} for each in tools]
+        answered = {"output": [_item(said)]}
+    else:
+        asked = {"system": system["content"], "messages": [*map(_message, history)]}
+        asked["tools"] = [{"name": t["name"], "input_schema": t["parameters"]} for t in tools]
+        asked["max_tokens"], answered = 500, _message(said)
+    asked["model"] = request["model"]
+    return {**row, "route": f"/v1/{api}", "request": asked, "response": answered}
+
+
+def _item(message):
+    match message:
+        case {"tool_calls": [call]}:
+            return {"type": "function_call", "call_id": call["id"], **call["function"]}
+        case {"tool_call_id": id, "content": output}:
+            return {"type": "function_call_output", "call_id": id, "output": output}
+    return message
+
+
+def _message(message):
+    match message:
+        case {"tool_calls": [{"id": id, "function": {"name": name, "arguments": text}}]}:
+            given = json.loads(text.removesuffix("}") + "}")  # This API has no broken JSON.
+            use = {"type": "tool_use", "id": id, "name": name, "input": given}
+            return {"role": "assistant", "content": [use]}
+        case {"tool_call_id": id, "content": content}:
+            result = {"type": "tool_result", "tool_use_id": id, "content": content}
+            return {"role": "user", "content": [result]}
+    return message
+
+
 def counts_in(summary):
     """An audit's summary, in the form of `Traffic.counts`."""
     names = ("calls", "invalid_calls", "repeated_calls", "ids_from_nowhere")

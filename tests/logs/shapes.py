@@ -79,6 +79,29 @@ def langfuse_api(rows=RECORDED):
     return [{"data": observations, "meta": {"page": 1}}]
 
 
+def numbered_spans(rows=CHATS):
+    """As OpenLLMetry wrote them before it took up the conventions."""
+
+    def fields(prefix, entries):
+        for number, entry in enumerate(entries):
+            for name, value in (entry.get("function", {}) | entry).items():
+                at = f"{prefix}.{number}.{name}"
+                if name == "tool_calls":
+                    yield from fields(at, value)
+                elif value and name not in ("function", "type"):
+                    yield at, value if isinstance(value, str) else json.dumps(value)
+
+    def attributes(request, response):
+        yield from fields("gen_ai.prompt", request["messages"])
+        yield from fields("llm.request.functions", request["tools"])
+        yield from fields("gen_ai.completion", [response["choices"][0]["message"]])
+
+    return [
+        {"span_id": row["id"], "attributes": dict(attributes(row["request"], row["response"]))}
+        for row in rows
+    ]
+
+
 def fine_tuning(rows=CHATS):
     """A row for each turn, so that later rows repeat the earlier ones."""
     return [

@@ -10,13 +10,20 @@ import pytest
 from tests.evals.scripted import GOOD, endpoint, request, summary_in, toolrail, write_lines
 from tests.logs import shapes
 from tests.logs.shapes import CHATS, RECORDED, SAMPLES, SECRET
-from tests.logs.write_samples import TASKS
 from toolrail.errors import FileError
 from toolrail.logs import values
 from toolrail.logs.neutral import ConversationReader
 from toolrail.logs.reader import log_files, read_rows
 from toolrail.logs.rows import Skipped
-from toolrail.logs.turns import read_turns
+from toolrail.logs.turns import NO_TOOLS, read_turns
+
+LOOK = ("get_order", {"order_id": "A-17"})
+# The samples' traffic. For each API: what the user asks, and the model's calls, one a turn.
+TASKS = {
+    "chat": ("Refund A-17.", [LOOK, LOOK, ("refund", {"order_id": "A-17", "amount": "19.99"})]),
+    "responses": ("Refund all of A-17.", [LOOK, ("refund", {"order_id": "A-17", "amount": 250})]),
+    "messages": ("Find my order.", [("get_order", {"order_id": "B-99"}), ("cancel", {})]),
+}
 
 
 def read(*paths):
@@ -26,7 +33,8 @@ def read(*paths):
         if isinstance(turn, Skipped):
             skips[turn.place.in_file] = turn.reason
             continue
-        assert list(turn.request.conversation.offered_tools()) == ["get_order", "refund"]
+        offered = list(turn.request.conversation.offered_tools())
+        assert offered == ["get_order", "refund"] or not turn.message.calls
         asked = next(m.text for m in turn.request.conversation.messages if m.text != "Be brief.")
         for call in turn.message.calls:
             calls[asked, call.name, json.dumps(json.loads(call.arguments))] += 1
@@ -52,6 +60,19 @@ def test_a_tool_that_only_programs_may_call_is_known(tmp_path):
 
 def test_spans_from_the_console():
     assert read(SAMPLES / "console.log") == (scripted("chat", "responses"), {})
+
+
+def test_litellms_spans_have_the_tools_only_of_chat_completions():
+    calls, skips = read(SAMPLES / "litellm-spans.jsonl")
+    assert calls == scripted("chat") and set(skips.values()) == {NO_TOOLS}
+
+
+def test_spans_with_an_attribute_for_each_field(tmp_path):
+    spans = shapes.numbered_spans()
+    assert read(write_lines(tmp_path / "log", spans)) == (scripted("chat"), {})
+    kept = dict(list(spans[1]["attributes"].items())[2:])
+    _, skips = read(write_lines(tmp_path / "log", [{**spans[1], "attributes": kept}]))
+    assert "COUNT_LIMIT" in skips["1"]
 
 
 @pytest.mark.parametrize("shape", [shapes.spend_logs, shapes.langfuse, shapes.langfuse_api])
@@ -88,6 +109,13 @@ def test_batches_with_the_same_ids_are_not_joined_by_guess(tmp_path):
 def test_a_call_counts_once_however_many_rows_repeat_it(tmp_path, rows):
     for log in (shapes.fine_tuning()[rows], [row["request"] for row in CHATS[1:]][rows]):
         assert read(write_lines(tmp_path / "log", log)) == (scripted("chat"), {})
+
+
+def test_a_data_sets_tools_as_text_and_a_callbacks_whole_arguments(tmp_path):
+    rows = [{**row, "tools": json.dumps(row["tools"])} for row in shapes.fine_tuning()]
+    assert read(write_lines(tmp_path / "log", rows)) == (scripted("chat"), {})
+    rows = [{"call_type": "x", "standard_logging_object": row} for row in shapes.spend_logs()]
+    assert read(write_lines(tmp_path / "log", rows)) == (scripted(), {})
 
 
 def test_old_functions_and_turns_without_weight(tmp_path):

@@ -18,6 +18,10 @@ def audit(
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where results go.")],
+    tools: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Tools as JSON, for rows that were logged without them."),
+    ] = None,
     show_text: Annotated[
         bool, typer.Option("--show-text", help="Quote messages and arguments in the page.")
     ] = False,
@@ -29,4 +33,4 @@ def audit(
     from toolrail.evals.audit import run
 
     with measuring.stopping_in_one_line(resumes=False):
-        measuring.conclude(run.audit(logs, out, show_text=show_text), out)
+        measuring.conclude(run.audit(logs, out, tools=tools, show_text=show_text), out)

@@ -51,7 +51,27 @@ class Examples:
     """Each is a few labelled texts."""
 
 
-Block = str | Table | Intervals | Histogram | Curves | Examples
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """The few numbers to remember, each with what it means and a note."""
+
+    figures: Sequence[tuple[str, str, str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Shares:
+    """One bar, divided among up to four counts."""
+
+    counts: Mapping[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    name: str
+    text: str
+
+
+Block = str | Table | Intervals | Histogram | Curves | Examples | Figures | Shares | Listing
 
 
 @dataclass(frozen=True, slots=True)

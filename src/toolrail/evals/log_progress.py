@@ -14,10 +14,9 @@ _MEGABYTE = 10**6
 
 @contextmanager
 def progress_through(files: Sequence[Path | Skipped]) -> Iterator[Callable[[int], None]]:
-    """In megabytes."""
     size = sum(file.stat().st_size for file in files if isinstance(file, Path) and file.exists())
     total, read, shown = size // _MEGABYTE, 0, 0
-    with progress(0, total) as advance:
+    with progress(0, total, "MB") as advance:
 
         def on_bytes(count: int) -> None:
             nonlocal read, shown

@@ -9,7 +9,18 @@ from importlib.resources import files
 
 import numpy as np
 
-from toolrail.evals.blocks import Block, Curves, Examples, Histogram, Intervals, Section, Table
+from toolrail.evals.blocks import (
+    Block,
+    Curves,
+    Examples,
+    Figures,
+    Histogram,
+    Intervals,
+    Listing,
+    Section,
+    Shares,
+    Table,
+)
 
 MAX_EXAMPLE_LENGTH = 2000
 # Should any text ever escape its element, the browser still runs and loads nothing.
@@ -60,6 +71,30 @@ def _block(block: Block) -> _Markup:
             return _curves(block)
         case Examples():
             return _examples(block)
+        case Figures():
+            return _figures(block)
+        case Shares():
+            return _shares(block)
+        case Listing():
+            return _tag("details", _tag("summary", block.name), _tag("pre", block.text))
+
+
+def _figures(block: Figures) -> _Markup:
+    tiles = (
+        _tag("div", _tag("strong", value), meaning, _tag("small", note))
+        for value, meaning, note in block.figures
+    )
+    return _tag("div", *tiles, class_="figures")
+
+
+def _shares(block: Shares) -> _Markup:
+    parts, keys = [], []
+    for number, (label, count) in enumerate(block.counts.items()):
+        if count:
+            series = f"series-{(number + 1) % 4}"
+            parts.append(_tag("div", class_=series, style=f"flex: {count}"))
+            keys.append(_tag("span", f"{label} {count:,}", class_=series))
+    return _tag("div", _tag("div", *parts, class_="bar"), _tag("p", *keys, class_="key"))
 
 
 def _table(table: Table) -> _Markup:
@@ -88,7 +123,8 @@ def _intervals(plot: Intervals) -> _Markup:
     if not rows:
         return _Markup()
     reach = max(max(-each.low, each.high, 0.01) for each in rows.values())
-    high = math.ceil(reach * 25) / 25 if plot.signed or plot.fitted else 1.0
+    steps = 250 if plot.fitted and reach < 0.02 else 25
+    high = math.ceil(reach * steps) / steps if plot.signed or plot.fitted else 1.0
     low, bottom = -high if plot.signed else 0.0, len(rows) * _ROW + 6
 
     def x(value: float) -> float:
@@ -97,7 +133,7 @@ def _intervals(plot: Intervals) -> _Markup:
     shapes = []
     for tick in np.linspace(low, high, 5):
         kind = "zero" if plot.signed and abs(tick) < 1e-9 else "grid"
-        text = f"{100 * tick:+z.0f}" if plot.signed else f"{tick:.0%}"
+        text = f"{100 * tick:+z.0f}" if plot.signed else f"{100 * tick:.3g}%"
         shapes.append(_tag("line", x1=x(tick), x2=x(tick), y1=0, y2=bottom, class_=kind))
         shapes.append(_tag("text", text, x=x(tick), y=bottom + 16, class_="tick"))
     for number, (label, each) in enumerate(rows.items()):

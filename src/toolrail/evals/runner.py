@@ -132,10 +132,10 @@ def _journal(path: Path) -> Iterator[Callable[[str, Json], None]]:
 
 
 @contextmanager
-def progress(done: int, total: int) -> Iterator[Callable[[], None]]:
+def progress(done: int, total: int, unit: str = "") -> Iterator[Callable[[], None]]:
     """A bar on a terminal; in a log, a line for each tenth."""
     console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), unit, TimeElapsedColumn())
     with Progress(*columns, console=console, disable=not console.is_terminal) as shown:
         bar = shown.add_task("", total=total, completed=done)
 
@@ -144,7 +144,7 @@ def progress(done: int, total: int) -> Iterator[Callable[[], None]]:
             done += 1
             shown.advance(bar)
             if not console.is_terminal and done * 10 // total > (done - 1) * 10 // total:
-                say(f"{done}/{total}")
+                say(f"{done}/{total} {unit}".rstrip())
 
         yield advance
 

@@ -113,6 +113,8 @@ def _unpacked(value: Any) -> list[Any]:
         match value:
             case {"resourceSpans": list()} | {"resourceLogs": list()}:
                 return list(opentelemetry.records_in(value))
+            case {"standard_logging_object": dict(payload)}:  # All that LiteLLM gives a callback.
+                return [payload]
             case {"data": [dict(), *_] as rows} | {"observations": [dict(), *_] as rows}:
                 return [value] if requests.holds(value) else list(rows)
     except (LookupError, TypeError, AttributeError, ValueError):

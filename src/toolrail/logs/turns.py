@@ -13,11 +13,15 @@ from toolrail.chat.errors import RequestError
 from toolrail.chat.history import paragraphs
 from toolrail.chat.request import TurnRequest
 from toolrail.files import Json
+from toolrail.logs.formats.batches import BATCH
+from toolrail.logs.formats.litellm import LITELLM
 from toolrail.logs.formats.own import RECORDING, RESULTS
 from toolrail.logs.neutral import answers_in
 from toolrail.logs.rows import MISSHAPEN, NO_ANSWER, Row, Skip, Skipped
 from toolrail.logs.scratch import scratch_database
 
+NO_TOOLS = "calls, but not the tools that were offered"
+_WHOLE_REQUESTS = (RECORDING, RESULTS, LITELLM, BATCH)
 _SEEN = "create table seen (turn blob primary key, only_as_history) without rowid"
 
 
@@ -80,11 +84,9 @@ def _turns(row: Row, read_request: Callable[[Row], TurnRequest]) -> list[Turn]:
         turns += [Turn(row, request, _joined(said), why, report) for said, why in answers]
     if not turns:
         raise Skip(NO_ANSWER)
-    is_toolless = (
-        row.format not in (RECORDING, RESULTS) and not request.conversation.offered_tools()
-    )
+    is_toolless = row.format not in _WHOLE_REQUESTS and not request.conversation.offered_tools()
     if is_toolless and not row.request.get("tools") and any(turn.message.calls for turn in turns):
-        raise Skip("calls, but not the tools that were offered")
+        raise Skip(NO_TOOLS)
     return turns
 
 

@@ -22,6 +22,8 @@ from toolrail.schema.violations import NOT_JSON, Violation, violations_in
 
 _SCHEMA_MAPS = ("properties", "patternProperties")
 _SCHEMA_LISTS = ("anyOf", "oneOf", "prefixItems")
+# Following a reference takes longer than most checks. Other keywords quote their schemas in errors.
+_INLINED = ("properties", "items", "anyOf")
 _NOTHING: dict[str, Any] = {"not": {}}  # Unlike `false`, its errors say where they are.
 
 
@@ -36,6 +38,8 @@ class Validator:
             raise report.error(None, None, "listed values are nested too deeply") from None
         self._definitions = _definitions(root)
         self._root = {"$ref": "#/$defs/0", **({} if tool is None else {"type": ["object"]})}
+        has_patterns = any("patternProperties" in each for each in self._definitions.values())
+        self._fixed = None if has_patterns else self._checker_for(set())
 
     def violations(self, json_text: str) -> list[Violation]:
         keys: set[str] = set()
@@ -57,38 +61,42 @@ class Validator:
         except (ValueError, DecimalException, RecursionError) as fault:
             return [Violation((), NOT_JSON, f"is not valid JSON: {fault}", json_text)]
         try:
-            definitions = {name: _for_keys(each, keys) for name, each in self._definitions.items()}
-            checker = _Checker({**self._root, "$defs": definitions}, registry=Registry())
-            return violations_in(checker.iter_errors(value))
+            return violations_in((self._fixed or self._checker_for(keys)).iter_errors(value))
         except (UnsupportedPattern, RecursionError) as fault:
             return [Violation((), NOT_JSON, f"is too complex to check: {fault}", json_text)]
+
+    def _checker_for(self, keys: set[str]) -> Any:
+        definitions = {name: _for_keys(each, keys) for name, each in self._definitions.items()}
+        return _Checker({**self._root, "$defs": definitions}, registry=Registry())
 
 
 def _definitions(root: Node) -> dict[str, Any]:
     """Each node as a 2020-12 schema that refers to the others by number. The root is "0"."""
-    nodes, numbers = [root], {root: 0}
+    nodes, numbers = [root], {root: "0"}
+    definitions = {"0": _type_keywords(root)}
 
-    def refer(node: Node) -> Any:
+    def refer(node: Node, keyword: str) -> Any:
         if not node.kinds:
             return _NOTHING
         if node not in numbers:
-            numbers[node] = len(nodes)
+            numbers[node] = str(len(nodes))
+            definitions[numbers[node]] = _type_keywords(node)
             nodes.append(node)
+        if keyword in _INLINED and "patternProperties" not in node.keywords:
+            return definitions[numbers[node]]
         return {"$ref": f"#/$defs/{numbers[node]}"}
 
-    definitions = {}
     for node in nodes:  # It grows meanwhile.
-        schema = _type_keywords(node)
+        schema = definitions[numbers[node]]
         for keyword, value in node.keywords.items():
             if keyword in _SCHEMA_MAPS:
-                schema[keyword] = {key: refer(child) for key, child in value.items()}
+                schema[keyword] = {key: refer(child, keyword) for key, child in value.items()}
             elif keyword in _SCHEMA_LISTS:
-                schema[keyword] = [refer(child) for child in value]
+                schema[keyword] = [refer(child, keyword) for child in value]
             else:
-                schema[keyword] = refer(value) if isinstance(value, Node) else value
+                schema[keyword] = refer(value, keyword) if isinstance(value, Node) else value
         if parts := node.all_of + node.disputed:
-            schema["allOf"] = [refer(part) for part in parts]
-        definitions[str(numbers[node])] = schema
+            schema["allOf"] = [refer(part, "allOf") for part in parts]
     return definitions
 
 

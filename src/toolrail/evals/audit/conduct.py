@@ -55,7 +55,7 @@ def _conduct(
     tool, values = as_function(tools[call.name]), values_of(call)
     earlier = [*past.recent(call.name, values), *(c for c in beside if c.name == call.name)]
     repeats = sum(are_equal(values, values_of(each)) for each in earlier)
-    ids = set(_id_names(values))
+    ids = {name for name in _id_names(values) if not _is_in_schema(name, tool.parameters)}
     declared = keys_in(tool.parameters, is_deep=True) if ids else set()
     ids = {name for name in ids if declared.issuperset(name.split("."))}
     required = tool.parameters.get("required")
@@ -86,6 +86,13 @@ def _id_names(value: Any, outer: tuple[str, ...] = ()) -> Iterator[str]:
                 yield ".".join((*outer, key))
             elif isinstance(item, dict | list) and len(outer) < MAX_DEPTH:
                 yield from _id_names(item, (*outer, key))
+
+
+def _is_in_schema(name: str, schema: dict[str, Any]) -> bool:
+    """The model may take `calendar_id` from its options or its default, but not from an example."""
+    listed = schema.get("properties")
+    own = listed.get(name) if isinstance(listed, dict) else None
+    return isinstance(own, dict) and any(map(own.get, ("enum", "const", "default")))
 
 
 @lru_cache(maxsize=4096)

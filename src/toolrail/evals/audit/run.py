@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from toolrail.errors import RunError
@@ -13,27 +14,33 @@ from toolrail.evals.audit.sections import RULES, SKIPPED, headline, sections
 from toolrail.evals.audit.tally import Tally
 from toolrail.evals.log_progress import progress_through
 from toolrail.evals.report import PAGE, SUMMARY, RunReport
-from toolrail.files import write_atomically, writing_atomically
+from toolrail.files import read_records, write_atomically, writing_atomically
 from toolrail.logs.neutral import ConversationReader
 from toolrail.logs.reader import log_files, read_rows
 from toolrail.logs.rows import Skipped
 from toolrail.logs.skips import Skips
-from toolrail.logs.turns import read_turns
+from toolrail.logs.turns import NO_TOOLS, read_turns
+from toolrail.schema import Tool, read_tools
 
 VERSION = 1
 """Of the summary and of the list of skipped rows."""
 _NAMES_SHOWN = 3
 
 
-def audit(paths: Sequence[Path], out: Path, *, show_text: bool = False) -> RunReport:
+def audit(
+    paths: Sequence[Path], out: Path, *, tools: Path | None = None, show_text: bool = False
+) -> RunReport:
     """Writes the skipped rows and the proposed rules to `out`, and returns the report."""
     files = _files_to_read(paths, out)
+    reader = ConversationReader(_tools_in(tools) if tools else ())
     tally, skips, formats = Tally(keeps_text=show_text), Skips(), Counter[str]()
     try:
         out.mkdir(0o700, parents=True, exist_ok=True)
         with writing_atomically(out / SKIPPED) as listing, progress_through(files) as on_bytes:
-            for turn in read_turns(read_rows(files, on_bytes), ConversationReader()):
+            for turn in read_turns(read_rows(files, on_bytes), reader):
                 if isinstance(turn, Skipped):
+                    if turn.reason == NO_TOOLS:
+                        turn = replace(turn, reason=f"{NO_TOOLS}; give them with --tools")
                     skips.add(turn)
                     entry = {"version": VERSION, "row": str(turn.place), "reason": turn.reason}
                     entry |= {"fault": turn.fault} if show_text and turn.fault else {}
@@ -58,8 +65,13 @@ def audit(paths: Sequence[Path], out: Path, *, show_text: bool = False) -> RunRe
         summary=summary,
         results=None,
         headline=headline(summary),
-        sections=list(sections(summary, tally)),
+        sections=list(sections(summary, tally, proposals)),
     )
+
+
+def _tools_in(path: Path) -> list[Tool]:
+    entries = read_records(path, lambda entry: read_tools(entry.get("tools") or [entry]))
+    return [tool for _, tools in entries for tool in tools]
 
 
 def _files_to_read(paths: Sequence[Path], out: Path) -> list[Path | Skipped]:

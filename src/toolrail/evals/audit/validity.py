@@ -11,7 +11,7 @@ from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished
 from toolrail.schema.violations import NOT_JSON, UNKNOWN_KEY, Violation
 from toolrail.turn.findings import review
-from toolrail.turn.review import MALFORMED, UNKNOWN_TOOL, Problem
+from toolrail.turn.review import MALFORMED, UNKNOWN_TOOL, Problem, call_violations
 from toolrail.turn.rules.fit import keys_in
 
 Treatment = Literal["repaired", "redrawn", "told"]
@@ -35,11 +35,11 @@ class Validity:
 
 
 def validity_of(call: ToolCall, request: TurnRequest) -> Validity:
+    if not call_violations(call, {tool.name: tool for tool in request.callable_tools()}):
+        return Validity(call)  # As the review would find, but sooner.
     attempt = Finished(Assistant(calls=(call,)), "tool_calls", unchecked={call.id: 0})
     found = review(attempt, request)
     (repaired,), problems = found.turn.message.calls, (*found.repaired, *found.problems)
-    if not problems and repaired == call:
-        return Validity(call)
     if not problems:  # The one repair that goes unreported.
         problems = (Problem(call, Violation((), NOT_JSON, "has a line break in a string")),)
     tool = request.conversation.offered_tools().get(repaired.name)

@@ -6,7 +6,8 @@ from toolrail.files import Json
 from toolrail.logs.rows import NO_ANSWER, NO_GENERATION, TORN, Api, Place, Row, Skip, decoded
 
 LITELLM = "litellm"
-_APIS: dict[str, Api] = {
+CACHED = "answered from LiteLLM's cache"
+APIS: dict[str, Api] = {
     **dict.fromkeys(("completion", "acompletion"), "chat"),
     **dict.fromkeys(("responses", "aresponses"), "responses"),
     **dict.fromkeys(("anthropic_messages", "aanthropic_messages"), "messages"),
@@ -22,10 +23,10 @@ def holds(record: Json) -> bool:
 
 def read(record: Json, place: Place) -> Row:
     is_failure = record.get("status") == "failure"
-    if (api := _APIS.get(record["call_type"])) is None:
+    if (api := APIS.get(record["call_type"])) is None:
         raise Skip(NO_ANSWER if is_failure else NO_GENERATION)
     if record.get("cache_hit") in (True, "True"):
-        raise Skip("answered from LiteLLM's cache")
+        raise Skip(CACHED)
     request = decoded(record.get("proxy_server_request")) or _request(record, api)
     said, response = (
         request.get("messages") or request.get("input"),

@@ -10,10 +10,11 @@ from typing import Any
 
 from toolrail import exact_json
 from toolrail.files import Json
+from toolrail.logs.formats import span_dialects
+from toolrail.logs.formats.span_dialects import INPUT, OPERATION, OUTPUT, TOOLS
 from toolrail.logs.rows import NO_ANSWER, Place, Row, Skip, completion_of, decoded
 
 OPENTELEMETRY = "opentelemetry"
-_INPUT, _OUTPUT = "gen_ai.input.messages", "gen_ai.output.messages"
 # An agent's span repeats the messages of the spans below it.
 _OPERATIONS = ("chat", "generate_content")
 _SETTINGS = ("max_tokens", "temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
@@ -30,22 +31,24 @@ def records_in(batch: Json) -> Iterator[Json]:
 def holds(record: Json) -> bool:
     attributes = record.get("attributes")
     has_id = not record.keys().isdisjoint(("spanId", "span_id", "context"))
-    return (has_id and "attributes" in record) or (
-        type(attributes) is dict and _INPUT in attributes
-    )
+    return (has_id and "attributes" in record) or (type(attributes) is dict and INPUT in attributes)
 
 
 def read(record: Json, place: Place) -> Row:
     found = _attributes(record)
     for event in record.get("events") or ():
         found = _attributes(event) | found
+    gap = None
+    if span_dialects.holds(found):
+        gap = span_dialects.gap_in(record, found)
+        found = span_dialects.in_conventions(record, found)
     is_genai = any(name.startswith("gen_ai.") for name in found)
-    if not is_genai or found.get("gen_ai.operation.name", "chat") not in _OPERATIONS:
+    if not is_genai or found.get(OPERATION, "chat") not in _OPERATIONS:
         raise Skip("a span that is no call to a model")
-    if not (said := decoded(found.get(_INPUT))):
+    if not (said := decoded(found.get(INPUT))):
         setting = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY"
-        raise Skip(f"a span without {_INPUT}; set {setting}")
-    answers, tools = decoded(found.get(_OUTPUT)) or [], tools_in(found)
+        raise Skip(f"a span without {INPUT}; set {setting}")
+    answers, tools = decoded(found.get(OUTPUT)) or [], tools_in(found)
     if any(isinstance(each, str) for each in (said, answers, tools)):
         raise Skip("an attribute that was cut short; raise OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT")
     if system := decoded(found.get("gen_ai.system_instructions")):
@@ -63,14 +66,14 @@ def read(record: Json, place: Place) -> Row:
         completion(answers) if answers else None,
         model=found.get("gen_ai.request.model") or found.get("gen_ai.response.model"),
         failure=NO_ANSWER if found.get("error.type") or not answers else None,
-        gap=gap_in(said),
+        gap=gap or gap_in(said),
         id=span,
     )
 
 
 def tools_in(attributes: Json) -> Any:
     """Schemas are optional here. Without any, the names alone would make every argument wrong."""
-    listed = decoded(attributes.get("gen_ai.tool.definitions"))
+    listed = decoded(attributes.get(TOOLS))
     if not isinstance(listed, list):
         return listed
     tools: list[Json] = []

@@ -6,7 +6,7 @@ from typing import Any
 
 from toolrail.files import Json
 from toolrail.logs.fields import api_of
-from toolrail.logs.rows import Place, Row, completion_of
+from toolrail.logs.rows import Place, Row, completion_of, decoded
 
 REQUESTS = "requests"
 FINE_TUNING = "fine-tuning"
@@ -33,6 +33,8 @@ def read(record: Json, place: Place) -> Row:
     messages = record["messages"]
     weights = [message.get("weight") for message in messages if message["role"] == "assistant"]
     *history, last = ({k: v for k, v in each.items() if k != "weight"} for each in messages)
+    if "tools" in record:  # Data sets with fixed columns keep them as text.
+        record = {**record, "tools": decoded(record["tools"])}
     return Row(
         place,
         FINE_TUNING,
