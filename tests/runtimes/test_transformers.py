@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModelForImageTextToText
 from tests.runtimes import tiny
 from tests.runtimes.tiny import END, GRANITE, GREEDY, job, run, run_together, tokens
 from toolrail.runtimes.transformers.linear import pack_linear_layers
+from toolrail.sampling.transformers import without_cudnn_attention
 
 LONGROPE = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
 
@@ -207,3 +208,13 @@ def test_passes_avoid_cudnn_and_leave_the_setting_as_it_was(open_runtime, prompt
     run(open_runtime(), job(prompt, 2))
     assert seen == {False}
     assert is_on()
+
+
+def test_passes_that_overlap_leave_cudnn_off_until_the_last_ends():
+    first, second = without_cudnn_attention(), without_cudnn_attention()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+    second.__exit__(None, None, None)
+    assert torch.backends.cuda.cudnn_sdp_enabled()

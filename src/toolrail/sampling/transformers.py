@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,17 +19,24 @@ from toolrail.sampling.model import Model
 
 _SPARE_SLOTS = 256
 _takes_trees: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+_cudnn_lock = threading.Lock()
+_cudnn_found: list[bool] = []
 
 
 @contextmanager
 def without_cudnn_attention() -> Iterator[None]:
-    """cuDNN, which torch prefers on an H100, plans anew for each length: here, for each token."""
-    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()  # type: ignore[no-untyped-call]
-    torch.backends.cuda.enable_cudnn_sdp(False)
+    """cuDNN, which torch prefers on an H100, plans anew for each length: here, for each token.
+
+    The setting is the whole process's, so the last thread to leave restores what the first found.
+    """
+    with _cudnn_lock:
+        _cudnn_found.append(torch.backends.cuda.cudnn_sdp_enabled())  # type: ignore[no-untyped-call]
+        torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         yield
     finally:
-        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
+        with _cudnn_lock:
+            torch.backends.cuda.enable_cudnn_sdp(_cudnn_found.pop())
 
 
 @contextmanager
