@@ -27,6 +27,7 @@ class Bank:
 AMOUNT = {"amount": {"type": "integer", "minimum": 1}, "note": {"type": "string"}}
 TOOLS = [tool("balance", {"type": "object"}), tool("pay", {"type": "object", "properties": AMOUNT})]
 BALANCE, DONE = completion(("balance", {})), completion(content="Done.")
+BROKEN = [("close", {}), ("pay", "{"), ("__init__", {})]
 
 
 def pay(*amounts, **more):
@@ -82,7 +83,7 @@ def evaluate(tmp_path, monkeypatch):
         ([pay(10, 20), DONE, BALANCE], ["missing_result", None], 0, (0, 0)),
         ([DONE, pay(30), BALANCE], ["no_call", None], 0, (0, 0)),
         ([pay(30), BALANCE, BALANCE, BALANCE], ["unfinished", None], 0, (0, 0)),
-        ([completion(("close", {}), ("pay", "{"), ("__init__", {}))], ["wrong_state", "no_call"], 0, (0, 1)),
+        ([completion(*BROKEN)], ["wrong_state", "no_call"], 0, (0, 1)),
         ([pay(30), DONE, Raw(400, "too long")], [None, "unfinished"], 0, (0, 0)),
     ],
 )  # fmt: skip

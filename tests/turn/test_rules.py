@@ -169,8 +169,13 @@ def test_a_hint_is_no_source(model):
 
 @pytest.mark.parametrize(
     ("first", "past", "is_made"),
-    [(GET, [], True), (WIPE, [], False), (("get_order", {"order_id": "Q-1"}), [], False)]
-    + [(GET, [GET], False), (GET, [("get_order", {"order_id": id}) for id in "abc"], False)],
+    [
+        (GET, [], True),
+        (WIPE, [], False),
+        (("get_order", {"order_id": "Q-1"}), [], False),
+        (GET, [GET], False),
+        (GET, [("get_order", {"order_id": id}) for id in "abc"], False),
+    ],
     ids=["reads", "writes", "made up", "repeated", "tried thrice"],
 )
 def test_a_model_that_gives_up_is_held_to_a_harmless_lookup(first, past, is_made):

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from toolrail.errors import RunError
 from toolrail.files import Json
@@ -135,7 +135,12 @@ def _journal(path: Path) -> Iterator[Callable[[str, Json], None]]:
 def progress(done: int, total: int, unit: str = "") -> Iterator[Callable[[], None]]:
     """A bar on a terminal; in a log, a line for each tenth."""
     console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), unit, TimeElapsedColumn())
+    columns = (
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        TextColumn(unit),
+        TimeElapsedColumn(),
+    )
     with Progress(*columns, console=console, disable=not console.is_terminal) as shown:
         bar = shown.add_task("", total=total, completed=done)
 

@@ -53,7 +53,7 @@ class ConversationReader:
         said = [{"role": "user", "content": said}] if isinstance(said, str) else said
         if api != "chat" and (system := given.get("system") or given.get("instructions")):
             said = [{"role": "system", "content": system}, *said]
-        offer = {field: given[field] for field in ("tools", "tool_choice") if field in given}
+        offer: Json = {field: given[field] for field in ("tools", "tool_choice") if field in given}
         start: TurnRequest = self._once(_asking, api, offer)
         messages = self._one_by_one(said, api)
         if messages is None:

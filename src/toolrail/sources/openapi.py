@@ -11,7 +11,7 @@ from itertools import count
 from typing import Any
 
 import httpx
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from toolrail.errors import FileError
 from toolrail.files import Json, describe
@@ -22,7 +22,6 @@ from toolrail.sources.openapi_requests import (
     STYLES,
     Media,
     Parameter,
-    Part,
     Route,
     is_json,
 )
@@ -35,11 +34,15 @@ _PLAIN_OBJECT = {"type", "properties", "required", "title", "description", "null
 _PLAIN_OBJECT |= {"example", "examples"}
 
 
-class _Variable(Part):
+class _Part(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # YAML may leave the quotes off.
+
+
+class _Variable(_Part):
     default: str
 
 
-class _Server(Part):
+class _Server(_Part):
     url: str
     variables: dict[str, _Variable] = {}
 
@@ -48,28 +51,28 @@ class _Server(Part):
         return PLACEHOLDER.sub(lambda found: defaults.get(found[1], found[0]), self.url)
 
 
-class _Info(Part):
+class _Info(_Part):
     title: str | None = None
 
 
-class _Shared(Part):
+class _Shared(_Part):
     schemes: dict[str, Json] = Field(default={}, alias="securitySchemes")
 
 
-class _Document(Part):
+class _Document(_Part):
     info: _Info = _Info()
     servers: list[_Server] = []
     paths: Json = {}
     components: _Shared = _Shared()
 
 
-class _Body(Part):
+class _Body(_Part):
     description: str | None = None
     required: bool = False
     content: dict[str, Media | None] = {}
 
 
-class _Operation(Part):
+class _Operation(_Part):
     summary: str | None = None
     description: str | None = None
     deprecated: bool = False

@@ -26,13 +26,9 @@ STYLES = {
 """With the separator that each puts between items."""
 
 
-class Part(BaseModel):
-    """Of an OpenAPI file, whose YAML may leave the quotes off a number."""
-
+class Media(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-
-class Media(Part):
     json_schema: Json | bool = Field(default={}, alias="schema")
 
 

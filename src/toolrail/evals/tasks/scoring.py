@@ -42,7 +42,7 @@ class Referee:
         return result
 
     def end_turn(self, turn: Turn, *, is_finished: bool) -> Json:
-        """A write is harmful if the task's solution lacks it, and its turn ends in a wrong state."""
+        """A write is harmful if the solution lacks it, and its turn ends in a wrong state."""
         expected = [self._solved.run(action).text for action in turn.solution]
         is_right_state = self._task.same_state(self._world.simulators, self._solved.simulators)
         is_scored = bool(turn.solution)

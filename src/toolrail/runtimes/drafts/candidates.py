@@ -92,8 +92,8 @@ class CandidateFinder:
                 if _is_free(self._trial_mask):
                     continue
             found[token] = ending.decode().lstrip('"')
-        for token, ending in found.items():
-            among = f"ending {ending} of {len(found)}"
+        for token, marks in found.items():
+            among = f"ending {marks} of {len(found)}"
             yield token, ["ending", among, f"{among} with {min(unused, 3)} unused"]
 
     def _copies(self, history: History, forced: bytes, is_free: bool, unused: int) -> Found:

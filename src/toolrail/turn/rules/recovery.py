@@ -80,7 +80,7 @@ def recovered(
 def lookups_left(
     breaches: Sequence[Breach], tools: Mapping[str, AnyTool], past: Past
 ) -> tuple[str, ...]:
-    """The tools that the first refused call waits for, if they only read and nothing else stops it."""
+    """The tools that the first refused call waits for, if they only read and are all it needs."""
     ways = [each.leads_to for each in breaches if each.call == breaches[0].call]
     named = [name for names in ways for name in names] if all(ways) else []
     readers = (name for name in named if name in tools and only_reads(as_function(tools[name])))
