@@ -25,7 +25,7 @@ def lookups_for(
 ) -> list[str]:
     """Tools that only read, speak of the same thing, and don't need the value. Best first."""
     wanted, given = _nouns(argument) or _nouns(call.name), values_of(call).keys()
-    described = _nouns(_description_of(argument, as_function(tools[call.name]))) - _nouns(call.name)
+    described = _nouns(_description_of(argument, tools.get(call.name))) - _nouns(call.name)
     by_name, by_subject, by_text = Counter[str](), Counter[str](), Counter[str]()
     for tool in map(as_function, tools.values()):
         required = tool.parameters.get("required")
@@ -46,8 +46,8 @@ def only_reads(tool: Tool) -> bool:
     return tool.read_only or (bool(words) and words[0] in _READING and not {"or", "and"} & {*words})
 
 
-def _description_of(argument: str, tool: Tool) -> str:
-    properties = tool.parameters.get("properties")
+def _description_of(argument: str, tool: AnyTool | None) -> str:
+    properties = as_function(tool).parameters.get("properties") if tool else None
     schema = properties.get(argument) if isinstance(properties, dict) else None
     return str(schema.get("description", "")) if isinstance(schema, dict) else ""
 
