@@ -47,3 +47,7 @@ def loads(text: str) -> Any:
 
 def dumps(value: object, **options: Any) -> str:
     return simplejson.dumps(value, use_decimal=True, allow_nan=True, **options)
+
+
+compact = simplejson.JSONEncoder(use_decimal=True, allow_nan=True, separators=(",", ":")).encode
+"""`dumps` without spaces, and without the cost of a new encoder for each of a stream's events."""

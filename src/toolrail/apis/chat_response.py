@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from toolrail import exact_json
 from toolrail.apis.chat_request import ChatRequest
 from toolrail.apis.wire import Json, frame, openai_error, report_json
 from toolrail.chat.conversation import Assistant, ToolCall
@@ -26,6 +27,7 @@ from toolrail.chat.turn import (
 )
 
 DONE = "data: [DONE]\n\n"
+HOLE = secrets.token_hex(16)
 LEAST_LOGPROB = -9999.0  # JSON has no infinity; this is the value that OpenAI documents.
 
 
@@ -40,6 +42,7 @@ class ChatWriter:
         self._calls_opened: Counter[int] = Counter()
         self._unfinished = set(range(request.n or 1))
         self._open_call: dict[int, CallOpened] = {}
+        self._around_texts: dict[tuple[int, tuple[str, ...]], list[str]] = {}
 
     def whole(self, turns: Sequence[Finished]) -> Json:
         return {
@@ -67,12 +70,12 @@ class ChatWriter:
 
     def frames(self, index: int, event: TurnEvent) -> Iterator[str]:
         match event:
+            case Content(text):
+                yield self._text_chunk(index, text, "content")
+            case Reasoning(text):
+                yield self._text_chunk(index, text, "reasoning", "reasoning_content")
             case Started():
                 yield self._chunk(index, {"role": "assistant"})
-            case Reasoning(text):
-                yield self._chunk(index, {"reasoning": text, "reasoning_content": text})
-            case Content(text):
-                yield self._chunk(index, {"content": text})
             case Refusal(text):
                 yield self._chunk(index, {"refusal": text})
             case CallOpened():
@@ -105,6 +108,13 @@ class ChatWriter:
     def error_frames(self, error: RequestError) -> Iterator[str]:
         yield frame(openai_error(error))
         yield DONE
+
+    def _text_chunk(self, index: int, text: str, *fields: str) -> str:
+        """Most chunks differ only in their text, so the rest is serialised once."""
+        if (around := self._around_texts.get((index, fields))) is None:
+            chunk = self._chunk(index, dict.fromkeys(fields, HOLE))
+            around = self._around_texts[index, fields] = chunk.split(f'"{HOLE}"')
+        return exact_json.compact(text).join(around)
 
     def _call_chunk(self, index: int, call: Json) -> str:
         return self._chunk(

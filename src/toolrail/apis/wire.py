@@ -145,7 +145,7 @@ def anthropic_error(error: RequestError) -> Json:
 def frame(data: Json, event: str | None = None) -> str:
     """One server-sent event. ASCII only, since some clients split lines at U+2028."""
     head = f"event: {event}\n" if event else ""
-    return f"{head}data: {exact_json.dumps(data, separators=(',', ':'))}\n\n"
+    return f"{head}data: {exact_json.compact(data)}\n\n"
 
 
 class Writer(Protocol):

@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from toolrail._native import Matcher
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Content, Event, Reasoning
@@ -16,8 +17,7 @@ _PYTHON_PIECE = re.compile(r"\\(?:x..|u....|U........|[^xuU])|[^\\]+", re.DOTALL
 _WHOLE_ONLY = (Mode.NAME, Mode.KEY, Mode.UNTYPED)
 
 
-@dataclass(frozen=True, slots=True)
-class _Edges:
+class _Edges(NamedTuple):
     """Strips a stream at both ends, by holding whitespace back until more text follows it."""
 
     begun: bool = False
@@ -26,7 +26,12 @@ class _Edges:
     def add(self, text: str) -> tuple[str, _Edges]:
         text = self.held + text if self.begun else text.lstrip()
         shown = text.rstrip()
+        if self.begun and not self.held and len(shown) == len(text):
+            return shown, self
         return shown, _Edges(self.begun or bool(shown), text[len(shown) :])
+
+
+_UNBEGUN = _Edges()
 
 
 @dataclass(slots=True)
@@ -43,8 +48,8 @@ class EventDecoder:
     _waiting: bytes = b""
     _name: str = ""
     _key: str = ""
-    _reasoning: _Edges = _Edges()
-    _content: _Edges = _Edges()
+    _reasoning: _Edges = _UNBEGUN
+    _content: _Edges = _UNBEGUN
 
     def read(self, matcher: Matcher, accepted: bytes) -> list[Event]:
         """The events that every reading of the output now agrees on."""

@@ -87,7 +87,8 @@ class Delivery:
             return
         step = piece.step
         self.budget_forced |= step.budget_forced
-        if piece.is_reasoning or any(isinstance(event, Content) for event in piece.events):
+        kinds = set(map(type, piece.events))
+        if piece.is_reasoning or Content in kinds:
             self._call_was_forced = False
         else:  # Before a call's name is known, the budget may have chosen that too.
             self._call_was_forced |= step.budget_forced
@@ -101,7 +102,7 @@ class Delivery:
             top = tuple((self._spellings[token], value) for token, value in step.top_logprobs)
             self._logprobs.append(Logprob(self._spellings[step.token], step.logprob, top))
             yield self._logprobs[-1]
-        if any(isinstance(event, Reasoning | Content | CallEnd) for event in piece.events):
+        if wanted and kinds & {Reasoning, Content, CallEnd}:
             self._logprobs_before_call = len(self._logprobs)
 
     def finish(self, pending: PendingTurn) -> Iterator[TurnEvent]:

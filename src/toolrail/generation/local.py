@@ -90,7 +90,7 @@ class LocalGenerator:
 
 def _opens(piece: Piece, parts: Collection[str | None]) -> bool:
     """Whether the piece starts a call to one of these tools or, under None, the answer."""
-    return any(
+    return bool(parts) and any(
         (event.name if isinstance(event, CallStart) else None) in parts
         for event in piece.events
         if isinstance(event, CallStart | Content)

@@ -12,7 +12,7 @@ from toolrail.generation.pressure import PressureMeter
 from toolrail.runtimes.interface import Step
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # Not frozen, which takes several times as long to make.
 class Piece:
     step: Step
     events: list[Event]

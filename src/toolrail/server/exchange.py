@@ -22,6 +22,7 @@ from toolrail.chat.turn import Finished, TurnEvent
 from toolrail.pacing import off_loop
 from toolrail.schema.violations import shown
 from toolrail.server.errors import as_request_error, error_json, json_response
+from toolrail.server.outbox import Outbox
 from toolrail.server.sending import CLIENT_GONE
 from toolrail.server.service import service_of
 from toolrail.turn.loop import run_turn
@@ -65,7 +66,7 @@ class TurnResponse(Response):
         self._writer = writer
         self._stream = stream
         self._streaming = False
-        self._events: asyncio.Queue[tuple[int, TurnEvent | Exception]] = asyncio.Queue(64)
+        self._outbox = Outbox[tuple[int, TurnEvent | Exception]]()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self._http.state.outcome = (CLIENT_GONE, None)  # Unless an answer replaces it.
@@ -101,9 +102,9 @@ class TurnResponse(Response):
         try:
             async with aclosing(self._run_turn(request)) as events:
                 async for event in events:
-                    await self._events.put((index, event))
+                    await self._outbox.put((index, event), is_urgent=isinstance(event, Finished))
         except Exception as error:
-            await self._events.put((index, error))
+            await self._outbox.put((index, error), is_urgent=True)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         turns = await self._collect(send)
@@ -116,24 +117,24 @@ class TurnResponse(Response):
 
     async def _collect(self, send: Send) -> list[Finished]:
         finished: dict[int, Finished] = {}
-        frames: list[str] = []
         while len(finished) < len(self._requests):
-            index, event = await self._next_event(send)
-            if isinstance(event, Exception):
-                if frames:
-                    await self._send(send, frames)
-                self._note(event.conflicts if isinstance(event, ConflictError) else ())
-                raise event
-            if isinstance(event, Finished):
-                finished[index] = event
-                self._service.metrics.observe_turn(event)
-                self._note(event.report.conflicts)
-            if self._stream:
-                frames += self._writer.frames(index, event)
-                # What has piled up goes out in one write, which costs far less than many.
-                if self._events.empty() or not self._streaming:
-                    await self._send(send, frames)
-                    frames = []
+            events = await self._outbox.take(KEEP_ALIVE_SECONDS)
+            # A long prefill or a held call must not look like a dead line.
+            frames = [self._writer.keep_alive()] if self._streaming and not events else []
+            for index, event in events:
+                if isinstance(event, Exception):
+                    if frames:
+                        await self._send(send, frames)
+                    self._note(event.conflicts if isinstance(event, ConflictError) else ())
+                    raise event
+                if isinstance(event, Finished):
+                    finished[index] = event
+                    self._service.metrics.observe_turn(event)
+                    self._note(event.report.conflicts)
+                if self._stream:
+                    frames += self._writer.frames(index, event)
+            if self._stream and (events or frames):
+                await self._send(send, frames)
         return [finished[index] for index in sorted(finished)]
 
     def _note(self, conflicts: Sequence[Conflict]) -> None:
@@ -142,16 +143,6 @@ class TurnResponse(Response):
             said = map(shown, (each.tool, each.pointer, each.wanted, each.rule))
             line = "%s conflict %s: tool=%s pointer=%s wanted=%s rule=%s"
             log.info(line, self._http.state.id, each.outcome, *said)
-
-    async def _next_event(self, send: Send) -> tuple[int, TurnEvent | Exception]:
-        while self._events.empty():
-            try:
-                async with asyncio.timeout(KEEP_ALIVE_SECONDS):
-                    return await self._events.get()
-            except TimeoutError:
-                if self._streaming:  # A long prefill or a held call must not look like a dead line.
-                    await self._send(send, [self._writer.keep_alive()])
-        return self._events.get_nowait()
 
     async def _send(self, send: Send, frames: Iterable[str], *, last: bool = False) -> None:
         body = "".join(frames).encode()
