@@ -68,3 +68,8 @@ def test_engine_flags_are_not_taken_for_the_model(monkeypatch):
 
     monkeypatch.setattr(loading, "load_generator", load)
     assert refusal("--", "--threads", "1").endswith("granite-4.0-350m: ['--threads', '1']")
+
+
+def test_workers_need_an_upstream_and_a_place_each():
+    assert "--workers needs --upstream" in refusal("--workers", 2)
+    assert "more than --max-queue" in refusal("--workers", 3, "--max-queue", 2)

@@ -1,7 +1,7 @@
 """`toolrail serve`."""
 
-import logging
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -179,9 +179,22 @@ def serve(
     upstream_retries: Annotated[
         int, typer.Option(min=0, help="The most retries of one turn.", rich_help_panel=GATEWAY)
     ] = 4,
+    workers: Annotated[
+        int,
+        typer.Option(
+            min=1, max=256, help="Processes that share the port.", rich_help_panel=GATEWAY
+        ),
+    ] = 1,
 ) -> None:
     """Serve a model whose every tool call is valid. Flags after -- go to the runtime."""
+    if workers > max_queue:
+        fail("--workers can't be more than --max-queue, which they divide")
     if upstream is None:
+        if workers > 1:
+            fail(
+                "--workers needs --upstream, since each worker would load the model; "
+                "for vLLM, use the plugin with --api-server-count"
+            )
         _require_runtime(runtime, model or DEFAULT_MODEL)
     else:
         require_extra("serve", *SERVER_MODULES, "httpx", "tokenizers")
@@ -192,8 +205,9 @@ def serve(
     from toolrail.server import launch
     from toolrail.server.origins import is_loopback
     from toolrail.server.service import HOST, Settings
+    from toolrail.server.workers import serve_workers
 
-    _start_logging()
+    launch.start_logging()
     hosts = [*(allow_host or ()), *filter(HOST.fullmatch, [host])]
     try:
         settings = Settings(
@@ -246,7 +260,12 @@ def serve(
         except ValueError as error:
             fail(f"can't serve {model}: {error}")
     try:
-        launch.serve(generator, listener, settings)
+        if workers == 1:
+            launch.serve(generator, listener, settings)
+        elif not serve_workers(
+            workers, partial(Gateway, endpoint, generator.model), listener, settings
+        ):
+            raise typer.Exit(1)
     except OSError as error:  # Another server took the port while the model loaded.
         fail(f"can't listen on {host}:{port} ({error})")
 
@@ -266,8 +285,3 @@ def _refuse_local_options(context: typer.Context) -> None:
             fail(f"{option.opts[0]} is for a local model, so it can't go with --upstream")
     if context.meta["engine_args"]:
         fail("flags after -- are for a local model, so they can't go with --upstream")
-
-
-def _start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("toolrail").setLevel(logging.INFO)

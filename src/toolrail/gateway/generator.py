@@ -33,13 +33,15 @@ OLLAMA_PORT, OLLAMA_FINGERPRINT = ":11434", "fp_ollama"
 
 
 class Gateway:
-    def __init__(self, endpoint: Endpoint, model: str | None = None) -> None:
+    def __init__(
+        self, endpoint: Endpoint, model: str | None = None, memory: CallMemory | None = None
+    ) -> None:
         """Without `model`, asks the upstream for its first, and raises ValueError if that fails."""
         self.max_retries = endpoint.retries
         self._upstream = Upstream(endpoint)
         self._admit = OncePerRequest(_admit)
         self.model = model or self._upstream.first_model()
-        self.memory = CallMemory()
+        self.memory = memory or CallMemory()
         self.is_ollama = OLLAMA_PORT in endpoint.public_url
 
     async def generate(self, request: TurnRequest) -> AsyncGenerator[TurnEvent, None]:

@@ -38,6 +38,11 @@ def claim_port(host: str, port: int) -> socket.socket:
     return listener
 
 
+def start_logging() -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
+    log.setLevel(logging.INFO)
+
+
 def serve(generator: Generator, listener: socket.socket, settings: Settings) -> None:
     """Serve until SIGINT or SIGTERM, then give running requests `GRACE_SECONDS` to finish."""
     host, port = listener.getsockname()[:2]

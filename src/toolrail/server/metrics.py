@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from toolrail.chat.conflicts import Conflict
 from toolrail.chat.turn import Finished
@@ -12,7 +13,7 @@ PROBABILITIES = (0.001, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99)
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, is_worker: bool = False) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self._requests = self._counter("requests", "HTTP requests.", "route", "status")
@@ -35,8 +36,14 @@ class Metrics:
             buckets=PROBABILITIES,
         )
         self.turns_in_progress = Gauge(
-            "toolrail_turns_in_progress", "Turns running or queued.", registry=self.registry
+            "toolrail_turns_in_progress",
+            "Turns running or queued.",
+            registry=self.registry,
+            multiprocess_mode="sum",
         )
+        if is_worker:  # Each writes its figures to a shared folder, and reports all that are there.
+            self.registry = CollectorRegistry()
+            MultiProcessCollector(self.registry)  # type: ignore[no-untyped-call]
 
     def observe_request(self, route: str, status: int, seconds: float) -> None:
         self._requests.labels(route, status).inc()

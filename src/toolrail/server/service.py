@@ -23,7 +23,7 @@ from toolrail.pacing import Caller, calling, current_caller
 from toolrail.server.memory import release_memory
 from toolrail.server.metrics import Metrics
 from toolrail.server.shares import Claim, Shares
-from toolrail.server.store import ResponseStore
+from toolrail.server.store import ResponseStore, Shelves
 
 SMALL_BODY_BYTES = 2**20
 LAST_WORDS_SECONDS = 5
@@ -54,6 +54,8 @@ class Settings:
     """Whether requests come through another server, which has its own rules for web pages."""
     defer_tools: int | None = None
     max_deferred_tools: int = 32768
+    shelves: Shelves | None = None
+    """The stored responses, if this is one worker of several that share them."""
 
     @property
     def tenants(self) -> set[str]:
@@ -77,14 +79,13 @@ class Service:
     def __init__(self, generator: Generator, settings: Settings) -> None:
         self.generator = generator
         self.settings = settings
-        self.metrics = Metrics()
-        self.responses = ResponseStore(settings.max_body_bytes)
+        self.metrics = Metrics(is_worker=settings.shelves is not None)
+        self.responses = ResponseStore(settings.max_body_bytes, settings.shelves or Shelves())
         self.recorder = Recorder(settings.record) if settings.record else None
         self.tenants = settings.tenants
         self._places = Shares(settings.max_queue, 1, self.tenants)
         body_bytes = max(settings.max_queue * SMALL_BODY_BYTES, 16 * settings.max_body_bytes)
         self.body_bytes = Shares(body_bytes, SMALL_BODY_BYTES, self.tenants)
-        self.metrics.turns_in_progress.set_function(lambda: self._places.held)
         self._open_requests = 0
         self._is_bloated = False
         self._release: asyncio.TimerHandle | None = None
@@ -129,7 +130,11 @@ class Service:
                     "Try again shortly."
                 )
                 raise RequestError(message, code="queue_full", status=429)
-            yield places.amount
+            self.metrics.turns_in_progress.inc(places.amount)
+            try:
+                yield places.amount
+            finally:
+                self.metrics.turns_in_progress.dec(places.amount)
 
     def _check_tools(self, request: TurnRequest) -> None:
         offered, deferral = request.conversation.offered_tools(), request.deferred_tools()

@@ -18,27 +18,37 @@ ENTRY_BYTES = 256  # Roughly what Python spends on an entry, besides its text.
 _ITEM = "\0item "  # Keeps an item's id from passing for a response's, with its history lost.
 
 
-class ResponseStore:
-    """An id leads to items as JSON text: a response's to its conversation, an item's to itself.
+class Shelves:
+    """Texts by id. Each tenant has a cache of its own, so none can read or crowd out another's."""
 
-    Each tenant has a cache of its own, so none can read or crowd out another's.
-    """
-
-    def __init__(self, max_input_bytes: int) -> None:
-        self._max_input_bytes = max_input_bytes
+    def __init__(self) -> None:
         self._lock = threading.Lock()
         self._caches: defaultdict[str, LRUCache[str, list[str]]] = defaultdict(
             lambda: LRUCache(BYTES_PER_TENANT, lambda texts: ENTRY_BYTES + sum(map(len, texts)))
         )
 
+    def get(self, tenant: str, ids: list[str]) -> list[list[str] | None]:
+        with self._lock:
+            return list(map(self._caches[tenant].get, ids))
+
+    def put(self, tenant: str, entries: dict[str, list[str]]) -> None:
+        with self._lock, suppress(ValueError):  # Too large for the cache.
+            self._caches[tenant].update(entries)
+
+
+class ResponseStore:
+    """An id leads to items as JSON text: a response's to its conversation, an item's to itself."""
+
+    def __init__(self, max_input_bytes: int, shelves: Shelves) -> None:
+        self._max_input_bytes = max_input_bytes
+        self._shelves = shelves
+
     def recall(
         self, tenant: str, previous: str | None, items: list[Json]
     ) -> tuple[list[Json], list[Json]]:
         """The conversation up to `previous`, and `items` with the known references filled in."""
-        with self._lock:
-            cache = self._caches[tenant]
-            earlier = cache.get(previous) if previous else []
-            found = [cache.get(_referred_id(item)) for item in items]
+        stored, *found = self._shelves.get(tenant, [previous or "", *map(_referred_id, items)])
+        earlier = stored if previous else []
         if earlier is None:
             message = "The previous response is not stored here. Send the whole conversation."
             code = "previous_response_not_found"
@@ -53,9 +63,8 @@ class ResponseStore:
 
     def keep(self, tenant: str, history: list[str], response: Json) -> None:
         output = {item["id"]: exact_json.dumps(item) for item in response["output"]}
-        with self._lock, suppress(ValueError):  # Too large for the cache.
-            self._caches[tenant].update({_ITEM + id: [text] for id, text in output.items()})
-            self._caches[tenant][response["id"]] = [*history, *output.values()]
+        entries = {_ITEM + id: [text] for id, text in output.items()}
+        self._shelves.put(tenant, entries | {response["id"]: [*history, *output.values()]})
 
 
 def _referred_id(item: Json) -> str:
