@@ -183,6 +183,30 @@ def test_a_found_tool_keeps_its_namespace():
     )
 
 
+@pytest.mark.parametrize(
+    "change",
+    [{"allowed_callers": ["programmatic"]}, {"defer_loading": False, "parameters": CITY}],
+)
+def test_an_old_search_does_not_undo_a_change_to_its_tool(change):
+    client = Responses(LIGHT)
+    found = client.whole(tools=[HOSTED, FUNCTIONS[0]], input="The lamp.")["output"][:2]
+    reply = client.whole(tools=[HOSTED, FUNCTIONS[0] | change], input=[user("The lamp."), *found])
+    assert types(reply["output"]) == ["message"] and '"boolean"' not in client.runtime.prompt
+
+
+def test_a_hosted_programs_items_are_left_out_of_the_history():
+    items = [{"type": kind, "call_id": "p"} for kind in ("program", "program_output")]
+    reply = Responses("Hi.").whole(input=[ASK, *items])
+    assert reply["toolrail"]["ignored_fields"] == ["input.1", "input.2"]
+
+
+def test_allowed_callers_hold_inside_a_function_and_in_a_message():
+    marked = {"name": "lamp", "parameters": SWITCH, "allowed_callers": ["programmatic"]}
+    chat, tools = Chat(LIGHT), [{"type": "function", "function": marked}]
+    for request in (body(tools=tools), {"messages": [{"role": "system", "tools": tools}, ASK]}):
+        assert not calls_of(chat.whole(request)) and '"boolean"' not in chat.runtime.prompt
+
+
 @pytest.mark.parametrize("deferred", [False, True])
 @pytest.mark.parametrize("is_direct", [False, True])
 def test_a_tool_for_programs_alone_is_not_called(deferred, is_direct):

@@ -11,7 +11,8 @@ from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 from toolrail import exact_json
 from toolrail.apis.attachments import Attachments
 from toolrail.apis.functions import Declaration, function_tool
-from toolrail.apis.habits import as_parts, chat_message
+from toolrail.apis.habits import as_parts, chat_message, with_marks_beside
+from toolrail.apis.offer import is_direct
 from toolrail.apis.parts import Part, arguments_text, bad_field
 from toolrail.apis.wire import Json, Wire, read
 from toolrail.chat.conversation import (
@@ -62,11 +63,13 @@ class ToolEntry(Declaration):
     custom: Custom | None = None
     strict: bool | None = None
     annotations: Json | None = None
+    allowed_callers: list[str] | None = None
+
+    _own_spelling = model_validator(mode="before")(with_marks_beside)
 
 
 class RequestTool(ToolEntry):
     defer_loading: bool | None = None
-    allowed_callers: list[str] | None = None
 
 
 class OldFunction(Wire):
@@ -219,5 +222,5 @@ def _tool_change(message: ChatMessage, text: str, at: str) -> ToolChange:
         if not ADDED_TOOL_NAME.fullmatch(tool.name):
             rule = f"must match {ADDED_TOOL_NAME.pattern}"
             raise bad_field(place, f"The name {tool.name[:300]!r} {rule}.")
-        added.append(tool)
+        added += [tool] if is_direct(declared.allowed_callers) else []
     return ToolChange(added=tuple(added))

@@ -15,6 +15,7 @@ from toolrail.schema.tools import SCHEMA_FIELDS
 CHOICE_MODES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
 EFFORTS = {"": None, "auto": None, "default": None, "off": "none", "disabled": "none"}
 REASONING_PARTS = ("thinking", "reasoning", "reasoning_content", "redacted_thinking")
+TOOL_MARKS = ("defer_loading", "allowed_callers")
 CALL_PARTS = ("tool_call", "tool_use", "function_call", "invalid_tool_call", "tool_call_chunk")
 
 
@@ -56,9 +57,17 @@ def chat_tool(entry: Any) -> Any:
         return {"type": "function"} | entry if isinstance(entry, dict) else entry
     if (flat := flat_tool(entry)) is entry:
         return entry
-    beside = ("type", "defer_loading", "allowed_callers")
-    outside = {name: flat.pop(name) for name in beside if name in flat}
-    return outside | {"function": flat}
+    return {"type": flat.pop("type"), "function": flat}
+
+
+def with_marks_beside(entry: Any) -> Any:
+    """A tool that is converted from another API has its marks inside its `function`."""
+    for kind in ("function", "custom") if isinstance(entry, dict) else ():
+        if isinstance(inner := entry.get(kind), dict):
+            marks = {name: inner[name] for name in TOOL_MARKS if name in inner}
+            moved = {name: mark for name, mark in marks.items() if entry.get(name) is None}
+            entry = entry | moved | {kind: {k: v for k, v in inner.items() if k not in moved}}
+    return entry
 
 
 def messages_tool(entry: Any) -> Any:

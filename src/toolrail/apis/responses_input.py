@@ -37,6 +37,8 @@ HOSTED_ITEMS = (
     "mcp_list_tools",
     "mcp_approval_request",
     "mcp_approval_response",
+    "program",
+    "program_output",
     *(
         f"{tool}_call{end}"
         for tool in ("local_shell", "shell", "apply_patch", "computer")
@@ -149,7 +151,7 @@ class InputReader:
             names = ", ".join(tool.name for tool in tools)
             yield ToolResult(output.call_id or "", f"Tools loaded: {names or 'none'}")
         elif self._catalog.deferral:
-            tools = [self._catalog.deferred.get(tool.name, tool) for tool in tools]
+            tools = self._catalog.as_declared(tools)
             given = read_object(arguments_text(self._queries.popleft() if self._queries else {}))
             found = tuple(tool.name for tool in tools)
             error = "unavailable" if output.status == "incomplete" else None

@@ -102,11 +102,13 @@ class Catalog:
         self.deferral: Deferral | None = None
         self.deferred: dict[str, AnyTool] = {}
         """Those that the server searches."""
+        self._declared: dict[str, AnyTool | None] = {}  # None is a tool only for programs.
         self._search_is_hosted = False
 
     def at_start(self, entries: Sequence[Typed], at: str) -> list[AnyTool]:
         """Unless the server searches, a deferred tool waits for the client to load it."""
         found = list(self._read(entries, at))
+        self._declared = dict.fromkeys(self.for_programs) | {tool.name: tool for tool, _ in found}
         if self._search_is_hosted:
             self.deferred = {tool.name: tool for tool, deferred in found if deferred}
             name = unused_search_name(self.addresses)
@@ -115,6 +117,10 @@ class Catalog:
 
     def loaded(self, entries: Sequence[Typed], at: str) -> list[AnyTool]:
         return [tool for tool, _ in self._read(entries, at)]
+
+    def as_declared(self, found: Sequence[AnyTool]) -> list[AnyTool]:
+        """The server's old search holds copies, which the request's own tools overrule."""
+        return list(filter(None, (self._declared.get(tool.name, tool) for tool in found)))
 
     def _read(
         self, entries: Sequence[Typed], at: str, namespace: str | None = None

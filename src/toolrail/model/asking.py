@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from toolrail.apis.chat_request import ChatRequest
+from toolrail.apis.habits import with_marks_beside
 from toolrail.apis.offer import is_direct
 from toolrail.apis.wire import Json, read
 from toolrail.chat.options import Options
@@ -47,7 +48,7 @@ def _with_tools(
 ) -> TurnRequest:
     direct, for_programs, deferred = [], [], []
     for tool, source in zip(tools, sources, strict=True):
-        marks = source if isinstance(source, Mapping) else {}
+        marks = with_marks_beside(dict(source)) if isinstance(source, Mapping) else {}
         if is_direct(marks.get("allowed_callers")):
             direct.append(tool)
             deferred += [tool.name] if marks.get("defer_loading") else []
