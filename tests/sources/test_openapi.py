@@ -55,10 +55,16 @@ def refuse(request: Request, api_key: str, moved: bool = False):
     raise HTTPException(403, f"{request.headers['authorization']} and {api_key} won't do")
 
 
+@app.get("/pages", operation_id="pages")
+def pages(request: Request):
+    return {"next": f"?{request.url.query}"}
+
+
 @pytest.fixture(scope="module")
 def tools(tmp_path_factory):
     (path := tmp_path_factory.mktemp("api") / "api.json").write_text(json.dumps(app.openapi()))
-    secrets = {"headers": {"Authorization": f"Bearer {KEY}"}, "query": {"api_key": "second-key"}}
+    query = {"api_key": "second/key=", "version": "2024-01-01"}
+    secrets = {"headers": {"Authorization": f"Bearer {KEY}"}, "query": query}
     with serving(app) as url, toolrail.open_tools(path, base_url=url[:-3], **secrets) as opened:
         yield {tool.name: tool for tool in opened}
 
@@ -112,6 +118,7 @@ def test_credentials_are_sent_and_never_shown_or_redirected(tools):
         tools["refuse"](moved=True)
     with pytest.raises(toolrail.ToolError, match="no argument named api_key"):
         tools["refuse"](api_key="mine")
+    assert json.loads(tools["pages"]()) == {"next": "?api_key=<api_key>&version=2024-01-01"}
 
 
 def test_yaml_gives_the_same_tools_as_json(read):

@@ -18,6 +18,8 @@ _OWN_HEADER = re.compile(
     r"accept|content-(type|length)|transfer-encoding|host|cookie|(proxy-)?authorization"
     r"|x-(http-)?method(-override)?"
 )
+_SECRET_NAME = re.compile(r"auth|cookie|credential|key|password|secret|signature|token")
+_SHORTEST_SECRET = 8
 _ERROR_SHOWN = 2000
 
 
@@ -33,10 +35,21 @@ class ApiClient:
             if not isinstance(value, str) or not value.isprintable():
                 raise FileError(f"the value of {name} must be one line of text")
         self._http, self._headers, self._query = http, dict(headers), dict(query)
-        self._redact = Redactor({**headers, **query})
+        values = {**headers, **query}
+        self._redact = Redactor(values)
         self._given = {("header", name.lower()) for name in headers}
         self._given |= {("query", name.lower()) for name in query}
         self._declared = {(each.get("in"), str(each.get("name")).lower()) for each in schemes}
+        # A link to the next page repeats the key. A version or a language is data, and stays.
+        keys = {name for _, name in self._declared}
+        self._without_keys = Redactor(
+            {
+                name: value
+                for name, value in values.items()
+                if len(value) >= _SHORTEST_SECRET
+                and (name.lower() in keys or _SECRET_NAME.search(name.lower()))
+            }
+        )
 
     def is_operators(self, place: str, name: str) -> bool:
         """Whether a parameter is kept from the model."""
@@ -68,7 +81,7 @@ class ApiClient:
         text = _text_of(response)
         if not response.is_success:  # A redirect too, since it would take the credentials along.
             raise ToolError(f"{status}: {self._redact(text)[:_ERROR_SHOWN]}" if text else status)
-        return text or status
+        return self._without_keys(text) or status
 
 
 def _text_of(response: httpx.Response) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Mapping
+from urllib.parse import quote_plus
 
 _SHORTEST_VALUE = 4
 # A token is also quoted without its "Bearer", and a password without its URL.
@@ -18,7 +19,7 @@ class Redactor(logging.Filter):
         self._labels = {
             text: f"<{label}>"
             for label, value in secrets.items()
-            for text in (value.strip(), *_LONG_PART.findall(value))
+            for text in (value.strip(), quote_plus(value), *_LONG_PART.findall(value))
             if len(text) >= _SHORTEST_VALUE
         }
         longest_first = sorted(self._labels, key=len, reverse=True)
