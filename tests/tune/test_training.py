@@ -134,6 +134,8 @@ def test_a_moved_run_resumes_on_the_same_weights_only(tmp_path, base_model):
     first.rename(moved)
     config = prepared(moved, "model", NO_SFT, axes)
     train(config, axes)
+    moved = moved.rename(tmp_path / "again")
+    config = prepared(moved, "model", NO_SFT, axes)
     toolrail("tune", "merge", "--config", moved / "tune.toml")
     assert (config.model_folder("merged") / "model.safetensors").exists()
 

@@ -37,6 +37,7 @@ from toolrail.tune.judge import Judge
 from toolrail.tune.provenance import retrained_since_merge
 from toolrail.tune.scoring import Assessment
 from toolrail.tune.training.monitors import MONITORS
+from toolrail.tune.training.moving import follow_move
 from toolrail.tune.training.settings import STAGES
 
 log = logging.getLogger("toolrail")
@@ -60,6 +61,7 @@ def compare(config: Config) -> RunReport:
     if retrained := ", ".join(retrained_since_merge(config)):
         advice = "run `toolrail tune merge --config` again"
         raise RunError(f"the merge is older than the training of {retrained}; {advice}")
+    follow_move(config)
     _, items = split_benchmark(benchmark, config.evaluate.search_share)
     folders = {name: config.model_folder(name) for name in (*STAGES, "merged")}
     models = {"base": config.model} | {n: str(f) for n, f in folders.items() if f.exists()}

@@ -19,6 +19,7 @@ from toolrail.tune.merging.run import SUMMARY, merge
 from toolrail.tune.merging.searching import fingerprint, search
 from toolrail.tune.merging.settings import Stages
 from toolrail.tune.provenance import record_experts, retrained_since_merge
+from toolrail.tune.training.moving import follow_move
 
 STAMP = ".source"
 
@@ -35,6 +36,7 @@ def merge_experts(config: Config) -> Json:
     if not experts:
         raise MergeError(f"{config.out} has no expert; run `toolrail tune train` first")
 
+    follow_move(config)
     out = config.model_folder("merged").resolve()
     new, old = (out.with_name(f".{out.name}.{age}") for age in ("new", "old"))
     if old.exists() and not out.exists():  # The last swap was interrupted.

@@ -8,7 +8,10 @@ import json
 from pathlib import Path
 
 from toolrail.files import Json, read_records, write_atomically
+from toolrail.tune.adapters import is_adapter
 from toolrail.tune.config import Config
+from toolrail.tune.training.settings import STAGES
+from toolrail.tune.training.stages import RECORD
 
 _ORIGIN = "model-origin.json"
 
@@ -26,6 +29,19 @@ def record_model(config: Config) -> None:
     if Path(config.model).is_dir():
         origin = {"path": original_model(config), "sha256": _model_digest(config.model)}
         write_atomically(config.out / _ORIGIN, json.dumps({"version": 1, **origin}) + "\n")
+
+
+def follow_move(config: Config) -> None:
+    """Points the trained adapters at their base, if that has moved and is surely the same."""
+    supervised = config.model_folder("sft")
+    for folder in map(config.model_folder, STAGES[1:]):
+        if not (is_adapter(folder) and (folder / RECORD).exists()):
+            continue
+        base = Path(_read(folder / "adapter_config.json").get("base_model_name_or_path") or "")
+        if base.parts[-2:] == supervised.parts[-2:] and supervised.exists():
+            update_adapter_base(folder, str(supervised))
+        elif not base.exists() and original_model(config) != config.model:
+            update_adapter_base(folder, config.model)
 
 
 def update_adapter_base(folder: Path, base: str) -> None:
