@@ -1,5 +1,6 @@
 """Every format gives the turns that our own recording of the same traffic gives."""
 
+import bz2
 import gzip
 import json
 import random
@@ -11,6 +12,7 @@ from tests.evals.scripted import GOOD, endpoint, request, summary_in, toolrail, 
 from tests.logs import shapes
 from tests.logs.shapes import CHATS, RECORDED, SAMPLES, SECRET
 from toolrail.errors import FileError
+from toolrail.files import GZIP_START
 from toolrail.logs import values
 from toolrail.logs.neutral import ConversationReader
 from toolrail.logs.reader import log_files, read_rows
@@ -111,6 +113,30 @@ def test_a_call_counts_once_however_many_rows_repeat_it(tmp_path, rows):
         assert read(write_lines(tmp_path / "log", log)) == (scripted("chat"), {})
 
 
+def test_equal_transcripts_are_each_counted_in_full(tmp_path):
+    rows = shapes.fine_tuning()
+    for log in (rows * 2, rows[-1:] * 2, [rows[-1], *rows]):
+        assert read(write_lines(tmp_path / "log", log)) == (scripted("chat", "chat"), {})
+
+
+def test_other_places_for_a_rows_parts(tmp_path):
+    def langfuse(holder, row):
+        given = {"input": row["request"]["messages"]}
+        calls = row["response"]["choices"][0]["message"].get("tool_calls")
+        tools = {"tools": json.dumps(row["request"]["tools"])}
+        return {"type": "GENERATION", **given, "output": calls or "Done.", holder: tools}
+
+    asked, answered = shapes.batch(CHATS)
+    wrapped = ({"url": "/", "body": row["request"]} for row in CHATS)
+    for log in (
+        *([langfuse(holder, row) for row in CHATS] for holder in ("metadata", "modelParameters")),
+        [{key: json.dumps(row[key]) for key in ("request", "response")} for row in CHATS],
+        list(map(dict.__or__, asked, answered[::-1])),
+        [row | {"proxy_server_request": next(wrapped)} for row in shapes.spend_logs(CHATS)],
+    ):
+        assert read(write_lines(tmp_path / "log", log)) == (scripted("chat"), {})
+
+
 def test_a_data_sets_tools_as_text_and_a_callbacks_whole_arguments(tmp_path):
     rows = [{**row, "tools": json.dumps(row["tools"])} for row in shapes.fine_tuning()]
     assert read(write_lines(tmp_path / "log", rows)) == (scripted("chat"), {})
@@ -148,12 +174,17 @@ def test_each_skipped_row_has_its_reason(tmp_path):
         },
         "no generation": {**observation, "type": "SPAN"},
         "not the tools": {**observation, "id": "other", "input": toolless},
+        "but not the": {**first, "proxy_server_request": "{}", "messages": toolless},
+        "unknown shape": {**observation, "output": {"result": {"toolCalls": [{}]}}},
+        "its observations": {"timestamp": "", "bookmarked": False, "input": {}},
         "a copy": observation,
         "no call to a model": {"spanId": "1", "attributes": []},
         "CAPTURE_MESSAGE": {"spanId": "2", "attributes": {"gen_ai.operation.name": "chat"}},
         "cut short": {"spanId": "3", "attributes": {"gen_ai.input.messages": '[{"role'}},
         "known format": {"level": "info"},
         "shape": {**CHATS[0], "response": {"choices": 3}},
+        "a conflict": {**CHATS[0], "response": {"toolrail": {"conflicts": [3]}}},
+        "not a row": [1, 2, 3],
     }
     _, skips = read(write_lines(tmp_path / "log", [observation, *rows.values()]))
     assert len(skips) == len(rows)
@@ -176,8 +207,8 @@ LINES = "\n".join(map(json.dumps, RECORDED))
 )
 def test_however_it_was_saved_and_wherever_a_chunk_ends(tmp_path, monkeypatch, content):
     monkeypatch.setattr(values, "CHUNK", 7)
-    (tmp_path / "log").write_bytes(content)
-    assert read(tmp_path / "log") == (scripted(), {})
+    (tmp_path / ("log.1.gz" if content.startswith(GZIP_START) else "a.log")).write_bytes(content)
+    assert read(tmp_path) == (scripted(), {})
 
 
 @pytest.mark.parametrize("indent", [None, 2])
@@ -192,7 +223,8 @@ def test_files_that_cannot_be_read_name_the_cause(tmp_path, monkeypatch):
     monkeypatch.setattr(values, "CHUNK", 100)
     monkeypatch.setattr(values, "MAX_VALUE_LENGTH", 5000)
     files = {
-        "a.csv": (b"id,input", "as JSON"),
+        "a.csv.gz": (gzip.compress(b"id,input"), "as JSON"),
+        "a.jsonl.bz2": (bz2.compress(LINES.encode()), "bzip2; unpack"),
         "a.gz": (gzip.compress(LINES.encode())[:-20], "ended before"),
         "a.json": (json.dumps({"data": RECORDED}).encode(), "a row a line"),
     }
@@ -219,6 +251,27 @@ def test_verify_sends_the_requests_and_nothing_else(tmp_path, rows):
     sent = [{**row["request"], "model": "first"} for row in CHATS]
     assert [{k: v for k, v in b.items() if k != "top_p"} for b in server.received] == sent
     assert not any(SECRET in path.read_text() for path in (tmp_path / "out").iterdir())
+
+
+def test_a_conflict_that_ended_in_a_422_is_counted_and_learnt_from(tmp_path):
+    rule = {"tool": "refund", "pointer": "/amount", "rule": "maximum: must be at most 100"}
+    report = {"conflicts": [{**rule, "wanted": 250, "outcome": "declined"}]}
+    request = {**CHATS[0]["request"], "messages": [{"role": "user", "content": "Refund 250."}]}
+    refusal = {"error": {"message": "No."}, "toolrail": report}
+    row = {**CHATS[0], "request": request, "status": 422, "response": refusal}
+    log = write_lines(tmp_path / "log", [row])
+    toolrail("audit", log, "--out", tmp_path / "audit")
+    assert summary_in(tmp_path / "audit")["conflicts"] == {"declined": 1}
+    toolrail("tune", "analyze", log, "--out", tmp_path / "tune")
+    assert any("at most 100" in path.read_text() for path in tmp_path.glob("tune/[bc]*.jsonl"))
+
+
+def test_tune_skips_a_greeting_that_opens_a_transcript(tmp_path):
+    (row,) = shapes.fine_tuning(CHATS[:1])
+    row["messages"].insert(0, {"role": "assistant", "content": "How can I help?"})
+    log = write_lines(tmp_path / "log", [row])
+    assert toolrail("tune", "analyze", log, "--out", tmp_path / "out").exit_code == 0
+    assert list(summary_in(tmp_path / "out")["skipped"]) == ["a turn with no message before it"]
 
 
 def test_verify_keeps_every_digit(tmp_path):

@@ -44,14 +44,24 @@ def _files_at(path: Path) -> Iterator[Path | Skipped]:
         yield folder / "results.jsonl"
     elif path.is_dir():
         for child in sorted(path.glob("[!.]*")):
-            if child.is_dir() or _JSON_SUFFIXES.intersection(map(str.lower, child.suffixes)):
+            if child.is_dir() or _is_named_as_a_log(child):
                 yield from _files_at(child)
             else:
                 yield Skipped(Place(child, 0), "a file that isn't named .json, .jsonl or .log")
-    elif path.suffix.lower() in _TABLE_SUFFIXES:
+    elif _kind_of(path) in _TABLE_SUFFIXES:
         raise FileError(f"can't read {path}: export the log as JSON or JSONL, not as a table")
     else:
         yield path
+
+
+def _kind_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _is_named_as_a_log(path: Path) -> bool:
+    """A rotated one has a number or a date after its suffix."""
+    is_json = not _JSON_SUFFIXES.isdisjoint(map(str.lower, path.suffixes))
+    return is_json or (path.suffix.lower() == ".gz" and not _kind_of(path).strip(".-_0123456789"))
 
 
 def read_rows(

@@ -63,6 +63,8 @@ class Row:
     """The names of the fields that stood among the request's."""
     id: str | None = None
     """Shared by the copies of a row, where exports can overlap."""
+    keeps_tools: bool = False
+    """If it lists no tools, none were offered. Other logs may just have left them out."""
     is_transcript: bool = False
     """The turns in its history have no rows of their own."""
     unweighted: frozenset[int] = frozenset()

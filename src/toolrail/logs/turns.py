@@ -5,24 +5,30 @@ from __future__ import annotations
 import hashlib
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 
+from pydantic import TypeAdapter
+
+from toolrail.chat.conflicts import Conflict
 from toolrail.chat.conversation import Assistant, Message, ToolChange
 from toolrail.chat.errors import RequestError
 from toolrail.chat.history import paragraphs
 from toolrail.chat.request import TurnRequest
-from toolrail.files import Json
-from toolrail.logs.formats.batches import BATCH
-from toolrail.logs.formats.litellm import LITELLM
-from toolrail.logs.formats.own import RECORDING, RESULTS
 from toolrail.logs.neutral import answers_in
-from toolrail.logs.rows import MISSHAPEN, NO_ANSWER, Row, Skip, Skipped
+from toolrail.logs.rows import MISSHAPEN, NO_ANSWER, Row, Skip, Skipped, completion_of
 from toolrail.logs.scratch import scratch_database
 
 NO_TOOLS = "calls, but not the tools that were offered"
-_WHOLE_REQUESTS = (RECORDING, RESULTS, LITELLM, BATCH)
-_SEEN = "create table seen (turn blob primary key, only_as_history) without rowid"
+_CONFLICTS = TypeAdapter(tuple[Conflict, ...])
+_SEEN = "create table seen (turn blob primary key, counted, answers, next_turns) without rowid"
+_SEE = (
+    "insert into seen values (?1, 0, ?2, ?3) on conflict (turn) do update "
+    "set answers = answers + ?2, next_turns = next_turns + ?3"
+)
+_COUNT = (
+    "update seen set counted = counted + 1 where turn = ? and counted < max(1, answers, next_turns)"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,8 +37,9 @@ class Turn:
     request: TurnRequest
     message: Assistant
     finish_reason: str | None = None
-    report: Json = field(default_factory=dict)
-    """What a Toolrail server said under the response's `toolrail` key."""
+    conflicts: tuple[Conflict, ...] = ()
+    """This and `budget_forced` are what a Toolrail server said under its own key."""
+    budget_forced: bool = False
 
 
 def read_turns(
@@ -63,28 +70,32 @@ def _read(
         return [Skipped(row.place, MISSHAPEN, "the response is not one of its API's")]
     if row.response and not row.is_transcript:
         return turns
-    named = zip(turns, _names(turns), strict=True)
-    return [
-        turn
-        for turn, name in named
-        if _is_new(name, bool(row.response) and turn is turns[-1], database)
-    ]
+    return _new_among(turns, bool(row.response), database)
 
 
 def _turns(row: Row, read_request: Callable[[Row], TurnRequest]) -> list[Turn]:
     response = row.response or {}
-    if row.failure or response.get("error"):
+    report = response.get("toolrail") or {}
+    try:
+        conflicts = _CONFLICTS.validate_python(report.get("conflicts") or ())
+    except ValueError:
+        raise Skip("a conflict that can't be read") from None
+    if conflicts and response.get("error"):  # A 422 says what a declined turn says in words.
+        response = completion_of({"content": response["error"]["message"], "finish_reason": "stop"})
+    elif row.failure or response.get("error"):
         raise Skip(row.failure or NO_ANSWER)
     answers = answers_in(response) if response else []
-    request, report = read_request(row), response.get("toolrail") or {}
+    request, is_forced = read_request(row), bool(report.get("budget_forced"))
     request.callable_tools()  # Refuses a tool_choice that can't be met.
     history = request.conversation.messages
     turns = list(_earlier_turns(row, request)) if row.is_transcript or not response else []
     if sum(isinstance(each, Assistant) for each in history) not in row.unweighted:
-        turns += [Turn(row, request, _joined(said), why, report) for said, why in answers]
+        turns += [
+            Turn(row, request, _joined(said), why, conflicts, is_forced) for said, why in answers
+        ]
     if not turns:
         raise Skip(NO_ANSWER)
-    is_toolless = row.format not in _WHOLE_REQUESTS and not request.conversation.offered_tools()
+    is_toolless = not row.keeps_tools and not request.conversation.offered_tools()
     if is_toolless and not row.request.get("tools") and any(turn.message.calls for turn in turns):
         raise Skip(NO_TOOLS)
     return turns
@@ -128,10 +139,16 @@ def _spelled(message: Message) -> bytes:
     return f"{type(message).__name__}{text!a}{calls!a}".encode()
 
 
-def _is_new(name: bytes, is_answer: bool, database: sqlite3.Connection) -> bool:
-    """Equal answers of two rows are two turns. History is a copy of one, in whichever order."""
-    run = database.execute
-    if run("insert or ignore into seen values (?, ?)", [name, not is_answer]).rowcount:
-        return True
-    claim = "update seen set only_as_history = 0 where turn = ? and only_as_history"
-    return is_answer and not run(claim, [name]).rowcount
+def _new_among(turns: list[Turn], is_answered: bool, database: sqlite3.Connection) -> list[Turn]:
+    """A turn counts once for each transcript through it, in whichever order the rows come.
+
+    A row that a longer one continues is no transcript of its own. Nor is a bare request, which may
+    be a retry.
+    """
+    new, is_answer, has_new_next = [], is_answered, False
+    for turn, name in reversed(list(zip(turns, _names(turns), strict=True))):
+        database.execute(_SEE, [name, is_answer, has_new_next])
+        if is_new := bool(database.execute(_COUNT, [name]).rowcount):
+            new.append(turn)
+        is_answer, has_new_next = False, is_new and is_answered
+    return new[::-1]

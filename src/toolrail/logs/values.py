@@ -18,6 +18,7 @@ from toolrail.logs.rows import TORN, Skip
 
 CHUNK = 2**20
 MAX_VALUE_LENGTH = 64 * 2**20
+_PACKED = {b"PK\3\4": "zip", b"BZh": "bzip2", b"\xfd7zX": "xz", b"(\xb5/\xfd": "zstd"}
 
 # An array's own punctuation is passed over like white space, so that its items stream too.
 # Joined files have a byte order mark in the middle, and a crash can leave a run of zeros.
@@ -32,7 +33,10 @@ def read_values(path: Path, on_bytes: Callable[[int], object]) -> Iterator[tuple
     try:
         with path.open("rb") as raw:
             data = gzip.GzipFile(fileobj=raw) if raw.peek(2).startswith(GZIP_START) else raw
-            encoding, done = json.detect_encoding(data.peek(4)[:4]), 0
+            start, done = data.peek(4)[:4], 0
+            for sign in filter(start.startswith, _PACKED):
+                raise ValueError(f"it is packed with {_PACKED[sign]}; unpack it")
+            encoding = json.detect_encoding(start)
             for found in _Scanner(io.TextIOWrapper(data, encoding, "surrogateescape")).values():
                 yield found
                 if raw.seekable() and (position := raw.tell()) > done:
@@ -49,9 +53,13 @@ class _Scanner:
         self._indent = 0
 
     def values(self) -> Iterator[tuple[int, Any]]:
+        stray_line = None
         while self._pass_gap():
-            line = self._line
-            yield line, self._value()
+            line, value = self._line, self._value()
+            # A line of text, or a list of numbers, is one bad row and not several.
+            if line != stray_line or isinstance(value, dict):
+                yield line, value
+            stray_line = None if isinstance(value, dict) else line
 
     def _pass_gap(self) -> bool:
         """False at the end of the file."""

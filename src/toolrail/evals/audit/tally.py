@@ -51,7 +51,7 @@ class Tally:
     def add(self, turn: Turn) -> None:
         conversation, is_whole = turn.request.conversation, not gap_in(turn.row)
         self.totals["turns"] += 1
-        self._conflicts.update(str(c.get("outcome")) for c in turn.report.get("conflicts", ()))
+        self._conflicts.update(conflict.outcome for conflict in turn.conflicts)
         is_answer = not turn.message.calls and turn.finish_reason != "length"
         if holds_markup(turn.message.text):
             self.totals["calls_left_in_text"] += 1

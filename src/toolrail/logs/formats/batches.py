@@ -41,7 +41,7 @@ def read(pair: Pair) -> Row:
     failure = NO_ANSWER if answered and not response else None
     failure = http_failure(outcome.get("status_code")) or failure
     request = asked.get("body") or asked["params"]
-    return Row(pair.place, BATCH, api, request, response, failure=failure)
+    return Row(pair.place, BATCH, api, request, response, failure=failure, keeps_tools=True)
 
 
 class Batches:
@@ -52,6 +52,8 @@ class Batches:
 
     def add(self, record: Json, place: Place) -> Pair | None:
         id, is_request = ascii(record["custom_id"]), "body" in record or "params" in record
+        if is_request and ("response" in record or "result" in record):  # Joined by its owner.
+            return Pair(place, record, record)
         waiting = self._run("select * from waiting where id = ? limit 2", [id]).fetchall()
         if len(waiting) != 1 or waiting[0][1] == is_request:
             stored = exact_json.dumps(record), os.fsencode(place.path), place.line, place.item

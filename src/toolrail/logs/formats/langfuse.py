@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, TypeGuard
 
 from toolrail import exact_json
@@ -16,16 +17,21 @@ from toolrail.logs.rows import NO_ANSWER, STORED, Place, Row, Skip, completion_o
 
 LANGFUSE = "langfuse"
 _MODEL_FIELDS = ("provided_model_name", "providedModelName", "model")
+_TRACE_FIELDS = {"timestamp", "bookmarked"}
+_CALL_KEY = re.compile(r'"(tool|function)[_-]?(calls?|use)"(?!: (null|\[\]))', re.IGNORECASE)
 _RESPONSES_ITEMS = ("function_call", "function_call_output", "custom_tool_call", "reasoning")
 
 
 def holds(record: Json) -> bool:
     is_in_trace = not record.keys().isdisjoint(("trace_id", "traceId"))
-    return record.get("type") == "GENERATION" or (is_in_trace and "type" in record)
+    is_observation = record.get("type") == "GENERATION" or (is_in_trace and "type" in record)
+    return is_observation or record.keys() >= _TRACE_FIELDS
 
 
 def read(record: Json, place: Place) -> Row:
-    if record["type"] != "GENERATION":
+    if "type" not in record:
+        raise Skip("a trace without its observations; export those")
+    if record["type"].upper() != "GENERATION":
         raise Skip("an observation that is no generation")
     if not (given := decoded(record.get("input"))):
         raise Skip("a generation without its input; export the io fields too")
@@ -35,7 +41,7 @@ def read(record: Json, place: Place) -> Row:
     request, gap = _request(given), None
     if _has_parts(said := request.get("messages")):
         request["messages"], gap = opentelemetry.chat_messages(said), opentelemetry.gap_in(said)
-    if tools := request.get("tools") or _tools_beside(record, metadata):
+    if tools := decoded(request.get("tools")) or _tools_beside(record, settings, metadata):
         request["tools"] = tools
     if metadata.get("previous_response_id"):
         gap = STORED
@@ -78,10 +84,12 @@ def _request(given: Any) -> Json:
     return {**rest, "messages": [_with_plain_calls(message) for message in said]}
 
 
-def _tools_beside(record: Json, metadata: Json) -> Any:
+def _tools_beside(record: Json, settings: Json, metadata: Json) -> Any:
     """Langfuse gathers them by name, where an integration sent them apart from the input."""
     gathered = decoded(record.get("tool_definitions") or record.get("toolDefinitions")) or {}
     listed = [{"name": name, **decoded(tool)} for name, tool in gathered.items()]
+    others = (decoded(each.get("tools")) for each in (settings, metadata))
+    listed = listed or next((each for each in others if _are_definitions(each)), [])
     attributes = {"gen_ai.tool.definitions": listed} | (decoded(metadata.get("attributes")) or {})
     return opentelemetry.tools_in(attributes)
 
@@ -90,7 +98,7 @@ def _response(output: Any) -> Json | None:
     listed = output if isinstance(output, list) else [output]
     if not output:
         return None
-    if isinstance(output, dict) and (output.keys() & {"choices", "stop_reason"}):
+    if isinstance(output, dict) and _is_whole_response(output):
         return output
     if _has_parts(listed):
         return opentelemetry.completion(listed)
@@ -98,12 +106,22 @@ def _response(output: Any) -> Json | None:
         return {"output": listed}
     if _all_have(listed, "role") or _all_have(listed, "tool_calls"):
         return completion_of(*map(_with_plain_calls, listed))
+    if _all_have(listed, "message", "finish_reason"):
+        return {"choices": listed}
+    if _all_have(listed, "id", "function"):
+        return completion_of({"tool_calls": listed})
     if _all_have(listed, "type"):
         return completion_of({"content": listed})
-    if isinstance(output, dict) and output.get("object") == "response":
-        return output
     text = output if isinstance(output, str) else exact_json.dumps(output, ensure_ascii=False)
+    if not isinstance(output, str) and _CALL_KEY.search(text):  # As text, they would pass unseen.
+        raise Skip("a generation whose calls are in an unknown shape")
     return completion_of({"content": text})
+
+
+def _is_whole_response(output: Json) -> bool:
+    items = output.get("output")
+    is_responses = output.get("object") == "response" or (type(items) is list and _has_items(items))
+    return is_responses or not output.keys().isdisjoint(("choices", "stop_reason"))
 
 
 def _with_plain_calls(message: Json) -> Json:
@@ -121,6 +139,11 @@ def _with_plain_calls(message: Json) -> Json:
 
 def _function(call: Json) -> Json:
     return {"name": call["name"], "arguments": arguments_text(call["args"])}
+
+
+def _are_definitions(listed: Any) -> bool:
+    """Metadata is the user's own, and may list only names."""
+    return type(listed) is list and bool(listed) and _all_have(listed)
 
 
 def _is_definition(message: Json) -> bool:

@@ -18,16 +18,18 @@ _SHORTENED = ("litellm_truncated", "truncated by litellm")
 
 def holds(record: Json) -> bool:
     parts = ("messages", "proxy_server_request", "startTime")
-    return "call_type" in record and not record.keys().isdisjoint(parts)
+    is_cut_down = record.keys() >= {"messages", "model_parameters"}
+    return is_cut_down or ("call_type" in record and not record.keys().isdisjoint(parts))
 
 
 def read(record: Json, place: Place) -> Row:
     is_failure = record.get("status") == "failure"
-    if (api := APIS.get(record["call_type"])) is None:
+    if (api := APIS.get(record.get("call_type", "completion").removeprefix("litellm."))) is None:
         raise Skip(NO_ANSWER if is_failure else NO_GENERATION)
     if record.get("cache_hit") in (True, "True"):
         raise Skip(CACHED)
-    request = decoded(record.get("proxy_server_request")) or _request(record, api)
+    received = decoded(record.get("proxy_server_request")) or {}
+    request = received.get("body", received) or _request(record, api)
     said, response = (
         request.get("messages") or request.get("input"),
         decoded(record.get("response")),
@@ -48,12 +50,15 @@ def read(record: Json, place: Place) -> Row:
         failure=NO_ANSWER if is_failure or not response else None,
         gap="LiteLLM cut its messages short" if _is_shortened(history) else None,
         id=record.get("litellm_call_id"),
+        keeps_tools=bool(received or record.get("model_parameters")),
     )
 
 
 def _request(record: Json, api: Api) -> Json:
-    settings, said = record.get("model_parameters") or {}, decoded(record.get("messages"))
-    request = {**settings, **(settings.get("extra_body") or {})}
+    settings = decoded(record.get("model_parameters") or record.get("optional_params")) or {}
+    tools = {"tools": decoded(record["tools"])} if record.get("tools") else {}
+    request = {**tools, **settings, **(settings.get("extra_body") or {})}
+    said = decoded(record.get("messages"))
     match api, said:
         case "responses", _:
             return {**request, "input": said}

@@ -13,6 +13,7 @@ from toolrail.files import Json
 from toolrail.logs.formats import span_dialects
 from toolrail.logs.formats.span_dialects import INPUT, OPERATION, OUTPUT, TOOLS
 from toolrail.logs.rows import NO_ANSWER, Place, Row, Skip, completion_of, decoded
+from toolrail.schema.tools import SCHEMA_FIELDS
 
 OPENTELEMETRY = "opentelemetry"
 # An agent's span repeats the messages of the spans below it.
@@ -79,7 +80,7 @@ def tools_in(attributes: Json) -> Any:
     tools: list[Json] = []
     for entry in listed:
         tool = entry.get("function", entry)
-        schema = decoded(tool.get("parameters") or tool.get("input_schema"))
+        schema = decoded(next(filter(None, map(tool.get, SCHEMA_FIELDS)), None))
         if entry.get("type", "function") == "function" or schema:
             fields = {name: tool.get(name) for name in ("name", "description", "strict")}
             given = {k: v for k, v in (fields | {"parameters": schema}).items() if v is not None}

@@ -14,6 +14,7 @@ from toolrail.logs.rows import (
     Skip,
     api_at,
     completion_of,
+    decoded,
     http_failure,
 )
 
@@ -25,7 +26,7 @@ RESULTS_VERSION = 1
 def holds(record: Json) -> bool:
     if "route" in record and "request" in record:
         return True
-    request = record.get("request")
+    request = decoded(record.get("request"))
     return isinstance(request, dict) and not request.keys().isdisjoint(("messages", "input"))
 
 
@@ -36,8 +37,9 @@ def read(record: Json, place: Place) -> Row:
         raise Skip("written by another version", f"lines of version {version!r} can't be read")
     if is_recorded and str(record.get("id")).startswith(REPLAY_ID):
         raise Skip(REPLAY)
-    api = api_at(record["route"]) if is_recorded else api_of(record["request"])
-    reply, response = record.get("reply"), record.get("response")
+    request, response = decoded(record["request"]), decoded(record.get("response"))
+    api = api_at(record["route"]) if is_recorded else api_of(request)
+    reply = record.get("reply")
     if reply:
         response = _completion(reply)
     is_unanswered = (is_recorded or "response" in record) and not response
@@ -45,9 +47,10 @@ def read(record: Json, place: Place) -> Row:
         place,
         RECORDING if is_recorded else RESULTS,
         api,
-        with_system_role(record["request"]),
+        with_system_role(request),
         response,
         failure=http_failure(record.get("status")) or (NO_ANSWER if is_unanswered else None),
+        keeps_tools=True,
         reply=reply,
     )
 

@@ -26,7 +26,7 @@ def read(record: Json, place: Place) -> Row:
     if "preferred_output" in record:
         given = record["input"]
         record = {**given, "messages": given["messages"] + record["preferred_output"]}
-    api, response = api_of(record), record.get("response")
+    api, response = api_of(record), decoded(record.get("response"))
     if isinstance(response, dict) or not ends_with_answer(record):
         answer = response if isinstance(response, dict) else None
         return Row(place, REQUESTS, api, with_system_role(record), answer)

@@ -7,25 +7,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from toolrail import exact_json
-from toolrail.chat.conflicts import Conflict
-from toolrail.chat.conversation import Assistant, Message
+from toolrail.chat.conversation import Assistant, Message, ToolChange
 from toolrail.chat.history import arguments_of, paragraphs
 from toolrail.chat.options import Options
 from toolrail.chat.request import TurnRequest
 from toolrail.evals.replies import Call, Reply
-from toolrail.files import Json
+from toolrail.files import Json, describe
 from toolrail.gateway.body import chat_body
 from toolrail.logs.neutral import whole_request
 from toolrail.logs.reader import log_files, read_rows
-from toolrail.logs.rows import Row, Skip, Skipped
+from toolrail.logs.rows import MISSHAPEN, Row, Skip, Skipped
 from toolrail.logs.skips import Skips
 from toolrail.logs.turns import Turn, read_turns
 from toolrail.schema.strings import is_unicode
-
-_CONFLICTS = TypeAdapter(tuple[Conflict, ...])
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,18 +56,23 @@ def read_traffic(paths: Sequence[Path]) -> Traffic:
 def _request(row: Row) -> TurnRequest:
     if not is_unicode(exact_json.dumps([row.request, row.response], ensure_ascii=False)):
         raise Skip("text that is not Unicode")
-    return whole_request(row)
+    request = whole_request(row)
+    # An item offers every tool, and a search would only split the turn that made it.
+    messages = request.conversation.messages
+    kept = tuple(each for each in messages if not (isinstance(each, ToolChange) and each.search))
+    return replace(request, conversation=replace(request.conversation, messages=kept))
 
 
 def _exchange(turn: Turn) -> Exchange | Skipped:
     place, stored = turn.row.place, turn.row.reply
-    reply = Reply.model_validate(stored) if stored else reply_of([turn.message], turn.finish_reason)
+    if not turn.request.conversation.messages:
+        return Skipped(place, "a turn with no message before it")
     try:
-        conflicts = _CONFLICTS.validate_python(turn.report.get("conflicts", ()))
-    except ValueError:
-        return Skipped(place, "a conflict that can't be read")
-    reply = reply.model_copy(update={"conflicts": conflicts})
-    return Exchange(str(place), turn.request, reply, bool(turn.report.get("budget_forced")))
+        reply = Reply.model_validate(stored or reply_of([turn.message], turn.finish_reason))
+    except ValueError as fault:
+        return Skipped(place, MISSHAPEN, describe(fault))
+    reply = reply.model_copy(update={"conflicts": turn.conflicts})
+    return Exchange(str(place), turn.request, reply, turn.budget_forced)
 
 
 def prompt_body(turn: TurnRequest) -> Json:
