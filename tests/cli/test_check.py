@@ -38,6 +38,8 @@ def statuses(result):
         tool("lamp", PLAIN),
         {"model": "m", "messages": [], "tools": [tool("lamp", PLAIN)]},
         [{"type": "function", "name": "lamp", "parameters": PLAIN}],
+        {"input": "", "tools": [{"type": "tool_search"}, tool("lamp", PLAIN)]},
+        [{"messages": []}, {"messages": [], "tools": [tool("lamp", PLAIN)]}],
         [{"name": "lamp", "input_schema": PLAIN}],
         {"jsonrpc": "2.0", "result": {"tools": [{"name": "lamp", "inputSchema": PLAIN}]}},
         [{"functionDeclarations": [{"name": "lamp", "parameters": PLAIN}]}],

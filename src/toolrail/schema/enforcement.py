@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 from typing import Any, Literal
 
 from toolrail.errors import SchemaError
@@ -46,7 +47,8 @@ def enforcement_in_text(text: str) -> list[Enforcement]:
     entries = [entry for listed in lists.values() for entry in listed]
     if len(entries) == 1 and _is_bare_schema(entries[0]):
         return [enforcement_of(entries[0], None)]
-    tools = [tool for listed in lists.values() for tool in read_tools(listed)]
+    functions = (filterfalse(_has_no_schema, listed) for listed in lists.values())
+    tools = [tool for listed in functions for tool in read_tools(listed)]
     if not tools:
         raise SchemaError("there are no tools in it")
     distinct = {(t.name, json.dumps(t.parameters, sort_keys=True)): t for t in tools}
@@ -110,6 +112,14 @@ def _listed(document: Any) -> list[Any] | None:
     if not isinstance(document, dict) or "properties" in document:
         return None
     return next((document[key] for key in _LISTS if isinstance(document.get(key), list)), None)
+
+
+def _has_no_schema(entry: Any) -> bool:
+    """A vendor's tool, such as its search; a free-text one; or a request that offers none."""
+    if not isinstance(entry, dict) or not entry.keys().isdisjoint(("function", *SCHEMA_FIELDS)):
+        return False
+    is_request = "name" not in entry and not entry.keys().isdisjoint(("messages", "input"))
+    return is_request or entry.get("type") not in (None, "function")
 
 
 def _is_bare_schema(entry: Any) -> bool:
