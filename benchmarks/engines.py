@@ -5,10 +5,11 @@
     python benchmarks/engines.py masks results.jsonl --name NAME     (needs vLLM's classes)
 
 URL is the whole address of a Chat Completions route. Several servers take turns, round by round, so
-that other load falls on them alike. Each round repeats the same requests, so after the first they
-are mostly decoding. With --fresh each has new ones, whose prompts are not cached. Finished rounds
-are kept in --out, and not run again.
-Every tool is marked `strict`, which a stock vLLM needs in order to constrain it.
+that other load falls on them alike. No request is answered twice, as drafts would then copy the
+answer. --cached times the decoding, by first sending each prompt for one token. Finished rounds are
+kept in --out, and not run again.
+Every tool is marked `strict`, which a stock vLLM needs in order to constrain it. --chat sends the
+questions without their tools.
 """
 
 import argparse
@@ -22,8 +23,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
-from validity import is_valid, read_requests
+from drafts import is_held_back
+from validity import is_valid
 
+from toolrail.evals.bfcl import read_items
 from toolrail.evals.statistics import bootstrap
 
 WARM_UP = {
@@ -35,19 +38,22 @@ WARM_UP = {
 def run(options):
     # On a CPU, a seed on a prompt that takes two passes kills a stock vLLM 0.32.
     fields = {"temperature": options.temperature, "max_tokens": options.max_tokens, "seed": None}
-    fields["parallel_tool_calls"] = True  # llama-server's default is False.
-    pool = read_requests(options.folder, options.requests * options.rounds).values()
-    pool = [strict(request) | fields for request in pool]
+    fields["cache_salt"] = options.out.name  # Nothing carries over from another run.
+    # Drafts' starting weights were fitted on the other tools.
+    items = (i for i in read_items(options.folder) if all(map(is_held_back, i.functions)))
+    shape = as_chat if options.chat else strict
+    pool = [shape(item.request()) | fields for item in items if item.wants_call]
     done = {(entry["name"], entry["round"]) for entry in read_rounds(options.out)}
     for number in range(options.rounds):
-        start = number * options.requests if options.fresh else 0
-        requests, warm = pool[start : start + options.requests], number > 0 and not options.fresh
+        requests = pool[number * options.requests :][: options.requests]
         for name, url in options.server[:: -1 if number % 2 else 1]:
             if (name, number) in done:
                 continue
             if not number:
                 timed_round(url, [strict(WARM_UP) | fields], options)
-            entry = {"name": name, "round": number, "warm": warm}
+            if options.cached:
+                timed_round(url, [request | {"max_tokens": 1} for request in requests], options)
+            entry = {"name": name, "round": number, "warm": options.cached}
             entry |= timed_round(url, requests, options)
             with options.out.open("a") as out:
                 print("\n" + json.dumps(entry), end="", file=out)
@@ -70,7 +76,11 @@ def timed_round(url, requests, options):
 
 def strict(request):
     tools = [tool | {"function": tool["function"] | {"strict": True}} for tool in request["tools"]]
-    return request | {"tools": tools}
+    return request | {"tools": tools, "parallel_tool_calls": True}  # Not llama-server's default.
+
+
+def as_chat(request):
+    return {"messages": request["messages"]}
 
 
 def read_rounds(path):
@@ -176,7 +186,9 @@ def _vllm_manager(model, batch):
     from toolrail.formats import get_format
     from toolrail.generation.sources import TurnSource, rebuild_matcher
     from toolrail.runtimes.interface import Recipe
-    from toolrail.runtimes.vllm import envelope, hook
+    from toolrail.runtimes.remote import envelope
+    from toolrail.runtimes.vllm import hook
+    from toolrail.runtimes.vllm.extra_args import KEY
     from toolrail.runtimes.vllm.tokenizer import tokenizer_of
     from toolrail.schema import read_tools
     from toolrail.vocabulary import Vocabulary
@@ -206,7 +218,7 @@ def _vllm_manager(model, batch):
         source = TurnSource(format, read_tools(exchange["request"]["tools"]), choice="auto")
         stand_in = StructuredOutputsParams(regex="0")
         stand_in._backend = "xgrammar"
-        extra_args = envelope.seal(Recipe(source), vocabulary)
+        extra_args = {KEY: envelope.seal(Recipe(source), vocabulary)}
         params = SamplingParams(structured_outputs=stand_in, extra_args=extra_args)
         manager.grammar_init(request := Request(id, [0], params, None, reasoning_ended=True))
         while not request.structured_output_request.is_grammar_ready:
@@ -231,7 +243,8 @@ def main():
     running.add_argument("--out", type=Path, required=True)
     running.add_argument("--requests", type=int, default=30)
     running.add_argument("--rounds", type=int, default=2)
-    running.add_argument("--fresh", action="store_true")
+    running.add_argument("--cached", action="store_true")
+    running.add_argument("--chat", action="store_true")
     running.add_argument("--concurrency", type=int, default=4)
     running.add_argument("--temperature", type=float, default=0)
     running.add_argument("--max-tokens", type=int, default=256)

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,9 +14,10 @@ from toolrail.formats import FORMATS
 from toolrail.generation.grammar_spans import GrammarSpanReader, placeholder_tool
 from toolrail.generation.sources import TurnSource, rebuild_matcher
 from toolrail.runtimes.interface import Recipe
+from toolrail.runtimes.remote.envelope import open_envelope, seal
 from toolrail.runtimes.script import Script
 from toolrail.runtimes.vllm import grammar as vllm
-from toolrail.runtimes.vllm.envelope import open_envelope, seal, take_envelope
+from toolrail.runtimes.vllm.extra_args import envelope_in
 from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
 
@@ -27,7 +29,7 @@ HERMES = TurnSource(FORMATS["hermes"], TOOLS, choice="required", reasoning=False
 
 
 def crossed(recipe):
-    return open_envelope(take_envelope(seal(recipe, BYTES)), BYTES, rebuild_matcher)
+    return open_envelope(seal(recipe, BYTES), BYTES, rebuild_matcher)
 
 
 def allowed(matcher):
@@ -79,7 +81,7 @@ def test_a_grammar_crosses_too_and_takes_drafts():
 
 
 def test_a_recipe_that_does_not_fit_is_refused():
-    envelope = take_envelope(seal(Recipe(HERMES), BYTES))
+    envelope = seal(Recipe(HERMES), BYTES)
     with pytest.raises(ValueError, match="different tokenizers"):
         open_envelope(envelope, Vocabulary([b"a", b""], [1]), rebuild_matcher)
     with pytest.raises(ValueError, match="different versions"):
@@ -90,7 +92,7 @@ def test_a_recipe_that_does_not_fit_is_refused():
 
 @pytest.mark.parametrize("value", ['{"version": 1}', [123, 125], {"version": 1}, 1, None])
 def test_nothing_that_json_can_hold_is_an_envelope(value):
-    assert take_envelope({"toolrail": value}) is None
+    assert envelope_in(SimpleNamespace(extra_args={"toolrail": value})) is None
 
 
 def test_a_refused_draft_leaves_the_grammar_where_it_was():

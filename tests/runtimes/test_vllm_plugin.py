@@ -8,6 +8,7 @@ import subprocess
 import sys
 from argparse import Namespace
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -22,6 +23,10 @@ from transformers import LlamaConfig
 from vllm.config import ModelConfig, SchedulerConfig, StructuredOutputsConfig
 from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.engine.protocol import EngineClient
+from vllm.entrypoints.generate.base.serving import GenerateBaseServing
+from vllm.entrypoints.openai.models.protocol import BaseModelPath
+from vllm.entrypoints.openai.models.serving import OpenAIServingModels
+from vllm.lora.request import LoRARequest
 from vllm.outputs import CompletionOutput, RequestOutput
 from vllm.plugins.endpoint_plugins import interface as endpoint_plugins
 from vllm.sampling_params import SamplingParams, StructuredOutputsParams
@@ -39,9 +44,9 @@ from toolrail.formats import get_format
 from toolrail.generation.grammar_spans import GrammarSpanReader
 from toolrail.generation.sources import TurnSource, rebuild_matcher
 from toolrail.runtimes.interface import Job, Recipe, Sampling
+from toolrail.runtimes.remote.envelope import seal
 from toolrail.runtimes.vllm import hook
 from toolrail.runtimes.vllm.engine import idle_flags, read_flags
-from toolrail.runtimes.vllm.envelope import seal
 from toolrail.runtimes.vllm.grammar import Grammar
 from toolrail.runtimes.vllm.runtime import VllmRuntime
 from toolrail.schema import Tool
@@ -50,6 +55,7 @@ from toolrail.vocabulary import Vocabulary
 DRAFT_TOKENS = 6
 PADDING = 70  # Output layers are wider than vocabularies.
 PARAMETERS = {"type": "object", "properties": {"on": {"type": "boolean"}}, "required": ["on"]}
+TOOLS = [{"type": "function", "function": {"name": "lamp", "parameters": PARAMETERS}}]
 LAMP = TurnSource(get_format("hermes"), [Tool("lamp", None, PARAMETERS)], choice="required")
 
 
@@ -80,6 +86,7 @@ class Core:
             **dict.fromkeys(("tokenizer", "model"), folder),
             served_model_name="tiny",
             is_diffusion=False,
+            is_encoder_decoder=False,
             hf_config=LlamaConfig(),
             max_model_len=2048,
             generation_config="auto",
@@ -103,6 +110,13 @@ class Core:
         )
         self.manager = structured_output.StructuredOutputManager(self.vllm_config)
         self.ranks_without_plugin = ()
+        self.model_config, self.input_processor = model, None
+        self.renderer = SimpleNamespace(mm_processor=None)
+        self.vllm_config.kv_transfer_config = "a connector"
+        self.requests, self.rejected = [], []
+
+    async def notify_kv_transfer_request_rejected(self, request_id, params, data_parallel_rank):
+        self.rejected.append(params)
 
     def add(self, params, reasoning_ended=True):
         config = self.vllm_config
@@ -117,7 +131,7 @@ class Core:
         return request
 
     def add_turn(self, source, budget=None, extra_args=None):
-        extra_args = extra_args or seal(Recipe(source, budget), self.vocabulary)
+        extra_args = extra_args or {"toolrail": seal(Recipe(source, budget), self.vocabulary)}
         stand_in = StructuredOutputsParams(regex="0")
         return self.add(SamplingParams(structured_outputs=stand_in, extra_args=extra_args))
 
@@ -140,7 +154,8 @@ class Core:
             inspect.signature(client.generate).bind(self, prompt, params, request_id, **options)
         if options["data_parallel_rank"] in self.ranks_without_plugin:
             params.extra_args = None
-        self.last_params = params
+        self.requests.append(SimpleNamespace(params=params, id=request_id, **options))
+        transfer = (params.extra_args or {}).get("kv_transfer_params") and {"blocks": [7]}
         request = params.structured_outputs and self.add(params, options["reasoning_ended"])
         chance, anything = np.random.default_rng(0), len(self.vocabulary)
         for _ in range(params.max_tokens):
@@ -149,7 +164,9 @@ class Core:
             )
             assert not request or self.accept(request, [token])
             delta = CompletionOutput(0, "", [token], None, None)
-            yield RequestOutput(request_id, None, None, None, [delta], False)
+            yield RequestOutput(
+                request_id, None, None, None, [delta], False, kv_transfer_params=transfer
+            )
             if token in params.stop_token_ids:
                 return
 
@@ -199,7 +216,7 @@ def test_masks_follow_a_turn_under_random_drafts(core):
 
 
 def test_other_requests_are_left_to_vllm(core):
-    forged = {key: value.decode() for key, value in seal(Recipe(LAMP), core.vocabulary).items()}
+    forged = {"toolrail": seal(Recipe(LAMP), core.vocabulary).decode()}
     for extra_args in ({"other": 1}, forged):
         request = core.add_turn(None, extra_args=extra_args)
         assert not isinstance(request.structured_output_request.grammar, Grammar | Exception)
@@ -230,6 +247,10 @@ def stock_app(core, monkeypatch, level=None):
     for path in ("/v1/chat/completions", "/v1/completions"):
         app.post(path)(lambda: "stock")
     endpoint_plugins.attach_endpoint_plugins(app, ("generate",))
+    models = OpenAIServingModels(core, [BaseModelPath("tiny", ".")])
+    models.lora_requests["tuned"] = LoRARequest("tuned", 1, "adapter")
+    app.state.openai_serving_chat = GenerateBaseServing(core, models, request_logger=None)
+    app.state.server_load_metrics, app.state.enable_server_load_tracking = 0, True
     args = Namespace(chat_template=None, tool_strict_level=level, default_chat_template_kwargs={})
     asyncio.run(endpoint_plugins.init_endpoint_plugins_state(core, app.state, args))
     return TestClient(app)
@@ -239,7 +260,7 @@ def test_the_endpoint_plugin_replaces_only_our_routes(core, monkeypatch):
     client = stock_app(core, monkeypatch)
     body = {
         "messages": [{"role": "user", "content": "Lamp on."}],
-        "tools": [{"type": "function", "function": {"name": "lamp", "parameters": PARAMETERS}}],
+        "tools": TOOLS,
         "tool_choice": "required",
         "max_tokens": 60,
     }
@@ -250,6 +271,57 @@ def test_the_endpoint_plugin_replaces_only_our_routes(core, monkeypatch):
     assert "toolrail_calls_total" in client.get("/toolrail/metrics").text
 
 
+@pytest.mark.parametrize("path", ["chat/completions", "messages", "responses"])
+def test_what_a_request_asks_of_vllm_reaches_the_engine(core, monkeypatch, path):
+    said = {"input" if path == "responses" else "messages": [{"role": "user", "content": "On."}]}
+    body = {**said, "model": "tuned", "toolrail": {"on_conflict": "force"}, "priority": 4}
+    body |= {"vllm_xargs": {"a": 1}, "kv_transfer_params": {"do_remote_decode": True}}
+    headers = {"x-data-parallel-rank": "1", "x-session-id": "s", "x-request-id": "mine"}
+    headers["traceparent"] = "00-1-2-01"
+    core.vllm_config.lora_config = "enabled"
+    client = stock_app(core, monkeypatch)
+    core.requests.clear()
+    limit = {"max_output_tokens" if path == "responses" else "max_tokens": 40}
+    response = client.post(f"/v1/{path}", json=body | limit, headers=headers).json()
+    assert (response["model"], response["kv_transfer_params"]) == ("tuned", {"blocks": [7]})
+    assert "ignored_fields" not in response.get("toolrail", {})
+    first, *later = core.requests  # A random model soon needs masks, and so a second job.
+    for each in (first, later[0]):
+        assert (each.lora_request.lora_name, each.priority, each.session_id) == ("tuned", 4, "s")
+        assert (each.data_parallel_rank, each.trace_headers) == (1, {"traceparent": "00-1-2-01"})
+        assert each.id.startswith("chatcmpl-mine") and each.params.extra_args["a"] == 1
+    assert first.params.extra_args["kv_transfer_params"] == {"do_remote_decode": True}
+    assert "kv_transfer_params" not in later[0].params.extra_args
+    assert client.app.state.server_load_metrics == 0
+
+
+def test_an_unknown_model_is_refused_only_where_it_may_mean_an_adapter(core, monkeypatch):
+    messages = [{"role": "user", "content": ["LangChain's type of part."]}]
+    body = {"messages": messages, "tools": TOOLS, "model": "gpt-4o"}
+    client = stock_app(core, monkeypatch)
+    assert client.post("/v1/chat/completions", json=body).json()["model"] == "tiny"
+    core.vllm_config.lora_config = "enabled"
+    assert client.post("/v1/chat/completions", json=body).status_code == 404
+
+
+def test_vllms_flags_for_logs_and_usage_hold(core, monkeypatch):
+    client, logger = stock_app(core, monkeypatch), Mock()
+    serving = client.app.state.openai_serving_chat
+    serving.request_logger, serving.enable_force_include_usage = logger, True
+    body = {"messages": [{"role": "user", "content": "Lamp on."}], "tools": TOOLS, "stream": True}
+    assert "completion_tokens" in client.post("/v1/chat/completions", json=body).text
+    assert logger.log_inputs.call_args.args[0] == core.requests[-1].id
+
+
+def test_a_refused_request_frees_the_prefill_servers_cache(core, monkeypatch):
+    client, transfer = stock_app(core, monkeypatch), {"do_remote_prefill": True}
+    params_for(core, client, kv_transfer_params=transfer)
+    assert core.rejected == []
+    body = {"messages": [], "tools": TOOLS, "kv_transfer_params": transfer}
+    assert client.post("/v1/chat/completions", json=body).status_code == 400
+    assert core.rejected == [transfer]
+
+
 def test_a_server_with_one_unmasked_rank_refuses_to_start(core, monkeypatch):
     core.ranks_without_plugin = (1,)
     with pytest.raises(ValueError, match="masks on data-parallel rank 1"):
@@ -257,9 +329,10 @@ def test_a_server_with_one_unmasked_rank_refuses_to_start(core, monkeypatch):
 
 
 def params_for(core, client, **fields):
-    body = {"messages": [{"role": "user", "content": "Lamp on."}], **fields}
+    body = {"messages": [{"role": "user", "content": "Lamp on."}], "tools": TOOLS, **fields}
+    core.requests.clear()
     assert client.post("/v1/chat/completions", json=body).is_success
-    return core.last_params
+    return core.requests[0].params
 
 
 def test_the_servers_sampling_defaults_and_token_cap_still_hold(core, monkeypatch):

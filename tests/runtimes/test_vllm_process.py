@@ -15,17 +15,17 @@ from tests.runtimes import tiny
 from tests.server.harness import make_tokenizer
 from toolrail import Vocabulary, compile_regex
 from toolrail.runtimes.interface import Job, Recipe, Sampling
-from toolrail.runtimes.vllm.envelope import Scripted
+from toolrail.runtimes.remote.envelope import Scripted
 from toolrail.runtimes.vllm.tokenizer import tokenizer_of
 
 SERVER = """
 import os, signal, sys
 from types import SimpleNamespace
 import uvicorn
-from toolrail.runtimes.vllm.engine import EngineThread
+from toolrail.runtimes.remote.thread import EngineThread
 
-engine = SimpleNamespace(vllm_config=None, errored=False, shutdown=lambda: None)
-thread = EngineThread(engine)
+engine = SimpleNamespace(errored=False)
+thread = EngineThread(lambda: engine.errored, lambda: None)
 
 async def app(scope, receive, send):
     await receive()
@@ -68,8 +68,9 @@ def test_a_gated_tokenizer_loads_offline_from_a_partial_cache(tmp_path, monkeypa
 def without_vllm(monkeypatch):
     """Imports a module of ours over stand-ins, where vLLM's classes only hold their arguments."""
     vllm = MagicMock(SamplingParams=SimpleNamespace, tokens_input=lambda ids, **more: (ids, more))
-    vllm.VLLMValidationError = vllm.GracefulHTTPError = vllm.RetryableRequestError = OSError
+    vllm.VLLMClientError = vllm.GracefulHTTPError = vllm.RetryableRequestError = OSError
     for part in (
+        "entrypoints.serve",
         "exceptions",
         "inputs",
         "sampling_params",
@@ -79,7 +80,7 @@ def without_vllm(monkeypatch):
         monkeypatch.setitem(sys.modules, f"vllm.{part}", vllm)
     monkeypatch.setitem(sys.modules, "vllm", vllm)
     monkeypatch.setattr(os, "environ", dict(os.environ))
-    return vllm, lambda name: runpy.run_module(f"toolrail.runtimes.vllm.{name}")
+    return vllm, lambda name: runpy.run_module(f"toolrail.runtimes.vllm.{name}", alter_sys=True)
 
 
 def test_a_flag_that_would_do_nothing_stops_the_start(without_vllm):
@@ -105,10 +106,12 @@ def test_masked_tokens_get_the_models_own_logprobs_under_the_jobs_salt(without_v
         own = [{token: SimpleNamespace(logprob=-at)} for at, token in enumerate(tokens)]
         masked = [{token: SimpleNamespace(logprob=0.0)} for token in written]
         delta = SimpleNamespace(token_ids=written, logprobs=masked, finish_reason="stop")
-        yield SimpleNamespace(outputs=[delta], prompt_logprobs=own, num_cached_tokens=0)
+        unused = {"num_cached_tokens": 0, "kv_transfer_params": None, "ec_transfer_params": None}
+        yield SimpleNamespace(outputs=[delta], prompt_logprobs=own, **unused)
 
     model = SimpleNamespace(max_model_len=99, get_vocab_size=lambda: 3)
-    engine = SimpleNamespace(generate=generate, vllm_config=SimpleNamespace(model_config=model))
+    config = SimpleNamespace(model_config=model, speculative_config=None)
+    engine = SimpleNamespace(generate=generate, vllm_config=config)
     runtime = without_vllm[1]("runtime")["VllmRuntime"](engine, vocabulary)
     matcher, recipe = compile_regex("a{40}", vocabulary).matcher(), Recipe(Scripted(written))
     job = Job([1], 50, frozenset([2]), Sampling(top_logprobs=0), matcher, recipe, cache_salt="s")

@@ -1,11 +1,12 @@
-"""Images, audio and files in a conversation, which the model can't read."""
+"""Images, audio and files in a conversation, which most models can't read."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 
-from toolrail.apis.parts import Part, bad_field
+from toolrail.apis.parts import Part, Typed, bad_field
+from toolrail.chat.images import mark_image
 from toolrail.schema.notes import Note
 
 _KIND = re.compile(r"image|screenshot|audio|video|file|document|resource")
@@ -26,9 +27,12 @@ class Attachments:
 
     def text_of(self, part: Part, at: str, *, in_result: bool = False) -> str:
         text = part.refusal if part.type == "refusal" else part.text
-        return self.stand_in(part.type, at, in_result=in_result) if text is None else text
+        return self.stand_in(part, at, in_result=in_result) if text is None else text
 
-    def stand_in(self, type: str, at: str, *, in_result: bool = False) -> str:
+    def stand_in(self, part: Part | Typed, at: str, *, in_result: bool = False) -> str:
+        if (url := _image_url(part)) and (mark := mark_image(url)):
+            return mark
+        type = part.type
         is_asked_about = self._question and at.startswith(self._question) and not in_result
         kind = _KIND.search(type)
         if is_asked_about or not (kind or _RECORD.fullmatch(type)):
@@ -37,3 +41,14 @@ class Attachments:
         how = "the model reads only text, so this was left out"
         self.notes.append(Note(None, f"/{at.replace('.', '/')}", type, how, "interpreted"))
         return f"[{kind[0].capitalize()} left out: you can read only text.]" if kind else ""
+
+
+def _image_url(part: Part | Typed) -> str | None:
+    match dict(part):
+        case {"image_url": str(url) | {"url": str(url)}}:
+            return url
+        case {"type": "image", "source": {"url": str(url)}}:
+            return url
+        case {"type": "image", "source": {"media_type": str(kind), "data": str(data)}}:
+            return f"data:{kind};base64,{data}"
+    return None

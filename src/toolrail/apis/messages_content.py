@@ -194,7 +194,7 @@ class ContentReader:
                 if inner.type == "text":
                     yield inner.read_as(TextBlock, place).text
                 else:
-                    yield self.attachments.stand_in(inner.type, place, in_result=in_result)
+                    yield self.attachments.stand_in(inner, place, in_result=in_result)
 
         match block.type:
             case "text":
@@ -207,7 +207,7 @@ class ContentReader:
                 if (source := document.source).type in ("text", "content"):
                     body = paragraphs(*texts(source.content, f"{at}.source.content"))
                     return paragraphs(document.title, document.context, body or source.data)
-        return self.attachments.stand_in(block.type, at, in_result=in_result)
+        return self.attachments.stand_in(block, at, in_result=in_result)
 
 
 def _field(block: Typed, name: str) -> object:

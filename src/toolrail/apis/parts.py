@@ -51,6 +51,7 @@ class Part(Wire):
     type: str
     text: str | None = None
     refusal: str | None = None
+    image_url: Any = None
 
 
 def bad_field(at: str, problem: str = "Field required.") -> RequestError:

@@ -120,14 +120,14 @@ class TurnDecoder:
         mode, tokens = self.pending.mode, self.pending.tokens
         room = 1 if self._mends_slip else self.pending.room
         job = Job([*self._plan.prompt, *tokens], room, mode.end_tokens, self._sampling())
-        job = replace(job, cache_salt=self._plan.cache_salt)
+        recipe = mode.recipe and replace(mode.recipe, accepted=tokens)
+        job = replace(job, recipe=recipe, cache_salt=self._plan.cache_salt)
         watches = self._refusals is not None and self.refused_at is None and not self._mends_slip
         if (watches and not self._shows_wanted) or (self._is_canvas and self._refusals):
             return job
         return replace(
             job,
             matcher=self.pending.reader.job_matcher(),
-            recipe=mode.recipe and replace(mode.recipe, accepted=tokens),
             automaton_position=mode.automaton_position and mode.automaton_position.after(tokens),
             shows_wanted=watches,
         )

@@ -45,6 +45,10 @@ class TurnSource:
     """For the open constraint, the tools that take any arguments."""
     any_name: bool = False
 
+    @property
+    def is_plain(self) -> bool:
+        return not (self.tools or self.answer)
+
     def opened(self, tools: Sequence[AnyTool], *, any_name: bool) -> TurnSource:
         """The source of the open constraint. A custom tool still takes just its one string."""
         is_json = isinstance(self.answer, JsonAnswer)
@@ -136,6 +140,9 @@ class _GrammarSpanMatcher:
         (reader := self._readers[-1].job_matcher()).accept(token)
         self._readers = [*self._readers[-self.MAX_ROLLBACK :], reader]
         return True
+
+    def fork(self) -> _GrammarSpanMatcher:
+        return _GrammarSpanMatcher(self._readers[-1].job_matcher(), self._mask.copy())
 
     def rollback(self, n: int = 1) -> None:
         del self._readers[len(self._readers) - n :]

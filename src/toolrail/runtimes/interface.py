@@ -41,6 +41,7 @@ class TokenMatcher(Protocol):
 class RollbackMatcher(TokenMatcher, Protocol):
     """Can follow an engine's own drafts."""
 
+    def fork(self) -> RollbackMatcher: ...
     def rollback(self, n: int = 1) -> None: ...
 
 
@@ -69,6 +70,11 @@ class Sampling:
 
 
 class Source(Protocol):
+    @property
+    def is_plain(self) -> bool:
+        """Whether its masks only keep markup out of text, and so seldom refuse a token."""
+        ...
+
     def as_json(self) -> Mapping[str, Any]:
         """What a constraint is compiled from."""
         ...
@@ -92,6 +98,7 @@ class Job:
     matcher: TokenMatcher | None = None
     """The runtime advances it, so pass a fork. None decodes freely."""
     recipe: Recipe | None = None
+    """Without a `matcher`, it only guides drafts."""
     automaton_position: AutomatonPosition | None = None
     """The matcher's constraint as an automaton, for a runtime that `FillsCanvas`."""
     shows_wanted: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,6 +27,9 @@ class Script:
         allowed = not self.finished and token == self.tokens[self._position]
         self._position += allowed
         return allowed
+
+    def fork(self) -> Script:
+        return copy.copy(self)
 
     def rollback(self, n: int = 1) -> None:
         self._position -= n

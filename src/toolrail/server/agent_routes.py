@@ -29,7 +29,7 @@ async def responses(http: Request) -> Response:
     body = await read_body(http)
     request = await off_loop(read, ResponsesRequest, body)
     reading, keep = await off_loop(_read_with_store, http, request)
-    writer = ResponsesWriter(body, reading, service_of(http).generator.model, keep)
+    writer = ResponsesWriter(body, reading, http.state.generator.model, keep)
     return TurnResponse(http, [reading.turn], writer, stream=bool(request.stream))
 
 
@@ -51,7 +51,7 @@ def _read_with_store(
 async def messages(http: Request) -> Response:
     request = await off_loop(read, MessagesRequest, await read_body(http))
     reading = await off_loop(request.reading)
-    writer = MessagesWriter(reading, service_of(http).generator.model)
+    writer = MessagesWriter(reading, http.state.generator.model)
     return TurnResponse(http, [reading.turn], writer, stream=bool(request.stream))
 
 
@@ -63,5 +63,5 @@ async def count_tokens(http: Request) -> Json:
     turn = replace(turn, cache_salt=service.cache_salt(http.state.tenant, turn.cache_salt))
     turn = replace(turn, options=turn.options.deferring(service.settings.defer_tools))
     with service.admit([turn]):
-        counting = rounds.count_tokens(service.generator, turn)
+        counting = rounds.count_tokens(http.state.generator, turn)
         return {"input_tokens": await while_connected(http, counting)}

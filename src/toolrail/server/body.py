@@ -6,7 +6,7 @@ import asyncio
 import json
 import math
 import re
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from starlette.requests import ClientDisconnect, Request
 
@@ -28,6 +28,8 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 async def read_body(http: Request) -> Json:
+    if (known := http.state.body) is not None:  # A plugin's middleware has read it.
+        return cast(Json, known)
     data = bytearray()
     try:
         await _receive(http, data)

@@ -62,7 +62,7 @@ class TurnResponse(Response):
             replace(each, options=options, streamed=stream, cache_salt=salt, rules=rules)
             for each in requests
         ]
-        self._run_turn = run or partial(run_turn, self._service.generator)
+        self._run_turn = run or partial(run_turn, http.state.generator)
         self._writer = writer
         self._stream = stream
         self._streaming = False
@@ -108,7 +108,7 @@ class TurnResponse(Response):
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         turns = await self._collect(send)
-        whole = await off_loop(self._writer.whole, turns)
+        whole = await off_loop(self._writer.whole, turns) | self._http.state.additions
         self._http.state.outcome = (200, whole)
         if self._stream:
             await self._send(send, self._writer.last_frames(turns), last=True)

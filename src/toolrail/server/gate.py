@@ -40,13 +40,16 @@ class Gate:
         http = Request(scope)
         http.state.id = _request_id(http)
         http.state.body = http.state.outcome = None
+        # A plugin may give the request a generator of its own, and add fields to the response.
+        http.state.generator, http.state.additions = self._service.generator, {}
         started = time.perf_counter()
         sender = Sender(send, http.state.id, self._service.settings.client_timeout)
         with self._service.open_request():
             with suppress(ClientStalled):
                 await self._answer(http, receive, sender)
             await self._account(http, sender.status or CLIENT_GONE, time.perf_counter() - started)
-        http.state.body = http.state.outcome = None  # An idle connection keeps its last scope.
+        # An idle connection keeps its last scope.
+        http.state.body = http.state.outcome = http.state.generator = None
 
     async def _answer(self, http: Request, receive: Receive, send: Sender) -> None:
         settings = self._service.settings

@@ -27,7 +27,7 @@ router = APIRouter()
 async def chat_completions(http: Request) -> Response:
     request = await off_loop(read, ChatRequest, await read_body(http))
     turns = await off_loop(request.turn_requests)
-    writer = ChatWriter(request, service_of(http).generator.model)
+    writer = ChatWriter(request, http.state.generator.model)
     return TurnResponse(http, turns, writer, stream=bool(request.stream))
 
 

@@ -21,7 +21,7 @@ from toolrail.chat.rules import Rule
 from toolrail.generation.interface import Generator
 from toolrail.pacing import Caller, calling, current_caller
 from toolrail.server.memory import release_memory
-from toolrail.server.metrics import Metrics
+from toolrail.server.metrics import EngineMetrics, Metrics
 from toolrail.server.shares import Claim, Shares
 from toolrail.server.store import ResponseStore, Shelves
 
@@ -80,6 +80,8 @@ class Service:
         self.generator = generator
         self.settings = settings
         self.metrics = Metrics(is_worker=settings.shelves is not None)
+        if not settings.is_plugin:  # There, the engine's server shows them.
+            self.metrics.registry.register(EngineMetrics())
         self.responses = ResponseStore(settings.max_body_bytes, settings.shelves or Shelves())
         self.recorder = Recorder(settings.record) if settings.record else None
         self.tenants = settings.tenants

@@ -36,7 +36,7 @@ def was_asked_for(violation: Violation, sources: Provenance, *, strict: bool = F
     A `strict` schema is owed a valid value, so there only what the messages spell out counts.
     """
     value = violation.value
-    if violation.keyword == UNKNOWN_TOOL:
+    if violation.keyword == UNKNOWN_TOOL or sources.has_images:
         return True
     if violation.keyword == "grammar" and len(value.split()) > 1:
         return False  # A query or a patch is the model's own work, though it quotes the client.

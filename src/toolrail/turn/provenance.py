@@ -12,6 +12,7 @@ from dateutil.parser import parserinfo
 from text_to_num import alpha2digit
 
 from toolrail.chat.conversation import Assistant, Conversation, ToolChange
+from toolrail.chat.images import IMAGE_MARK
 from toolrail.turn.spelling import ISO_DATE, leaves, number_in
 
 SHARE_OF_WORDS = 0.75
@@ -58,6 +59,11 @@ class Provenance:
         """
         scalars = (leaf for leaf in leaves(value) if not isinstance(leaf, bool | None))
         return any(self._has_scalar(scalar, exactly) for scalar in scalars)
+
+    @property
+    def has_images(self) -> bool:
+        """Then any value may be the client's, though no text shows it."""
+        return any(map(IMAGE_MARK.search, self._texts))
 
     def _has_scalar(self, value: Any, exactly: bool) -> bool:
         if (number := number_in(value)) is not None:

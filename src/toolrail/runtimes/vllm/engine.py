@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
-import signal
-import sys
-import threading
-from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
+from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from toolrail.runtimes.interface import Runtime, TextTools
+from toolrail.runtimes.remote.thread import EngineThread
 from toolrail.runtimes.vllm import PLUGIN
 from toolrail.runtimes.vllm.tokenizer import tokenizer_of
 from toolrail.vocabulary import Vocabulary
-
-log = logging.getLogger("toolrail")
 
 # Engine flags that only vLLM's own front end acts on, and the values that ask for nothing.
 FRONT_END_FLAGS: dict[str, tuple[Any, ...]] = {
@@ -68,6 +64,7 @@ def _prepare_environment() -> None:
         groups = [group for group in found.groups if group.startswith("vllm.")]
         wanted = [name for group in groups for name in found.select(group=group).names]
     os.environ["VLLM_PLUGINS"] = ",".join(dict.fromkeys(filter(None, [*wanted, PLUGIN])))
+    os.environ.pop("VLLM_USE_RUST_FRONTEND", None)  # We are the front end.
     os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
     os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")  # We have threads by now.
 
@@ -79,81 +76,22 @@ def read_text_tools(model: str, chat_template: Path | None, flags: Sequence[str]
 
 def load(model: str, text: TextTools, flags: Sequence[str]) -> Runtime:
     arguments = read_flags(model, flags)
+    from vllm.usage.usage_lib import UsageContext
     from vllm.v1.engine.async_llm import AsyncLLM
 
     from toolrail.runtimes.vllm.runtime import VllmRuntime
 
-    try:
-        engine = EngineThread(AsyncLLM.from_engine_args(arguments))
+    try:  # The context decides the batch sizes.
+        engine = AsyncLLM.from_engine_args(arguments, usage_context=UsageContext.OPENAI_API_SERVER)
     except (RuntimeError, OSError) as error:
         raise ValueError(f"vLLM failed to start: {error}") from error
-    runtime = VllmRuntime(engine, text.vocabulary, engine.close)
+    thread = EngineThread(lambda: engine.errored, engine.shutdown)
+    generate = partial(thread.relay, engine.generate)
+    client = SimpleNamespace(vllm_config=engine.vllm_config, generate=generate)
+    runtime = VllmRuntime(client, text.vocabulary, thread.close)
     try:
         asyncio.run(runtime.check_masks())
     except BaseException:
-        engine.close()
+        thread.close()
         raise
     return runtime
-
-
-class EngineThread:
-    """An `AsyncLLM` belongs to the first event loop that uses it, so it gets one of its own."""
-
-    def __init__(self, engine: Any) -> None:
-        self.vllm_config = engine.vllm_config
-        self._engine = engine
-        self._loop = asyncio.new_event_loop()
-        self._closed = asyncio.Event()
-        self._died = False
-        if threading.current_thread() is threading.main_thread():
-            self._usual_handler = signal.signal(signal.SIGTERM, self._on_sigterm)
-        self._thread = threading.Thread(target=self._run, name="toolrail-vllm", daemon=True)
-        self._thread.start()
-
-    async def generate(self, *args: Any, **kwargs: Any) -> AsyncGenerator[Any, None]:
-        caller = asyncio.get_running_loop()
-        inbox: asyncio.Queue[Any] = asyncio.Queue()
-
-        async def relay() -> None:
-            async with aclosing(self._engine.generate(*args, **kwargs)) as outputs:
-                async for output in outputs:
-                    caller.call_soon_threadsafe(inbox.put_nowait, output)
-
-        relaying = asyncio.wrap_future(asyncio.run_coroutine_threadsafe(relay(), self._loop))
-        relaying.add_done_callback(lambda _: inbox.put_nowait(None))
-        try:
-            while (output := await inbox.get()) is not None:
-                yield output
-            relaying.result()
-        finally:
-            relaying.cancel()  # vLLM aborts a request whose reader is cancelled.
-
-    def close(self) -> None:
-        if self._thread.is_alive():
-            self._loop.call_soon_threadsafe(self._closed.set)
-            self._thread.join()
-
-    def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(self._until_closed())
-
-    async def _until_closed(self) -> None:
-        watch = asyncio.create_task(self._watch())
-        await self._closed.wait()
-        watch.cancel()
-        self._engine.shutdown()
-
-    async def _watch(self) -> None:
-        """A server whose engine has died must exit, so that its supervisor restarts it."""
-        while not self._engine.errored:
-            await asyncio.sleep(1)
-        log.error("vLLM's engine core has died, so the server is stopping.")
-        self._died = True
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    def _on_sigterm(self, number: int, _: object) -> None:
-        """uvicorn passes the signal on once it has stopped. systemd calls that a clean exit."""
-        if self._died:
-            sys.exit(1)
-        signal.signal(number, self._usual_handler or signal.SIG_DFL)
-        signal.raise_signal(number)

@@ -8,21 +8,15 @@ masks fails, and the server doesn't start.
 from __future__ import annotations
 
 import functools
-import threading
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from vllm.v1.structured_output import StructuredOutputManager
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-from toolrail.constraint.tokens import index_of
-from toolrail.runtimes.vllm.envelope import Rebuild, open_envelope, take_envelope
+from toolrail.runtimes.remote.envelope import Rebuild, open_envelope
+from toolrail.runtimes.vllm.extra_args import envelope_in
 from toolrail.runtimes.vllm.grammar import Grammar, log
-from toolrail.runtimes.vllm.tokenizer import tokenizer_of
-from toolrail.vocabulary import Vocabulary
-
-_vocabularies: WeakKeyDictionary[Any, Vocabulary] = WeakKeyDictionary()
-_lock = threading.Lock()
+from toolrail.runtimes.vllm.tokenizer import engine_text_tools
 
 
 def install(rebuild: Rebuild) -> None:
@@ -34,7 +28,7 @@ def install(rebuild: Rebuild) -> None:
     @functools.wraps(original)
     def grammar_init(manager: Any, request: Any, *args: Any, **kwargs: Any) -> None:
         original(manager, request, *args, **kwargs)  # It also prepares vLLM's side of masking.
-        if envelope := take_envelope(request.sampling_params.extra_args):
+        if envelope := envelope_in(request.sampling_params):
             future = manager.executor.submit(_compile, manager, envelope, rebuild)
             request.structured_output_request.grammar = future
 
@@ -45,17 +39,8 @@ def install(rebuild: Rebuild) -> None:
 
 def _compile(manager: Any, envelope: bytes, rebuild: Rebuild) -> Grammar:
     try:
-        vocabulary = _vocabulary(manager)
+        vocabulary = engine_text_tools(manager.vllm_config.model_config).vocabulary
         return Grammar(open_envelope(envelope, vocabulary, rebuild), vocabulary)
     except Exception:  # vLLM fails the request, but doesn't say why.
         log.exception("A request's constraint could not be compiled")
         raise
-
-
-def _vocabulary(manager: Any) -> Vocabulary:
-    with _lock:
-        if manager not in _vocabularies:
-            tokenizer = tokenizer_of(manager.vllm_config.model_config)
-            _vocabularies[manager] = Vocabulary.from_tokenizer(tokenizer)
-            index_of(_vocabularies[manager])  # Builds the token trie ahead.
-        return _vocabularies[manager]

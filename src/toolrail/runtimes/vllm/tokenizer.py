@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
+import threading
 from pathlib import Path
 from typing import Any
 
-from toolrail.chat.tokenizer import load_tokenizer
+from cachetools import LRUCache, cached
 
-TOKENIZER_FILES = ["*.json", "*.jinja", "*.model", "*.txt"]
+from toolrail.constraint.tokens import index_of
+from toolrail.runtimes.interface import TextTools
+from toolrail.runtimes.remote.tokenizer import tokenizer_at
+from toolrail.vocabulary import Vocabulary
 
 
 def tokenizer_of(config: Any, chat_template: Path | None = None) -> Any:
     """`config` is vLLM's `ModelConfig` or its `EngineArgs`."""
     source = config.tokenizer or config.model
     revision = config.tokenizer_revision or config.revision
-    token = getattr(config, "hf_token", None)
-    if (revision or token) and not Path(source).is_dir():
-        source = _download(source, revision, token)
-    return load_tokenizer(source, chat_template)
+    return tokenizer_at(source, revision, chat_template, getattr(config, "hf_token", None))
 
 
-def _download(repository: str, revision: str | None, token: str | bool | None) -> str:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return snapshot_download(
-            repository, revision=revision, token=token, allow_patterns=TOKENIZER_FILES
-        )
-    except Exception as error:  # The hub client has many errors of its own.
-        # Offline, a cache that vLLM filled has the tokenizer, but not all that the patterns match.
-        if partial := getattr(error, "snapshot_path", None):
-            return str(partial)
-        raise ValueError(f"its tokenizer can't be downloaded: {error}") from error
+@cached(LRUCache(1), key=lambda config: config.tokenizer, lock=threading.Lock())
+def engine_text_tools(model_config: Any) -> TextTools:
+    """Masks and drafts share these, and so their compiled constraints."""
+    vocabulary = Vocabulary.from_tokenizer(tokenizer := tokenizer_of(model_config))
+    index_of(vocabulary)  # Builds the token trie ahead.
+    return TextTools(tokenizer, vocabulary)

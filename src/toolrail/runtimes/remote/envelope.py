@@ -1,4 +1,4 @@
-"""How a job's recipe travels to the engine core, inside a request's `extra_args`."""
+"""A job's recipe as bytes, from which another process makes the same matcher."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from toolrail.runtimes.interface import Recipe, RollbackMatcher
 from toolrail.runtimes.script import Script
 from toolrail.vocabulary import Vocabulary
 
-KEY = "toolrail"
 VERSION = 1
 
 Rebuild = Callable[[Mapping[str, Any], Vocabulary, int | None], RollbackMatcher]
@@ -25,12 +24,13 @@ class Scripted:
     """The source of a `Script`."""
 
     tokens: list[int]
+    is_plain: bool = False
 
     def as_json(self) -> dict[str, Any]:
         return {"script": self.tokens}
 
 
-def seal(recipe: Recipe, vocabulary: Vocabulary) -> dict[str, bytes]:
+def seal(recipe: Recipe, vocabulary: Vocabulary) -> bytes:
     content = {
         "version": VERSION,
         "vocabulary": _fingerprint(vocabulary),
@@ -38,27 +38,16 @@ def seal(recipe: Recipe, vocabulary: Vocabulary) -> dict[str, bytes]:
         "budget": recipe.budget,
         "accepted": list(recipe.accepted),
     }
-    return {KEY: exact_json.dumps(content).encode()}
-
-
-def take_envelope(extra_args: dict[str, Any] | None) -> bytes | None:
-    """Remove our envelope, which vLLM would otherwise copy to every worker.
-
-    vLLM's clients can set `extra_args` too, but only to what JSON can hold, and that has no bytes.
-    """
-    if extra_args and isinstance(envelope := extra_args.get(KEY), bytes):
-        del extra_args[KEY]
-        return envelope
-    return None
+    return exact_json.dumps(content).encode()
 
 
 def open_envelope(envelope: bytes, vocabulary: Vocabulary, rebuild: Rebuild) -> RollbackMatcher:
     """The matcher that the recipe describes."""
     content = exact_json.loads_verbatim(envelope.decode())
     if content["version"] != VERSION:
-        raise ValueError("the front end and the engine core run different versions of Toolrail")
+        raise ValueError("the front end and the engine run different versions of Toolrail")
     if content["vocabulary"] != _fingerprint(vocabulary):
-        raise ValueError("the front end and the engine core have different tokenizers")
+        raise ValueError("the front end and the engine have different tokenizers")
     source = content["source"]
     if "script" in source:
         return Script(source["script"])
