@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import dataclass
+from importlib.metadata import distributions
 
 import numpy as np
 
@@ -10,20 +11,30 @@ from toolrail.constraint import RegexAnswer
 from toolrail.formats import get_format
 from toolrail.generation.sources import TurnSource
 from toolrail.runtimes.interface import Recipe
+from toolrail.runtimes.vllm import PLUGIN, PROPOSER
 
 # vLLM reports usage and probes for its own address unless told otherwise.
 os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", VLLM_HOST_IP="127.0.0.1")
+os.environ["SGLANG_HOST_IP"] = "127.0.0.1"  # SGLang probes too.
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
-os.environ.setdefault("VLLM_CPU_KVCACHE_SPACE", "1")
+os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")  # No process for a lone worker.
 os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", "nobind")
 
 WIDE_HEADS = {"hidden_size": 128, "initializer_range": 0.1}  # vLLM's kernels start at 32 a head.
 VLLM = (
     *("--dtype", "float32", "--enforce-eager", "--max-num-seqs", "4", "--block-size", "32"),
     *("--gpu-memory-utilization", "0.2", "--max-num-batched-tokens", "128"),
+    *("--kv-cache-memory-bytes", "64M"),
 )
 NGRAM = {"method": "ngram", "num_speculative_tokens": 4, "prompt_lookup_min": 1}
 VLLM_DRAFTS = ("--speculative-config", json.dumps(NGRAM | {"prompt_lookup_max": 3}))
+_LOADS_SPECULATORS = any(d.version >= "0.35" for d in distributions(name="vllm"))
+OUR_METHOD = {"method": PLUGIN} if _LOADS_SPECULATORS else {"model": PROPOSER}
+OUR_DRAFTS = ("--speculative-config", json.dumps(OUR_METHOD | {"num_speculative_tokens": 8}))
+SGLANG = (
+    *("--dtype", "float32", "--max-running-requests", "4", "--max-total-tokens", "4096"),
+    *("--chunked-prefill-size", "128", "--attention-backend", "torch_native", "--sleep-on-idle"),
+)
 SHORTCUTS = ("--prefill-chunk", "16", "--max-batch", "4")
 NONE = ("--draft-tokens", "0", "--prefix-cache-mb", "0", "--max-batch", "1")
 
@@ -39,6 +50,7 @@ class Engine:
     """It runs our scheduler and sampler."""
     cache_block: int = 1
     tolerance: float = 1e-3
+    penalises_prompt: bool = True
 
 
 def in_process(name, module, *flags, **expectations):
@@ -50,7 +62,8 @@ ENGINES = [
     in_process("transformers", "torch", "--device", "cpu", "--threads", "1"),
     in_process("llama-cpp", "llama_cpp", "--threads", "1", tolerance=0.05),  # A 16-bit cache.
     in_process("mlx", "mlx_lm", "--dtype", "float32"),
-    Engine("vllm", "vllm", VLLM, VLLM, (*VLLM, *VLLM_DRAFTS), in_process=False, cache_block=32),
+    Engine("vllm", "vllm", VLLM, VLLM, (*VLLM, *OUR_DRAFTS), in_process=False, cache_block=32),
+    Engine("sglang", "sglang", SGLANG, SGLANG, SGLANG, in_process=False, penalises_prompt=False),
 ]
 
 

@@ -36,6 +36,7 @@ RUNTIMES = {
     "llama-cpp": RuntimeSpec("toolrail.runtimes.llama_cpp", extra="llama-cpp", needs="llama_cpp"),
     "mlx": RuntimeSpec("toolrail.runtimes.mlx", extra="mlx", needs="mlx_lm"),
     "vllm": RuntimeSpec("toolrail.runtimes.vllm.engine", extra="vllm", needs="vllm"),
+    "sglang": RuntimeSpec("toolrail.runtimes.sglang.engine", extra="sglang", needs="sglang"),
     "diffusion": RuntimeSpec("toolrail.runtimes.diffusion.runtime", fills_canvas=True),
 }
 USUAL_RUNTIME = "llama-cpp for GGUF, mlx on Apple silicon, else transformers"
