@@ -21,6 +21,13 @@ bool is_wide(const Node& node, const Frame& frame, const ByteSet& wanted) {
          node.end - node.own_end >= kMinCachedTokens && wanted.size() >= kMinCachedBytes;
 }
 
+// Few tokens are whitespace, but the paths to them are long. The first byte is still walked, since
+// a lone space begins half the vocabulary.
+bool is_deep_spacing(const Node& node, const Frame& frame) {
+  return frame.type == Frame::InText && frame.text->usual_spacing && node.depth &&
+         frame.in_text.length && node.height > 1;
+}
+
 TextSite site_of(const Frame& text, const Syntax& syntax) {
   return {*text.text, syntax[text.address].codec, syntax.follow(text.address)};
 }
@@ -83,7 +90,8 @@ class Walker {
 
   void branch(const TokenTrie& trie, const Node& node, const Frame& frame) {
     const ByteSet wanted = stepper_.wanted(frame);
-    if (&trie == &vocabulary_.trie && is_wide(node, frame, wanted) &&
+    if (&trie == &vocabulary_.trie &&
+        (is_wide(node, frame, wanted) || (!budget_ && is_deep_spacing(node, frame))) &&
         (!budget_ || text_surely_fits(frame))) {
       use_interior(node, frame);
       return doubt_excluded(trie, node, site_of(frame, stepper_.syntax), frame.in_text,
