@@ -18,6 +18,8 @@ from toolrail.runtimes.backend import Feed, Logits
 from toolrail.runtimes.llama_cpp.model import Model, last_errors
 
 BYTES = ctypes.POINTER(ctypes.c_uint8)
+FLASH_ATTENTION_OFF = 0
+CPU_ATTENTION_ROWS = 128  # Plain attention holds a score for every pair, so it takes few at once.
 
 
 class LlamaCache:
@@ -63,6 +65,10 @@ class LlamaBackend:
         settings.n_threads = settings.n_threads_batch = threads
         settings.kv_unified = True  # Sequences share the cells, and so share prefixes.
         settings.swa_full = True  # Lets a draft be cropped under a sliding window.
+        if model.is_on_cpu and hasattr(settings, "flash_attn_type"):
+            # There flash attention takes twice as long for 2 to 63 tokens, as in a draft or a
+            # tool's result. Older builds have it off already.
+            settings.flash_attn_type, settings.n_ubatch = FLASH_ATTENTION_OFF, CPU_ATTENTION_ROWS
         self._context = llama_cpp.llama_init_from_model(model.handle, settings)
         if not self._context:
             hint = "a smaller --context-length needs less memory"

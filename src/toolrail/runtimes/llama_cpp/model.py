@@ -41,6 +41,7 @@ class Model:
             raise ValueError(f"llama.cpp can't load it: {last_errors()}")
         self.close = weakref.finalize(self, llama_cpp.llama_model_free, self.handle)
         self.close.atexit = False  # The worker thread may still be in a pass.
+        self.is_on_cpu = not (gpu_layers and llama_cpp.llama_supports_gpu_offload())
         self.vocab = llama_cpp.llama_model_get_vocab(self.handle)
         self._kind = llama_cpp.llama_vocab_type(self.vocab)
         if self._kind == llama_cpp.LLAMA_VOCAB_TYPE_NONE:
