@@ -28,11 +28,16 @@ class Sampler:
         self._seen = set(prompt)
         self._counts: Counter[int] = Counter()
         self._position = 0
+        penalties = sampling.frequency_penalty, sampling.presence_penalty
+        adjusts = sampling.logit_bias or any(penalties) or sampling.repetition_penalty != 1
+        self._takes_best = sampling.temperature == 0 and not adjusts
 
     def draw(self, logits: Logits, mask: Mask | None = None) -> int:
         """Choose this position's token. Drawing again under another mask reuses the same noise."""
-        if not logits.max() < np.inf:
+        if not logits[best := int(logits.argmax())] < np.inf:
             raise FloatingPointError("the model's logits are not finite; try a wider --dtype")
+        if self._takes_best and logits[best] > -np.inf and (mask is None or allows(mask, best)):
+            return best
         scores = self._adjusted(logits)
         if mask is not None:
             bits = np.unpackbits(mask.view(np.uint8), count=len(scores), bitorder="little")
