@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -53,12 +53,18 @@ class EventDecoder:
 
     def read(self, matcher: Matcher, accepted: bytes) -> list[Event]:
         """The events that every reading of the output now agrees on."""
-        return [event for span in self.spans(matcher, accepted) for event in span]
+        self._waiting += accepted
+        passed, agreed = matcher._take_marks()
+        if not passed:  # As for most tokens.
+            return self._decode_to(agreed, is_whole=False)
+        return [event for span in self._spans(passed, agreed) for event in span]
 
     def spans(self, matcher: Matcher, accepted: bytes) -> Iterator[list[Event]]:
         """The same, a mark at a time; meanwhile `mode` and `position` describe that span."""
         self._waiting += accepted
-        passed, agreed = matcher._take_marks()
+        return self._spans(*matcher._take_marks())
+
+    def _spans(self, passed: Iterable[tuple[int, int]], agreed: int) -> Iterator[list[Event]]:
         events: list[Event] = []
         for position, index in passed:
             yield events + self._decode_to(position, is_whole=True)

@@ -118,7 +118,7 @@ class TurnResponse(Response):
     async def _collect(self, send: Send) -> list[Finished]:
         finished: dict[int, Finished] = {}
         while len(finished) < len(self._requests):
-            events = await self._outbox.take(KEEP_ALIVE_SECONDS)
+            events = await self._outbox.take(KEEP_ALIVE_SECONDS, self._service.open_requests)
             # A long prefill or a held call must not look like a dead line.
             frames = [self._writer.keep_alive()] if self._streaming and not events else []
             for index, event in events:

@@ -9,8 +9,9 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 MAX_EVENTS = 64
-GAP_SECONDS = 0.01
-"""A write costs as much as several tokens, so a stream faster than this gets them in bunches."""
+WRITES_A_SECOND = 2000
+"""For all streams together. A write costs as much as several tokens, so beyond this they bunch."""
+MAX_GAP_SECONDS = 0.05
 
 
 class Outbox(Generic[T]):
@@ -34,7 +35,7 @@ class Outbox(Generic[T]):
             else:
                 self._timer = asyncio.get_running_loop().call_later(wait, self._is_due.set)
 
-    async def take(self, patience: float) -> list[T]:
+    async def take(self, patience: float, streams: int) -> list[T]:
         """All that has piled up, or nothing if none came within `patience` seconds."""
         timer = asyncio.get_running_loop().call_later(patience, self._is_due.set)
         try:
@@ -46,5 +47,5 @@ class Outbox(Generic[T]):
         self._is_due.clear()
         self._has_room.set()
         events, self._events = self._events, []
-        self._gap_ends = time.monotonic() + GAP_SECONDS
+        self._gap_ends = time.monotonic() + min(streams / WRITES_A_SECOND, MAX_GAP_SECONDS)
         return events

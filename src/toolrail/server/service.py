@@ -88,7 +88,7 @@ class Service:
         self._places = Shares(settings.max_queue, 1, self.tenants)
         body_bytes = max(settings.max_queue * SMALL_BODY_BYTES, 16 * settings.max_body_bytes)
         self.body_bytes = Shares(body_bytes, SMALL_BODY_BYTES, self.tenants)
-        self._open_requests = 0
+        self.open_requests = 0
         self._is_bloated = False
         self._release: asyncio.TimerHandle | None = None
 
@@ -104,14 +104,14 @@ class Service:
     @contextmanager
     def open_request(self) -> Iterator[None]:
         """From a request's arrival until it is recorded."""
-        self._open_requests += 1
+        self.open_requests += 1
         if self._release:
             self._release.cancel()
         try:
             yield
         finally:
-            self._open_requests -= 1
-            if self._is_bloated and not self._open_requests:
+            self.open_requests -= 1
+            if self._is_bloated and not self.open_requests:
                 self._release = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._when_idle)
 
     def _when_idle(self) -> None:
@@ -156,7 +156,7 @@ class Service:
     async def close(self) -> None:
         # Requests that the shutdown has just cancelled are still to be answered and recorded.
         deadline = time.monotonic() + LAST_WORDS_SECONDS
-        while self._open_requests and time.monotonic() < deadline:
+        while self.open_requests and time.monotonic() < deadline:
             await asyncio.sleep(0.01)
         await self.generator.close()
         if self.recorder:
