@@ -74,25 +74,35 @@ def masks(pattern, vocabulary, budget=None):
 
 
 def write_gguf(path, model, tokenizer, template=None):
-    """A tiny Llama and its byte-level tokenizer, as llama.cpp's converter would write them."""
+    """A tiny Llama or LFM2 and its tokenizer, as llama.cpp's converter would write them."""
     import gguf
 
     config = model.config
-    writer = gguf.GGUFWriter(path, "llama")
+    is_hybrid = config.model_type == "lfm2"
+    writer = gguf.GGUFWriter(path, config.model_type)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_feed_forward_length(config.intermediate_size)
     writer.add_block_count(config.num_hidden_layers)
     writer.add_head_count(config.num_attention_heads)
-    writer.add_head_count_kv(config.num_key_value_heads)
-    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    if is_hybrid:
+        kinds = config.layer_types
+        writer.add_head_count_kv([config.num_key_value_heads * (kind != "conv") for kind in kinds])
+        writer.add_shortconv_l_cache(config.conv_L_cache)
+        writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+    else:
+        writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.norm_eps if is_hybrid else config.rms_norm_eps)
     _write_tokenizer(writer, tokenizer, gguf.TokenType)
     if template:
         writer.add_chat_template(template)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, tensor in model.state_dict().items():
-        weights = tensor.numpy()
-        if "q_proj" in name or "k_proj" in name:  # llama.cpp rotates neighbours, not halves.
+    names = gguf.get_tensor_name_map(
+        gguf.MODEL_ARCH[config.model_type.upper()], config.num_hidden_layers
+    )
+    for name, tensor in model.named_parameters():  # Tied weights come once.
+        weights = tensor.squeeze().numpy()
+        # In a Llama, llama.cpp rotates neighbours, not halves.
+        if not is_hybrid and ("q_proj" in name or "k_proj" in name):
             halves = weights.reshape(-1, 2, config.head_dim // 2, config.hidden_size)
             weights = np.ascontiguousarray(halves.swapaxes(1, 2)).reshape(weights.shape)
         writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), weights)

@@ -1,6 +1,8 @@
 """What is read from a GGUF file, against the tokenizer that it was written from."""
 
 import asyncio
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +18,9 @@ from toolrail.apis.wire import read
 from toolrail.chat.prompt import Prompter
 from toolrail.generation.loading import load_generator
 from toolrail.runtimes.backend import Feed
-from toolrail.runtimes.llama_cpp.backend import LlamaBackend
+from toolrail.runtimes.llama_cpp.backend import MARK_REACH, LlamaBackend
 from toolrail.runtimes.llama_cpp.model import MAX_RUN, Model
-from toolrail.runtimes.registry import load_text_tools
+from toolrail.runtimes.registry import load_runtime, load_text_tools
 from toolrail.vocabulary import Vocabulary
 
 
@@ -137,3 +139,27 @@ def test_copies_that_never_ran_do_not_use_up_the_sequences(gguf):
     for copy in [first.copy(2) for _ in range(3)]:
         np.testing.assert_allclose(backend.forward([Feed(copy, [7], 1)])[0], expected, atol=0.05)
     backend.close()
+
+
+@pytest.mark.parametrize("chunk", [21, 65, 512])  # With 65, a snapshot is due at a chunk's end.
+def test_a_hybrid_resumes_near_where_a_follow_up_parts(original, tmp_path, chunk):
+    shape = {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False}
+    model = tiny.make_model(tmp_path, original, "lfm2", tie_word_embeddings=True, **shape)
+    path = str(write_gguf(tmp_path / "hybrid.gguf", model, original, TEMPLATE))
+    flags = ["--threads", "1", "--prefill-chunk", str(chunk)]
+    runtime = load_runtime("llama-cpp", path, load_text_tools("llama-cpp", path), flags)
+    sampling = replace(tiny.GREEDY, logit_bias={tiny.END: -100}, top_logprobs=0)
+
+    def turn(prompt):
+        steps = tiny.run(runtime, tiny.job(prompt, 12, sampling))
+        expected = tiny.logprobs_after(model, prompt)[steps[0].token]
+        assert steps[0].logprob == pytest.approx(expected, abs=0.02)
+        return tiny.tokens(steps), len(prompt) - steps[0].cached_tokens
+
+    asked, think, result = list(range(1, 71)), [201, 202, 203], list(range(100, 130))
+    with closing(runtime):
+        reply, computed = turn(asked + think)
+        assert computed == 73
+        assert turn(asked + think + reply + result + think)[1] == 1 + 30 + 3
+        for word in (210, 211):  # The template has dropped the reasoning.
+            assert turn([*asked, word, *result])[1] == MARK_REACH - len(think) + 31

@@ -20,6 +20,7 @@ from toolrail.runtimes.llama_cpp.model import Model, last_errors
 BYTES = ctypes.POINTER(ctypes.c_uint8)
 FLASH_ATTENTION_OFF = 0
 CPU_ATTENTION_ROWS = 128  # Plain attention holds a score for every pair, so it takes few at once.
+MARK_REACH = 8  # Covers a prompt's thinking tail.
 
 
 class LlamaCache:
@@ -28,20 +29,26 @@ class LlamaCache:
         self.sequence: int | None = None  # Its id while it is in the context.
         self.saved: NDArray[np.uint8] | None = None  # Else its state, maybe with later tokens too.
         self.floor = 0  # A sliding window has forgotten what a shorter start would need.
+        # A recurrent model can go on only from the end, or from a state saved on the way there.
+        self.snapshots: dict[int, NDArray[np.uint8]] = {}
+        self.due_snapshots: set[int] = set()
         self._backend = backend
 
     @property
     def nbytes(self) -> int:
+        size = sum(snapshot.nbytes for snapshot in self.snapshots.values())
         if self.sequence is not None:
-            return self._backend.state_size(self.sequence)
-        return 0 if self.saved is None else self.saved.nbytes
+            return size + self._backend.state_size(self.sequence)
+        return size if self.saved is None else size + self.saved.nbytes
 
     def resumable(self, length: int) -> int:
-        can_crop = self._backend.batches and length >= self.floor
-        return length if can_crop or length == len(self.tokens) else 0
+        if (self._backend.batches and length >= self.floor) or length == len(self.tokens):
+            return length
+        return max((at for at in self.snapshots if at <= length), default=0)
 
     def mark(self, length: int) -> None:
-        pass
+        if not self._backend.batches and length - MARK_REACH > len(self.tokens):
+            self.due_snapshots.add(length - MARK_REACH)
 
     def crop(self, length: int) -> None:
         if length < len(self.tokens):
@@ -51,7 +58,10 @@ class LlamaCache:
     def copy(self, length: int) -> LlamaCache:
         copy = LlamaCache(self._backend)
         copy.tokens, copy.floor = self.tokens[:length], self.floor
-        self._backend.share(self, copy)
+        if length in self.snapshots:
+            copy.saved = self.snapshots[length]
+        else:
+            self._backend.share(self, copy)
         return copy
 
 
@@ -87,19 +97,7 @@ class LlamaBackend:
         return LlamaCache(self)
 
     def forward(self, feeds: Sequence[Feed[LlamaCache]]) -> list[Logits]:
-        fed = sum(len(feed.tokens) for feed in feeds)
-        if fed > self._pass_tokens or fed + sum(len(f.cache.tokens) for f in feeds) > self._cells:
-            raise MemoryError("these jobs don't fit in the context together")
-        caches = [feed.cache for feed in feeds]
-        self._keep_only(caches)
-        ends = self._fill_batch(feeds)
-        if status := llama_cpp.llama_decode(self._context, self._batch):
-            for cache in caches:
-                self.trim(cache)
-            raise RuntimeError(f"llama.cpp failed with status {status}: {last_errors()}")
-        for feed in feeds:
-            feed.cache.tokens.extend(feed.tokens)
-        return [self._logits(end, feed.wanted) for feed, end in zip(feeds, ends, strict=True)]
+        return self._decode([self._past_snapshots(feed) for feed in feeds])
 
     def close(self) -> None:
         if self._context:
@@ -128,12 +126,38 @@ class LlamaBackend:
         llama_cpp.llama_memory_seq_cp(self._memory, source.sequence, target, 0, length)
 
     def _can_forget(self) -> bool:
-        """A recurrent layer can't take a token back, which rules out drafts and most reuse."""
+        """A recurrent layer can't take a token back, which rules out drafts."""
         cache = self.new_cache()
         self.forward([Feed(cache, [0], 1)])
         self.forward([Feed(cache, [0], 1)])
         cache.tokens.pop()
         return self.trim(cache)
+
+    def _past_snapshots(self, feed: Feed[LlamaCache]) -> Feed[LlamaCache]:
+        """Run the feed as far as its last due snapshot, and return what is left of it."""
+        cache, tokens, wanted = feed
+        for at in sorted(cache.due_snapshots):
+            if (count := at - len(cache.tokens)) <= len(tokens) - wanted:
+                self._decode([Feed(cache, tokens[:count], 0)])
+                assert cache.sequence is not None
+                cache.snapshots[at], tokens = self._state(cache.sequence), tokens[count:]
+                cache.due_snapshots.remove(at)
+        return Feed(cache, tokens, wanted)
+
+    def _decode(self, feeds: Sequence[Feed[LlamaCache]]) -> list[Logits]:
+        fed = sum(len(feed.tokens) for feed in feeds)
+        if fed > self._pass_tokens or fed + sum(len(f.cache.tokens) for f in feeds) > self._cells:
+            raise MemoryError("these jobs don't fit in the context together")
+        caches = [feed.cache for feed in feeds]
+        self._keep_only(caches)
+        ends = self._fill_batch(feeds)
+        if fed and (status := llama_cpp.llama_decode(self._context, self._batch)):
+            for cache in caches:
+                self.trim(cache)
+            raise RuntimeError(f"llama.cpp failed with status {status}: {last_errors()}")
+        for feed in feeds:
+            feed.cache.tokens.extend(feed.tokens)
+        return [self._logits(end, feed.wanted) for feed, end in zip(feeds, ends, strict=True)]
 
     def _fill_batch(self, feeds: Sequence[Feed[LlamaCache]]) -> list[int]:
         """Returns where each feed ends in the batch."""
@@ -167,12 +191,15 @@ class LlamaBackend:
         if not all(map(self._move_in, caches)):
             raise MemoryError(f"llama.cpp can't restore a cache: {last_errors()}")
 
+    def _state(self, sequence: int) -> NDArray[np.uint8]:
+        state = np.empty(self.state_size(sequence), np.uint8)
+        data = state.ctypes.data_as(BYTES)
+        llama_cpp.llama_state_seq_get_data(self._context, data, state.nbytes, sequence)
+        return state
+
     def _move_out(self, sequence: int) -> None:
         if (cache := self._residents[sequence]()) is not None:
-            saved = np.empty(self.state_size(sequence), np.uint8)
-            data = saved.ctypes.data_as(BYTES)
-            llama_cpp.llama_state_seq_get_data(self._context, data, saved.nbytes, sequence)
-            cache.sequence, cache.saved = None, saved if cache.tokens else None
+            cache.sequence, cache.saved = None, self._state(sequence) if cache.tokens else None
             if 0 < self._window < len(cache.tokens):
                 cache.floor = len(cache.tokens)
         self._release(sequence)
