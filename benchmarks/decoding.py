@@ -1,195 +1,186 @@
-"""Decoding speed of the embedded runtime on BFCL requests, as ratios within one run.
-
-    python benchmarks/decoding.py BFCL_FOLDER [--requests N] [--model ID] [-- engine flags]
+"""Decoding on the embedded runtime: drafts against none, under load, and on each kind of model.
 
 The variants take turns request by request, so a change in the machine's load affects all alike.
+Prompts are cached beforehand, and a time runs from the job's start to its last token.
 """
 
-from __future__ import annotations
-
-import argparse
 import asyncio
-import sys
 import time
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import closing
+from dataclasses import dataclass, replace
 from statistics import median
-from typing import Any
+from tempfile import TemporaryDirectory
 
-from rich.console import Console
+import torch
+from drafts import MODEL, answered, is_valid, unseen
 from rich.progress import track
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM
 
-import toolrail
-from toolrail.errors import RunError
-from toolrail.evals.bfcl import read_items
-from toolrail.runtimes.interface import Job, Runtime, Sampling, TextTools
+from toolrail.runtimes.backend import Feed
+from toolrail.runtimes.drafts import Draft
+from toolrail.runtimes.interface import Job, Sampling, TextTools
 from toolrail.runtimes.registry import load_runtime
 
-CATEGORIES = ("simple_python", "multiple", "parallel", "live_simple")
-CLIENTS = 8
-MAX_TOKENS = 256
+CLIENTS, MAX_TOKENS = 8, 192
+PASS_SIZES = (1, 2, 4, 8, 16, 24)
+NGRAM_SIZES, NGRAM_TOKENS = (4, 3, 2), 8
 
-
-@dataclass(frozen=True)
-class Request:
-    messages: list[dict[str, Any]]
-    tools: list[dict[str, Any]]
-    prompt: list[int]
-    constraint: toolrail.Constraint
+_SLIDING = {"sliding_window": 128, "layer_types": ["sliding_attention", "full_attention"] * 3}
+_DELTA_NET = {"linear_num_key_heads": 8, "linear_num_value_heads": 8}
+_MAMBA = {"mamba_n_heads": 16, "mamba_d_head": 64, "mamba_d_state": 128}
+KINDS = {
+    "gemma3_text": _SLIDING,
+    "gpt_oss": {**_SLIDING, "num_local_experts": 4, "num_experts_per_tok": 2},
+    "qwen3_5_text": {
+        **_DELTA_NET,
+        "layer_types": (["linear_attention"] * 2 + ["full_attention"]) * 2,
+    },
+    "granitemoehybrid": {
+        **_MAMBA,
+        "num_local_experts": 0,
+        "layer_types": ["mamba", "mamba", "attention"] * 2,
+    },
+    "lfm2": {"layer_types": ["conv", "conv", "full_attention"] * 2},
+}
+SMALL = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 6, "head_dim": 64}
+SMALL |= {"num_attention_heads": 8, "num_key_value_heads": 4}
 
 
 @dataclass(frozen=True)
 class Run:
     tokens: list[int]
-    cached_tokens: int
-    decode_passes: int
-    prefill_seconds: float
-    decode_seconds: float
-    """From the first token to the last."""
+    computed: int
+    """Of the prompt's tokens."""
+    passes: int
+    seconds: float
 
 
-def render(tokenizer: Any, messages: list[Any], tools: list[Any]) -> list[int]:
-    text = tokenizer.apply_chat_template(
-        messages, tools=tools, add_generation_prompt=True, tokenize=False
-    )
-    return tokenizer.encode(text, add_special_tokens=False)
+class Ngrams:
+    """Prompt look-up as engines have it: what followed the last few tokens, earlier on."""
+
+    def new_history(self, salt):
+        return []
+
+    def draft(self, history, matcher, room, batch_size):
+        for size in NGRAM_SIZES:
+            for end in range(len(history) - 1, size - 1, -1):
+                if history[end - 1] == history[-1] and history[end - size : end] == history[-size:]:
+                    return Draft(history[end : end + min(room, NGRAM_TOKENS)])
+        return Draft()
+
+    def learn(self, *_):
+        pass
+
+    remember = learn
 
 
-def prepare(body: dict[str, Any], tokenizer: Any, vocabulary: toolrail.Vocabulary) -> Request:
-    messages, tools = body["messages"], body["tools"]
-    constraint = toolrail.compile_tools(tools, vocabulary, format="hermes")
-    return Request(messages, tools, render(tokenizer, messages, tools), constraint)
+def open_runtime(text, model, threads):
+    tools = TextTools(text.tokenizer, text.vocabulary)
+    return closing(load_runtime("transformers", model, tools, ["--threads", str(threads)]))
 
 
-async def generate(runtime: Runtime, request: Request, constrained: bool = True) -> Run:
-    matcher = request.constraint.matcher() if constrained else None
-    end_tokens = frozenset(request.constraint.end_tokens)
-    job = Job(request.prompt, MAX_TOKENS, end_tokens, Sampling(temperature=0), matcher)
+async def generate(runtime, turn, constrained=True, max_tokens=MAX_TOKENS):
+    matcher = turn.constraint.matcher() if constrained else None
+    sampling = Sampling(temperature=0)
+    job = Job(turn.prompt, max_tokens, frozenset(turn.constraint.end_tokens), sampling, matcher)
     start = time.perf_counter()
-    steps = [(step, time.perf_counter()) async for step in runtime.generate(job)]
-    (first, first_time), (_, last_time) = steps[0], steps[-1]
-    tokens = [step.token for step, _ in steps]
-    passes = sum(not step.drafted for step, _ in steps[1:-1]) + 1
-    return Run(tokens, first.cached_tokens, passes, first_time - start, last_time - first_time)
+    steps = [step async for step in runtime.generate(job)]
+    passes = sum(not step.drafted for step in steps[:-1]) + 1
+    computed = len(turn.prompt) - steps[0].cached_tokens
+    return Run([step.token for step in steps], computed, passes, time.perf_counter() - start)
 
 
-async def concurrent_rate(runtime: Runtime, requests: list[Request]) -> float:
-    """Decoded tokens a second for several clients, the emptying batch at the end included."""
-    pending = iter(requests)
+async def together(runtime, turns, **options):
+    """Tokens a second for several clients, the emptying batch at the end included."""
+    pending = iter(turns)
 
-    async def client() -> list[Run]:
-        return [await generate(runtime, request) for request in pending]
+    async def client():
+        return sum([len((await generate(runtime, turn, **options)).tokens) for turn in pending])
 
     start = time.perf_counter()
-    clients = await asyncio.gather(*(client() for _ in range(CLIENTS)))
-    tokens = sum(len(run.tokens) - 1 for runs in clients for run in runs)
-    return tokens / (time.perf_counter() - start)
+    tokens = await asyncio.gather(*(client() for _ in range(CLIENTS)))
+    return sum(tokens) / (time.perf_counter() - start)
 
 
-def seconds(runs: list[Run]) -> float:
-    return sum(run.decode_seconds for run in runs)
+def rate(runs):
+    return sum(len(run.tokens) for run in runs) / sum(run.seconds for run in runs)
 
 
-def rate(runs: list[Run]) -> float:
-    return sum(len(run.tokens) - 1 for run in runs) / seconds(runs)
+def pass_times(backend, prompt):
+    """Milliseconds for a pass after the prompt, by the number of tokens in it."""
+    cache = backend.new_cache()
+    backend.forward([Feed(cache, prompt, 0)])
+
+    def once(size):
+        cache.crop(len(prompt))
+        start = time.perf_counter()
+        backend.forward([Feed(cache, prompt[:size], size)])
+        return 1000 * (time.perf_counter() - start)
+
+    return {size: round(median(once(size) for _ in range(5))) for size in PASS_SIZES}
 
 
-def report_calls(free: list[Run], masked: list[Run], drafted: list[Run]) -> None:
-    print(f"\nDecode phase of the {len(free)} requests that every variant answered with a call")
-    for name, runs in [("free", free), ("constraint", masked), ("constraint + drafts", drafted)]:
-        print(
-            f"  {name:20} {seconds(runs) / len(runs):5.2f} s a turn  {rate(runs):6.1f} tokens/s"
-            f"  {seconds(free) / seconds(runs):.2f}x by turn"
-            f"  {rate(runs) / rate(free):.2f}x by token"
-        )
-    tokens = sum(len(run.tokens) - 1 for run in drafted)
-    print(f"  tokens a pass with drafts: {tokens / sum(run.decode_passes for run in drafted):.1f}")
-    ratios = [a.decode_seconds / b.decode_seconds for a, b in zip(free, drafted, strict=True)]
-    print(f"  by request: {min(ratios):.2f}x to {max(ratios):.2f}x, median {median(ratios):.2f}x")
+async def granite(text, data, count, threads):
+    """Each variant's runs, and each drafter's rate under load, on requests that it hasn't seen."""
+    turns = [text.turn(item.request()) for item in unseen(data)[: count + 2 * CLIENTS]]
+    with open_runtime(text, MODEL, threads) as runtime:
+        ours = runtime._drafter
+        variants = {
+            "no drafts": (None, False),
+            "n-gram drafts": (Ngrams(), False),
+            "our drafts, no constraint": (text.drafter(ours._pass_cost), False),
+            "ours": (ours, True),
+        }
+        runs = {name: [] for name in variants}
+        for turn in track(turns[:count], "Decoding", auto_refresh=False):
+            runtime._drafter = None
+            await generate(runtime, turn, max_tokens=1)
+            for name, (runtime._drafter, constrained) in variants.items():
+                runs[name].append(await generate(runtime, turn, constrained))
+        runtime._drafter = None
+        await together(runtime, turns[count:], max_tokens=1)
+        loaded = {}
+        for name, runtime._drafter in (("no drafts", None), ("ours", ours)):
+            loaded[name] = await together(runtime, turns[count:])
+        return runs, loaded, turns, pass_times(runtime._backend, turns[0].prompt)
 
 
-async def report_follow_up(runtime: Runtime, request: Request, run: Run, tokenizer: Any) -> None:
-    turn = toolrail.parse(tokenizer.decode(run.tokens[:-1]), request.tools, format="hermes")
-    calls = [{"function": {"name": call.name, "arguments": call.arguments}} for call in turn.calls]
-    messages = [
-        *request.messages,
-        {"role": "assistant", "content": turn.content, "tool_calls": calls},
-        *({"role": "tool", "content": '{"status": "done"}'} for _ in calls),
-    ]
-    prompt = render(tokenizer, messages, request.tools)
-    follow_up = await generate(
-        runtime, Request(messages, request.tools, prompt, request.constraint)
-    )
-    new = len(prompt) - len(request.prompt) - len(run.tokens) + 1
-    print(
-        f"\nFollow-up turn: {len(prompt)} prompt tokens, {new} never fed before, "
-        f"{len(prompt) - follow_up.cached_tokens} computed"
-    )
+def steer(backend, turns):
+    """Make a random model write each turn's known output, so that drafts fare as on a real one."""
+    forward = backend.forward
+
+    def steered(feeds):
+        results = forward(feeds)
+        for (cache, _, _), rows in zip(feeds, results, strict=True):
+            for turn in turns:
+                if cache.tokens[: len(turn.prompt)] == turn.prompt:
+                    written = len(cache.tokens) - len(turn.prompt) - len(rows) + 1
+                    for row, token in zip(rows, turn.output[written:], strict=False):
+                        row[token] = row.max() + 1
+        return results
+
+    backend.forward = steered
 
 
-async def compare(plain: Runtime, fast: Runtime, requests: list[Request], tokenizer: Any) -> None:
-    free, masked, drafted = [], [], []
-    for request in track(requests, "Decoding", console=Console(stderr=True), auto_refresh=False):
-        free.append(await generate(plain, request, constrained=False))
-        masked.append(await generate(plain, request))
-        drafted.append(await generate(fast, request))
-
-    computed = sum(len(a.prompt) - b.cached_tokens for a, b in zip(requests, free, strict=True))
-    print(f"Prefill: {computed / sum(run.prefill_seconds for run in free):.0f} tokens/s")
-    same = sum(a.tokens == b.tokens for a, b in zip(masked, drafted, strict=True))
-    print(f"Same output with drafts on and off: {same} of {len(requests)}")
-
-    called = [
-        i
-        for i, pair in enumerate(zip(free, drafted, strict=True))
-        if all("<tool_call>" in tokenizer.decode(run.tokens) for run in pair)
-    ]
-    if not called:
-        sys.exit("The model made no call in the Hermes format, so there is nothing to compare.")
-    report_calls(*([runs[i] for i in called] for runs in (free, masked, drafted)))
-
-    print(f"\n{CLIENTS} clients against one, constrained, prompts cached")
-    for name, runtime, alone in [("no drafts", plain, masked), ("drafts", fast, drafted)]:
-        one = rate(alone)
-        together = await concurrent_rate(runtime, requests)
-        print(f"  {name:10} {one:6.1f} -> {together:6.1f} tokens/s  {together / one:.2f}x")
-    await report_follow_up(fast, requests[called[-1]], drafted[called[-1]], tokenizer)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("bfcl", type=Path, help="the folder that holds BFCL_v4_*.json")
-    parser.add_argument("--model", default="ibm-granite/granite-4.0-350m")
-    parser.add_argument("--requests", type=int, default=24)
-    parser.add_argument("--seed", type=int, default=0)
-    split = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
-    arguments, flags = parser.parse_args(sys.argv[1:split]), sys.argv[split + 1 :]
-    try:
-        items = read_items(
-            arguments.bfcl, CATEGORIES, limit=arguments.requests, seed=arguments.seed
-        )
-    except RunError as error:
-        parser.error(str(error))
-
-    tokenizer = AutoTokenizer.from_pretrained(arguments.model)
-    vocabulary = toolrail.Vocabulary.from_tokenizer(tokenizer)
-    requests = [prepare(item.request(), tokenizer, vocabulary) for item in items]
-    plain, fast = (
-        load_runtime(
-            "transformers",
-            arguments.model,
-            TextTools(tokenizer, vocabulary),
-            [*flags, *extra],
-        )
-        for extra in (["--draft-tokens", "0"], [])
-    )
-    try:
-        asyncio.run(compare(plain, fast, requests, tokenizer))
-    finally:
-        plain.close()
-        fast.close()
-
-
-if __name__ == "__main__":
-    main()
+async def random_model(text, data, kind, threads):
+    """What batches, drafts and reuse gain on a small random model."""
+    settings = SMALL | KINDS[kind] | {"vocab_size": len(text.vocabulary), "pad_token_id": 0}
+    torch.manual_seed(0)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **settings))
+    items = unseen(data)[: 2 * CLIENTS]
+    turns = list(filter(is_valid, (answered(text, item) for item in items)))[:CLIENTS]
+    with TemporaryDirectory() as folder:
+        model.bfloat16().save_pretrained(folder)
+        with open_runtime(text, folder, threads) as runtime:
+            ours, runtime._drafter = runtime._drafter, None
+            await together(runtime, turns, max_tokens=1)
+            # The reply is dropped, as a template drops old reasoning.
+            new = text.encode("A different reply, and a new question.")
+            follow_up = replace(turns[0], prompt=turns[0].prompt + new)
+            computed = (await generate(runtime, follow_up, max_tokens=1)).computed
+            steer(runtime._backend, turns)
+            rates = {"plain": rate([await generate(runtime, turn) for turn in turns])}
+            rates["batch"] = await together(runtime, turns)
+            runtime._drafter = ours
+            rates["drafts"] = rate([await generate(runtime, turn) for turn in turns])
+    return rates, f"a follow-up with {len(new)} new tokens computed {computed}"

@@ -31,7 +31,8 @@ CATEGORIES = ("simple_python", "multiple", "parallel", "live_simple")
 FITTED_CATEGORIES = (*CATEGORIES, "parallel_multiple", "live_multiple")
 FITTED_FORMATS = ("hermes", "hermes", "hermes", "qwen_xml", "glm_4_7", "lfm2_pythonic", "gemma4")
 RATES = (0.1, 0.05, 0.03, 0.02, 0.01, 0.005)
-PASS_COST, DRAFT_TOKENS = 12, 24
+PASS_COST, DRAFT_TOKENS = 10, 24
+REPORTED = 200
 
 
 @dataclass(frozen=True)
@@ -52,12 +53,15 @@ class Text:
         self.vocabulary = toolrail.Vocabulary.from_tokenizer(self.tokenizer)
         self.encode = partial(self.tokenizer.encode, add_special_tokens=False)
 
+    def drafter(self, pass_cost=PASS_COST):
+        return Drafter(self.vocabulary, self.encode, DRAFT_TOKENS, pass_cost)
+
     def turn(self, body, said="", format="hermes"):
         messages, tools = body["messages"], body["tools"]
         prompt = self.tokenizer.apply_chat_template(
             messages, tools=tools, add_generation_prompt=True, tokenize=False
         )
-        constraint = toolrail.compile_tools(tools, self.vocabulary, format=format)
+        constraint = toolrail.compile_tools(tools, self.vocabulary, format, body.get("tool_choice"))
         output = [*self.encode(said), self.vocabulary.end_tokens[0]]
         return Turn(self.encode(prompt), constraint, output, format)
 
@@ -70,6 +74,11 @@ def items(data, held_back, limit=None):
     """Those whose tools all lie on one side."""
     found = read_items(Path(data) / "bfcl", CATEGORIES if held_back else FITTED_CATEGORIES)
     return [i for i in found if all(is_held_back(f) == held_back for f in i.functions)][:limit]
+
+
+def unseen(data):
+    """The held-back items that this script's own report doesn't show either."""
+    return items(data, True)[REPORTED:]
 
 
 def answered(text, item, format="hermes"):
@@ -99,7 +108,7 @@ def fit(text, data):
     turns = [answered(text, item, rng.choice(FITTED_FORMATS)) for item in items(data, False)]
     turns = [turn for turn in [*turns, *prose(text, data)] if is_valid(turn)]
     rng.shuffle(turns)
-    drafter = Drafter(text.vocabulary, text.encode, DRAFT_TOKENS, PASS_COST)
+    drafter = text.drafter()
     finder, examples = CandidateFinder(text.vocabulary, text.encode), []
     for number, turn in enumerate(track(turns, "Finding candidates", auto_refresh=False)):
         # Some clients are new, and some jobs have no constraint.
@@ -161,7 +170,7 @@ def profile(text, turns):
     tokens = sum(len(turn.output) for turn in turns)
     print(f"{len(turns)} held-back turns, of {tokens / len(turns):.1f} tokens")
     for constrained in (False, True):
-        drafter = Drafter(text.vocabulary, text.encode, DRAFT_TOKENS, PASS_COST)
+        drafter = text.drafter()
         parts, causes, fed = Counter(), Counter(), 0
         for turn in turns:
             for draft, place, accepted in replay(drafter, turn, constrained):
@@ -187,7 +196,7 @@ def profile(text, turns):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--items", type=int, default=200)
+    parser.add_argument("--items", type=int, default=REPORTED)
     parser.add_argument("--fit", action="store_true")
     options = parser.parse_args()
     text = Text()

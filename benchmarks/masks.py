@@ -109,6 +109,46 @@ def show(title, results):
     Console(width=120).print(table)
 
 
+def time_round(cases, engines, mask):
+    runs, rng = [], random.Random(0)
+    for _, schema, tokens in track(cases, "Timing", console=STDERR, auto_refresh=False):
+        # Each leaves the CPU's caches cold for the next.
+        order = rng.sample(list(engines), len(engines))
+        run = {name: measure(engines[name], schema, tokens, mask) for name in order}
+        if all(run.values()):
+            runs.append(run)
+    return {name: summary([run[name] for run in runs]) for name in engines}, len(runs)
+
+
+def compare(data, workload, peers, out, vocabulary="granite", every=10, offset=0, seconds=2):
+    """Yields each engine's figures, round after round.
+
+    Later rounds compile anew, but find filled the caches that an engine shares between schemas.
+    """
+    tokenizer = TOKENIZERS[vocabulary](data)
+    engines = {name: ENGINES[name](tokenizer) for name in ["toolrail", *peers]}
+    mask = tokenizer.new_mask()
+    cases = [
+        (name, schema, tokenizer.encode(json.dumps(document, ensure_ascii=False)))
+        for name, schema, document in list(WORKLOADS[workload](data))[offset::every]
+    ]
+    for engine in engines.values():  # Whatever an engine does once for a vocabulary.
+        measure(engine, {"type": "string"}, tokenizer.encode('"ready"'), mask)
+    label = "-".join([workload, *sorted(peers)])
+    path = out / f"screened-{label}.json"
+    usable = screened(cases, engines.values(), mask, seconds, path)
+
+    gc.collect()
+    gc.freeze()  # The corpus is not any engine's garbage.
+    results, count = time_round(usable, engines, mask)
+    counted = f"{count} of {len(cases)} schemas, {results['toolrail']['tokens']:,} tokens"
+    show(f"{workload}, {vocabulary}: {counted}", results)
+    save(out / f"masks-{workload}-{vocabulary}.json", results)
+    while True:
+        yield results
+        results, _ = time_round(usable, engines, mask)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
@@ -116,39 +156,22 @@ def main():
     parser.add_argument("--workload", choices=WORKLOADS, default="maskbench")
     parser.add_argument("--peers", nargs="*", choices=ENGINES, default=["llguidance"])
     parser.add_argument("--every", type=int, default=10, help="take every Nth schema")
+    parser.add_argument("--offset", type=int, default=0, help="start from this schema")
     parser.add_argument("--seconds", type=int, default=2, help="skip a schema that takes longer")
     parser.add_argument("--out", type=Path, default=Path("results"))
     options = parser.parse_args()
 
-    tokenizer = TOKENIZERS[options.tokenizer](options.data)
-    engines = {name: ENGINES[name](tokenizer) for name in ["toolrail", *options.peers]}
-    mask = tokenizer.new_mask()
-    cases = [
-        (name, schema, tokenizer.encode(json.dumps(document, ensure_ascii=False)))
-        for name, schema, document in list(WORKLOADS[options.workload](options.data))[
-            :: options.every
-        ]
-    ]
-    for engine in engines.values():  # Whatever an engine does once for a vocabulary.
-        measure(engine, {"type": "string"}, tokenizer.encode('"ready"'), mask)
-    label = "-".join([options.workload, *sorted(options.peers)])
-    path = options.out / f"screened-{label}.json"
-    usable = screened(cases, engines.values(), mask, options.seconds, path)
-
-    gc.collect()
-    gc.freeze()  # The corpus is not any engine's garbage.
-    runs, rng = [], random.Random(0)
-    for _, schema, tokens in track(usable, "Timing", console=STDERR, auto_refresh=False):
-        order = rng.sample(
-            list(engines), len(engines)
-        )  # Each leaves the CPU's caches cold for the next.
-        run = {name: measure(engines[name], schema, tokens, mask) for name in order}
-        if all(run.values()):
-            runs.append(run)
-    results = {name: summary([run[name] for run in runs]) for name in engines}
-    count = f"{len(runs)} of {len(cases)} schemas, {results['toolrail']['tokens']:,} tokens"
-    show(f"{options.workload}, {options.tokenizer}: {count}", results)
-    save(options.out / f"masks-{options.workload}-{options.tokenizer}.json", results)
+    rounds = compare(
+        options.data,
+        options.workload,
+        options.peers,
+        options.out,
+        options.tokenizer,
+        options.every,
+        options.offset,
+        options.seconds,
+    )
+    next(rounds)
 
 
 if __name__ == "__main__":
