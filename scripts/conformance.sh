@@ -107,7 +107,7 @@ if [[ $engine == llama-cpp ]]; then
 elif [[ $engine == mlx ]]; then
   test_suite tests/runtimes/test_{conformance,mlx}.py -k mlx "$@"
 elif [[ $engine == sglang ]]; then
-  test_suite tests/runtimes/test_{conformance,sglang}.py -k sglang "$@"
+  test_suite tests/runtimes/test_{conformance,sglang,sglang_serve}.py -k sglang "$@"
 else
   test_suite tests/runtimes/test_{conformance,vllm_plugin,vllm_serve,vllm_parity}.py -k vllm "$@"
   if [[ -d $venv/official ]]; then

@@ -9,7 +9,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
-ABSENT = {"sgl_kernel", "torchvision", "triton"}
+ABSENT = {"sgl_kernel", "soundfile", "torchvision", "triton"}
 NEEDS_TORCHVISION = "sglang.srt.multimodal.exact_gpu_image_preprocess"
 HASH_KERNEL = "sglang.kernels.ops.sampling.murmur_hash"
 

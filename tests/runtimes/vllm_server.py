@@ -31,17 +31,17 @@ def vllm_serve(folder, log, *flags, plugin="toolrail", **environment):
         subprocess.Popen(command, env=os.environ | environment, stdout=out, stderr=out) as server,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", headers=headers, timeout=120) as client,
     ):
-
-        def ready():
-            while not _is_up(client):
-                assert server.poll() is None, log.read_text()[-4000:]
-                time.sleep(1)
-            return client
-
         try:
-            yield ready
+            yield lambda: wait_for(client, server, log)
         finally:
             server.terminate()
+
+
+def wait_for(client, server, log):
+    while not _is_up(client):
+        assert server.poll() is None, log.read_text()[-4000:]
+        time.sleep(1)
+    return client
 
 
 def _is_up(client):

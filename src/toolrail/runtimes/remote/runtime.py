@@ -20,6 +20,7 @@ from toolrail.runtimes.script import Script
 from toolrail.vocabulary import Vocabulary
 
 CHECK_TOKENS = 6
+CHECK_SALT = "toolrail-check"  # Keeps its random tokens out of the clients' cache.
 FIRST_SCORED_RUN = 32
 
 Steps = AsyncGenerator[Step, None]
@@ -82,7 +83,7 @@ class RemoteRuntime(ABC):
         script = [*random.sample(words, CHECK_TOKENS), end]
         job = Job(script[:1], len(script), frozenset([end]), recipe=Recipe(Scripted(script)))
         try:
-            steps = self._steps(replace(job, matcher=Script(script)))
+            steps = self._steps(replace(job, matcher=Script(script), cache_salt=CHECK_SALT))
             written = [step.token async for step in steps]
         except (RuntimeError, RequestError) as error:
             return str(error)
