@@ -91,6 +91,10 @@ def test_we_answer_what_vllm_would_garble_or_refuse_unless_only_it_can(status, l
     assert not is_vllms(server(replace(vllm, reads_media=False), status), messages=saying([IMAGE]))
 
 
+def test_a_split_prefill_that_vllm_refuses_is_not_tried_again():
+    assert is_vllms(server(status=400), kv_transfer_params={"do_remote_prefill": True})
+
+
 def test_fields_that_vllm_ignores_are_named_in_its_answer():
     client, report = server(), {"ignored_fields": ["store", "thinking"]}
     body = {"messages": saying("Hi"), "store": False, "thinking": True, "min_tokens": 2, "x": None}

@@ -57,7 +57,8 @@ class PlainChatToVllm:
             return unread.pop() if unread else await http.receive()
 
         ignored = [name for name in _given(body) if name not in self._vllm.fields]
-        reply = _Reply(send, ignored, may_be_refused=lambda: self._needs_vllm(body))
+        is_split = bool(body.get("kv_transfer_params"))  # A refusal frees the prefill's cache.
+        reply = _Reply(send, ignored, may_be_refused=lambda: is_split or self._needs_vllm(body))
         outer = http.scope["vllm"]
         await outer["app"].state.vllm_chat_route.handle(outer, replay, reply)
         return not reply.is_dropped
