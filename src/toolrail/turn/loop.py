@@ -52,7 +52,7 @@ async def _run_attempts(max_retries: int, generate: Generate, request: TurnReque
                         for passed in relay.feed(event):
                             yield passed
         except RequestError as error:
-            step = policy.after_error(error)
+            step = await off_loop(policy.after_error, error)
             continue
         if policy.is_clean(turn):
             step = turn

@@ -83,7 +83,8 @@ def sections(summary: Json, tally: Tally, proposals: Sequence[Proposal]) -> Iter
 def _findings(summary: Json) -> Iterator[Block]:
     def rate(name: str, meaning: str) -> Iterator[tuple[str, str, str]]:
         if found := estimate_in(summary, name):
-            yield share(found.value), meaning, f"{share(found.low)} to {share(found.high)}"
+            low, high = share(found.low), share(found.high)
+            yield share(found.value), meaning, f"{low} to {high}" if low != high else ""
 
     yield wording.verdict(summary)
     yield Figures(
