@@ -222,6 +222,19 @@ def test_the_suite_asks_each_case_streamed_and_not(tmp_path):
         jsonschema.Draft202012Validator.check_schema(json.loads(entry)["function"]["parameters"])
 
 
+@pytest.mark.parametrize(("name", "faults"), [("run", 0), ("walk", 2)])
+def test_a_custom_tools_call_is_judged_by_its_name(tmp_path, name, faults):
+    offered = {"type": "custom", "custom": {"name": "run"}}
+    line = {"messages": [{"role": "user", "content": "a"}], "tools": [offered]}
+    answer = completion(("run", {}))
+    call = {"id": "c", "type": "custom", "custom": {"name": name, "input": "ls -l"}}
+    answer["choices"][0]["message"]["tool_calls"] = [call]
+    path = write_lines(tmp_path / "requests.jsonl", [{**line, "tool_choice": offered}])
+    with endpoint(lambda body: answer) as server:
+        toolrail("verify", server.url, path, "--out", tmp_path)
+    assert sum(summary_in(tmp_path)["faults"].values()) == faults
+
+
 def test_lines_are_sent_once_and_as_written(tmp_path):
     line = {"model": "kimi", "messages": [{"role": "_input", "content": "a"}], "top_k": 3}
     line["tools"] = [SEARCH]

@@ -19,8 +19,14 @@ class FunctionPiece(BaseModel):
         return exact_json.dumps(self.arguments, ensure_ascii=False)
 
 
+class CustomPiece(BaseModel):
+    name: str | None = None
+    input: str | None = None
+
+
 class CallPiece(BaseModel, coerce_numbers_to_str=True):
     index: int | None = None
     id: str | None = None
     type: str | None = None
     function: FunctionPiece | None = None
+    custom: CustomPiece | None = None

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from toolrail import exact_json
 from toolrail.chat.conflicts import Conflict
+from toolrail.chat.conversation import INPUT_KEY
 from toolrail.client.calls import CallPiece
 from toolrail.client.transport import read_events
 from toolrail.evals.replies import Call, Reply, holds_markup
@@ -177,11 +178,14 @@ class _Stream:
 
 
 def _name(pieces: Sequence[CallPiece]) -> str:
-    return next((p.function.name for p in pieces[::-1] if p.function and p.function.name), "")
+    parts = (piece.function or piece.custom for piece in pieces[::-1])
+    return next((part.name for part in parts if part and part.name), "")
 
 
 def _joined(pieces: Sequence[CallPiece]) -> Call:
     arguments = "".join(piece.function.text for piece in pieces if piece.function)
+    if texts := [piece.custom.input or "" for piece in pieces if piece.custom]:
+        arguments = json.dumps({INPUT_KEY: "".join(texts)})
     return Call(name=_name(pieces), arguments=arguments)
 
 

@@ -12,7 +12,7 @@ from jsonschema import ValidationError, validators
 from referencing import Registry
 
 from toolrail import exact_json
-from toolrail.chat.conversation import ToolCall
+from toolrail.chat.conversation import CustomTool, ToolCall, as_function
 from toolrail.chat.errors import RequestError
 from toolrail.errors import SchemaError
 from toolrail.evals.replies import Call
@@ -41,13 +41,16 @@ class Fault:
 
 
 def offered_schemas(request: Json, *, added: bool = True) -> dict[str, Any]:
-    """The parameters of each function, with or without those that messages add."""
+    """The parameters of each tool, with or without those that messages add."""
     holders = [request, *(request.get("messages", ()) if added else ())]
     schemas: dict[str, Any] = {}
     for holder in holders:
         for tool in holder.get("tools") or ():
-            if isinstance(tool, dict) and isinstance(function := tool.get("function"), dict):
-                schemas.setdefault(str(function.get("name")), function.get("parameters"))
+            match tool:
+                case {"function": dict(function)}:
+                    schemas.setdefault(str(function.get("name")), function.get("parameters"))
+                case {"custom": {"name": str(name)}}:
+                    schemas.setdefault(name, as_function(CustomTool(name)).parameters)
     return schemas
 
 

@@ -28,8 +28,9 @@ def call_faults(calls: Sequence[Sequence[CallPiece]]) -> Iterator[tuple[str, str
             yield "missing_call_id", f"{call} has no id"
         elif ids.index(id) < number:
             yield "duplicate_call_id", f"{call} has the id of call {ids.index(id)}"
-        if {piece.type for piece in pieces} - {None, ""} != {"function"}:
-            yield "malformed_field", f"the type of {call} is not 'function'"
+        kind = "custom" if any(piece.custom for piece in pieces) else "function"
+        if {piece.type for piece in pieces} - {None, ""} != {kind}:
+            yield "malformed_field", f"the type of {call} is not {kind!r}"
         if not all(isinstance(function.arguments, str | None) for function in functions):
             yield "malformed_field", f"the arguments of {call} are not a string"
         # OpenAI's Python SDK joins these as it does arguments, and others read only the first.

@@ -129,6 +129,6 @@ def _named_tool(request: Json) -> str | None:
 
 def _function_name(reference: object) -> str | None:
     match reference:
-        case {"function": {"name": str(name)}}:
+        case {"function": {"name": str(name)}} | {"custom": {"name": str(name)}}:
             return name
     return None
