@@ -1,17 +1,22 @@
 """What the scheduler feeds the model, seen through a scripted backend."""
 
 import asyncio
+import ctypes.util
+import sys
 import threading
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import toolrail
 from tests.runtimes.tiny import END, collect, job, run, run_together, tokens
+from tests.server.harness import wait_until
 from toolrail.pacing import calling
 from toolrail.runtimes.drafts import Drafter
 from toolrail.runtimes.interface import OverloadedError
+from toolrail.runtimes.openmp import dismiss_openmp_threads
 from toolrail.runtimes.scheduler import Limits, Scheduler
 from toolrail.runtimes.transformers.caches import PackedCache
 
@@ -249,3 +254,16 @@ def test_many_choices_fill_the_batch_only_when_they_are_alone(scripted):
     asyncio.run(scenario())
     sizes = list(map(len, backend.passes))
     assert (max(sizes[:20]), max(sizes)) == (3, 8)
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("gomp"), reason="needs GNU OpenMP")
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_the_openmp_threads_that_loaded_a_model_are_dismissed(scripted):
+    threads = Path("/proc/self/task")
+    dismiss_openmp_threads()
+    before = set(threads.iterdir())
+    ctypes.CDLL("libgomp.so.1").GOMP_parallel(ctypes.CDLL(None).getpid, None, 3, 0)
+    team = set(threads.iterdir()) - before
+    assert team
+    scripted()
+    wait_until(lambda: team.isdisjoint(threads.iterdir()))

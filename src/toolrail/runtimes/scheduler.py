@@ -18,6 +18,7 @@ from toolrail.runtimes.checks import check_job
 from toolrail.runtimes.decoding import Decoding
 from toolrail.runtimes.drafts import Draft, Drafter, History
 from toolrail.runtimes.interface import DraftingMatcher, Job, OverloadedError, Step
+from toolrail.runtimes.openmp import dismiss_openmp_threads
 from toolrail.runtimes.prefixes import PrefixCache
 
 MAX_IMBALANCE = 2
@@ -84,6 +85,7 @@ class Scheduler:
         self._errands: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
         self._closed = False
         self._oldest_first = False
+        dismiss_openmp_threads()
         self._worker = threading.Thread(target=self._work, name="toolrail-runtime", daemon=True)
         self._worker.start()
 
