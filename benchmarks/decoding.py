@@ -142,7 +142,8 @@ async def granite(text, data, count, threads):
         loaded = {}
         for name, runtime._drafter in (("no drafts", None), ("ours", ours)):
             loaded[name] = await together(runtime, turns[count:])
-        return runs, loaded, turns, pass_times(runtime._backend, turns[0].prompt)
+        times = runtime._on_worker(lambda: pass_times(runtime._backend, turns[0].prompt))
+        return runs, loaded, turns, times
 
 
 def steer(backend, turns):

@@ -127,7 +127,7 @@ def agent_loop(options):
             yield row(f"Ten turns, {gguf.name}", ours, peer, theirs, "s", 1.5, True)
 
 
-PARTS = {part.__name__: part for part in (decoding, agent_loop, masks, front_end, hybrids)}
+PARTS = {part.__name__: part for part in (agent_loop, decoding, masks, front_end, hybrids)}
 
 
 def measured(name, options):
