@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 from toolrail import exact_json
@@ -27,6 +28,9 @@ from toolrail.turn.spelling import is_respelled, leaves, words_of
 
 _SWITCH_VALUES = ("true", "false", "yes", "no", "on", "off", "0", "1")
 _LOOSE_VALUE = re.compile(r"""[:=\[,]\s*(?:["']([^"'\\]+)["'](?!\s*:)|(-?\d+(?:\.\d+)?))""")
+_MEANING = re.compile(
+    r"""(?P<number>\d{1,3}(?:,\d{3})+\b(?:\.\d*)?|\d+\.?\d*|\.\d+)|[^\s"'\\_,:{}\[\]]"""
+)
 _ABSENT = object()
 
 
@@ -38,6 +42,8 @@ def was_asked_for(violation: Violation, sources: Provenance, *, strict: bool = F
     value = violation.value
     if violation.keyword == UNKNOWN_TOOL or sources.has_images:
         return True
+    if violation.keyword == NOT_JSON:
+        return loses_values(value, Assistant(""), sources)
     if violation.keyword == "grammar" and len(value.split()) > 1:
         return False  # A query or a patch is the model's own work, though it quotes the client.
     if violation.keyword == UNKNOWN_KEY and value is not None:
@@ -68,6 +74,17 @@ def loses_values(broken: str, message: Assistant, sources: Provenance) -> bool:
     kept = Provenance(said)
     values = (text or number for text, number in _LOOSE_VALUE.findall(broken))
     return any(sources.has(v, exactly=True) and not kept.has(v, exactly=True) for v in values)
+
+
+def says_the_same(written: Assistant, mended: Assistant) -> bool:
+    """Whether masks changed only quotes, spacing and punctuation in what was not JSON."""
+
+    def said(message: Assistant) -> list[Decimal | str]:
+        text = "".join(call.name + call.arguments for call in message.calls) or message.text
+        found = _MEANING.finditer(text.casefold())
+        return [Decimal(each[0].replace(",", "")) if each["number"] else each[0] for each in found]
+
+    return said(written) == said(mended)
 
 
 def fills_from_messages(

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from toolrail.chat.conflicts import Conflict, ConflictError
+from toolrail.chat.conflicts import Conflict, ConflictError, Outcome
 from toolrail.chat.conversation import Assistant, as_function
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import Attempt, TurnRequest
@@ -21,6 +21,7 @@ from toolrail.turn.corrections import (
     fills_from_messages,
     loses_values,
     means_no_tool,
+    says_the_same,
     was_asked_for,
 )
 from toolrail.turn.findings import Findings, review, usable_tools
@@ -148,8 +149,16 @@ class Policy:
         meant = self._meant
         if meant and meant.turn.message.calls and found.turn.reason == "stop":
             return self._decline(meant, words=found.turn)
-        forced = as_conflicts([*meant.repaired, *meant.problems], "forced") if meant else []
-        return self._deliver(found.turn, forced or as_conflicts(found.repaired, "repaired"))
+        outcome: Outcome = "forced"
+        if meant and meant.is_malformed and not self._tells:
+            if says_the_same(meant.turn.message, found.turn.message):
+                outcome = "repaired"
+            elif self._on_conflict == "error":
+                raise conflict_error(meant.problems)
+            elif self._on_conflict == "tell":
+                return self._tell(meant, meant)
+        masked = as_conflicts([*meant.repaired, *meant.problems], outcome) if meant else []
+        return self._deliver(found.turn, masked or as_conflicts(found.repaired, "repaired"))
 
     def _correction(self, meant: Findings, second: Assistant) -> Assistant | None:
         if meant.turn.is_unfinished:

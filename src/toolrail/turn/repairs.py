@@ -29,6 +29,7 @@ _TYPES: dict[type, tuple[str, ...]] = {
     list: ("array",),
     dict: ("object",),
 }
+_CONSTANTS = {"True": "true", "False": "false", "None": "null"}
 _FENCED = re.compile(r"\s*```(?:json)?\s(.*)```\s*", re.DOTALL)
 _INNER_SEPARATOR = re.compile(r"(?<=[^\W\d_])[ _-](?=[^\W\d_])")
 
@@ -71,7 +72,7 @@ def _repair_json(text: str, check: Callable[[str], list[Violation]]) -> tuple[st
     repaired: list[Violation] = []
     found = check(text)
     if found and found[0].keyword == NOT_JSON:
-        found = check(text := _with_controls_escaped(text))
+        found = check(text := _spelled_as_json(text))
     for _ in range(MAX_ROUNDS):
         if not found or found[0].keyword == NOT_JSON:
             break
@@ -87,13 +88,14 @@ def _repair_json(text: str, check: Callable[[str], list[Violation]]) -> tuple[st
     return text, (repaired, found)
 
 
-def _with_controls_escaped(text: str) -> str:
-    """Models write line breaks into strings as they are."""
+def _spelled_as_json(text: str) -> str:
+    """Models write line breaks into strings as they are, and Python's constants."""
 
-    def escaped(string: re.Match[str]) -> str:
-        return re.sub(r"[\x00-\x1f]", lambda control: json.dumps(control[0])[1:-1], string[0])
+    def spelled(found: re.Match[str]) -> str:
+        escaped = re.sub(r"[\x00-\x1f]", lambda control: json.dumps(control[0])[1:-1], found[0])
+        return _CONSTANTS.get(found[0], escaped)
 
-    return re.sub(r'"(?:[^"\\]|\\.)*+"', escaped, text)
+    return re.sub(r'"(?:[^"\\]|\\.)*+"|\w+', spelled, text)
 
 
 def _mend(root: list[Any], violation: Violation) -> bool:

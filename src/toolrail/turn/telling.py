@@ -11,7 +11,7 @@ from toolrail.chat.conversation import Assistant, Grammar, Message, System, Tool
 from toolrail.chat.history import paragraphs
 from toolrail.chat.request import AnyAnswer, TurnRequest
 from toolrail.constraint import ChoiceAnswer, JsonAnswer
-from toolrail.schema.violations import UNKNOWN_KEY, shortened, shown
+from toolrail.schema.violations import NOT_JSON, UNKNOWN_KEY, shortened, shown
 from toolrail.turn.review import Problem
 
 P = TypeVar("P", bound=Problem)
@@ -84,6 +84,8 @@ def _fact(problem: Problem) -> str:
         return f"The argument is named {problem.meant_key}."
     if problem.meant_value is not None:
         return f"{problem.name} is written {shown(problem.meant_value)}."
+    if problem.violation.keyword == NOT_JSON:
+        return f"{problem}. Write each value itself, not an expression or a variable."
     if problem.violation.keyword == UNKNOWN_KEY and (known := problem.violation.limit):
         return f"{problem}. The arguments are {shortened(', '.join(known))}."
     return f"{problem}."

@@ -75,7 +75,7 @@ def document_syntax(answer: AnswerRule, leading_space: bool) -> Syntax:
 
 @functools.lru_cache(maxsize=128)
 def turn_syntax(kind: TurnKind) -> Syntax:
-    values = Values(lenient=kind.lenient or kind.open_values)
+    values = Values(lenient=kind.lenient or kind.open_values, expressions=kind.open_values)
     return assemble(_Turn(kind, values.arguments(kind.format)).rule(), values.rules)
 
 

@@ -44,6 +44,16 @@ _TYPE_NAMES = {
 _NOT_STRING = Kind(127) & ~Kind.STRING
 _ANY_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 
+# Where a value is due, a model may write `2 * price`, `2024-03-01` or `"Hi " + name`. Masks would
+# keep only its first part. It ends at a separator, a closer, markup or a comment.
+_GROUP = r"[(\[](?:[^()\[\]\n<]|[(\[](?:[^()\[\]\n<]|[(\[][^()\[\]\n<]*[)\]])*[)\]])*[)\]]"
+_SIGN = r"""[^\s,;(){}\[\]<"'#/`]"""
+_REST = rf"""(?:[ "']*(?:{_SIGN}|{_GROUP}|/ ?(?:{_SIGN}|{_GROUP})))*["']?"""
+_BARE_VALUE = rf"(?:{_SIGN}|(?=\(){_GROUP}){_REST}"
+_GOING_ON = rf"""(?=[^"'])(?! +["']){_REST}"""
+_THOUSANDS = r"(?:,[0-9]+)+(?:\.[0-9]+)?"
+_MAX_BARE = 512
+
 
 def _say(json: str) -> Mark:
     return Mark(Mode.MARKUP, json)
@@ -58,10 +68,14 @@ def _as_string(mode: Mode, inside: Rule) -> Rule:
 
 
 class Values:
-    """The rules that write values. `lenient` ones are for reading what a model wrote freely."""
+    """The rules that write values. `lenient` ones are for reading what a model wrote freely.
 
-    def __init__(self, *, lenient: bool) -> None:
-        self._lenient = lenient
+    With `expressions`, a member of an object or list need not be a literal. It is copied as it is
+    written, so the review finds that it isn't JSON.
+    """
+
+    def __init__(self, *, lenient: bool, expressions: bool = False) -> None:
+        self._lenient, self._expressions = lenient, expressions
         self._in_tags = False  # There, a line break would let an unclosed quote swallow the tags.
         self._gap = spacing(lenient=lenient)
         self._space = spacing(" ", lenient=lenient)
@@ -85,6 +99,21 @@ class Values:
     def _members(self, member: Rule, separator: Rule) -> Rule:
         return either(DONE, (MORE, Several(member, (MORE, separator)), DONE))
 
+    def _member_value(self, name: str, *, after_key: bool) -> Rule:
+        """By the rule of that name, and the gap after it."""
+        literal = Run(Op.VALUE, name)
+        if not self._expressions:
+            return literal, self._gap
+
+        def copied(pattern: str) -> Rule:
+            text = Text(regex(pattern), _MAX_BARE)
+            return text if name == "json" else (Mark(Mode.JSON), text, Mark())
+
+        self.rules[f"bare {name}"] = _has(Kind.NUMBER), copied(_BARE_VALUE)
+        ending = f"{_GOING_ON}|{_THOUSANDS}" if after_key else _GOING_ON
+        written = either((literal, either((), copied(ending))), Run(Op.VALUE, f"bare {name}"))
+        return written, self._gap
+
     def _json_value(self, kinds: Kind) -> Rule:
         quoted = '"', Do(Op.STRING, codec=self._codec(Escapes.JSON, '"')), '"'
         options: dict[Kind, Rule] = {
@@ -102,10 +131,10 @@ class Values:
 
     def _add_json(self) -> None:
         gap, comma = self._gap, (",", self._space)
-        item = Run(Op.VALUE, "json"), gap
+        item, value = (self._member_value("json", after_key=each) for each in (False, True))
         key = '"', Do(Op.KEY, codec=self._codec(Escapes.JSON, '"')), '"', gap, ":", self._space
         self.rules["json"] = self._json_value(_NOT_STRING | Kind.STRING)
-        self.rules["json object"] = "{", gap, self._members((key, item), comma), "}"
+        self.rules["json object"] = "{", gap, self._members((key, value), comma), "}"
         self.rules["json array"] = "[", gap, self._members(item, comma), "]"
 
     def _literals(self, *spellings: dict[Kind, str]) -> list[Rule]:
@@ -120,8 +149,8 @@ class Values:
     ) -> None:
         """JSON's brackets around other strings and keys; `python` literals are allowed too."""
         gap, comma = self._gap, (_say(", "), ",", space)
-        item = Run(Op.VALUE, name), gap
-        member = key, _say(": "), ":", space, item
+        item = self._member_value(name, after_key=False)
+        member = key, _say(": "), ":", space, self._member_value(name, after_key=True)
         objects, arrays = f"{name} object", f"{name} array"
         self.rules[objects] = _say("{"), "{", gap, self._members(member, comma), _say("}"), "}"
         self.rules[arrays] = _say("["), "[", gap, self._members(item, comma), _say("]"), "]"
@@ -158,7 +187,7 @@ class Values:
         self._add_python()
         gap = self._gap
         name = _as_string(Mode.KEY, Do(Op.KEY))
-        member = name, gap, _say(": "), "=", gap, Run(Op.VALUE, "python"), gap
+        member = name, gap, _say(": "), "=", gap, self._member_value("python", after_key=True)
         return gap, self._members(member, (_say(", "), ",", self._space))
 
     def _tagged(self, encoding: Tagged) -> Rule:
@@ -203,10 +232,15 @@ class Values:
     def _self_typed(self, encoding: Tagged, after_type: str, raw: Rule) -> Rule:
         by_name = encoding.types == "type_name"
         others = _TYPE_NAMES if by_name else {"false": _NOT_STRING}
+
+        def value(kinds: Kind) -> Rule:
+            bare = [Text(regex(_BARE_VALUE), _MAX_BARE)] if self._expressions else []
+            return Mark(Mode.JSON), either(self._json_value(kinds), *bare), Mark()
+
         return either(
             (_has(Kind.STRING), "string" if by_name else "true", after_type, raw),
             *(
-                (_has(kinds), label, after_type, Mark(Mode.JSON), self._json_value(kinds), Mark())
+                (_has(kinds), label, after_type, value(kinds))
                 for label, kinds in others.items()
             ),
         )
