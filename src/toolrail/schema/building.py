@@ -33,9 +33,19 @@ from toolrail.schema.notes import Note
 from toolrail.schema.numbers import ANY_INTEGER, ANY_NUMBER, number_shapes
 from toolrail.schema.objects import closed, closing_clause, unpruned_objects
 from toolrail.schema.patterns import Dfa, UnsupportedPattern
+from toolrail.schema.plain import plain_shape
 from toolrail.schema.pruning import EMPTY, pruned_array, pruned_object
 from toolrail.schema.reading import read_schema
-from toolrail.schema.shapes import Arrays, Numbers, Objects, Shape, Strings, automata_of
+from toolrail.schema.shapes import (
+    ANY_STRING,
+    ANY_VALUE,
+    Arrays,
+    Numbers,
+    Objects,
+    Shape,
+    Strings,
+    automata_of,
+)
 from toolrail.schema.strings import string_shapes
 
 
@@ -71,6 +81,14 @@ def build_shape(
     Raises `SchemaError` if the schema is malformed, unsatisfiable or past a limit. It also does for
     a keyword that masks can't enforce, unless `relax`: then that is noted as unenforced.
     """
+    if not spelling and (shape := plain_shape(schema, is_tool=tool is not None)):
+        return Built(shape, ())
+    return build_any_shape(schema, tool=tool, relax=relax, spelling=spelling)
+
+
+def build_any_shape(
+    schema: object, *, tool: str | None, relax: bool = False, spelling: Spelling | None = None
+) -> Built:
     log = BuildLog(tool, relax)
     try:
         document = read_schema(schema, log)
@@ -84,17 +102,8 @@ def build_shape(
     return Built(shape, log.notes)
 
 
-def _any_value() -> Shape:
-    shape = Shape(True, True, True, (Numbers(),), (Strings(),), cost=1)
-    shape.arrays = (Arrays(rest=shape),)
-    shape.objects = (Objects(extras=((Strings(), shape),)),)
-    return shape
-
-
 _JSON = Spelling()
 _OBJECTS = Node({}, kinds=OBJECT)
-_ANY_VALUE = _any_value()
-_ANY_STRING = Shape(strings=_ANY_VALUE.strings, cost=2)
 _PLAIN_NUMBERS = {ANY_NUMBER: Numbers(), ANY_INTEGER: Numbers(integer=True)}
 _ROOT, _TOP, _NESTED = range(3)
 _LIKELY_CULPRITS = (
@@ -127,7 +136,7 @@ class _Builder:
         self._entries: dict[Shape, _Entry] = {}
         self._order: list[_Entry] = []
         if spelling.nested_key is None and spelling.nested_string is None:
-            self._shapes[ANYTHING, _NESTED] = _ANY_VALUE
+            self._shapes[ANYTHING, _NESTED] = ANY_VALUE
 
     def build(self, root: Node) -> Shape:
         if self._log.tool is not None and root.kinds != OBJECT:
@@ -152,7 +161,7 @@ class _Builder:
             and node.plain
             and self._strings[level] is None
         ):
-            return _ANY_STRING
+            return ANY_STRING
         shape = self._shapes.get((node, level))
         if shape is None:
             self._log.spend(4)

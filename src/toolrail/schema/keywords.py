@@ -54,7 +54,7 @@ class NodeReader:
                 self.keyword = keyword
                 reader = READERS.get(keyword)
                 if reader is None:
-                    if keyword not in _COMMON_ANNOTATIONS:
+                    if keyword not in COMMON_ANNOTATIONS:
                         self._unknown(value)
                 elif value is None and self.keyword != "const":
                     self.remark("null is read as if the keyword were absent")
@@ -254,4 +254,4 @@ _READERS: dict[str, Reader] = {
 }
 READERS = {keyword: reader for names, reader in _READERS.items() for keyword in names.split()}
 _BY_LETTERS = {keyword.lower(): keyword for keyword in READERS}
-_COMMON_ANNOTATIONS = frozenset({"description", "title", "default"})
+COMMON_ANNOTATIONS = frozenset({"description", "title", "default"})

@@ -21,6 +21,8 @@ Quirk = tuple[str, Callable[[Schema], Schema | None], str]
 """The keyword at fault, what gives the mended schema if the quirk is there, and the note."""
 
 _BOUNDS = {"ge": "minimum", "le": "maximum", "gt": "exclusiveMinimum", "lt": "exclusiveMaximum"}
+VENDOR_KEYWORDS = frozenset({*_BOUNDS, "ref", "nullable", "x-nullable"})
+"""What is read here, beside other spellings of the standard's own."""
 _STANDARD = frozenset({*READERS, "description", "title", "default", "$defs", "$schema"})
 _COMBINATORS = ("$ref", "allOf", "anyOf", "oneOf")
 _HOLDS_A_SCHEMA = re.compile(r"not|if|then|else|propertyNames|\w+Properties|definitions|(\$|x-).*")

@@ -94,6 +94,17 @@ class Shape:
     cost: int = 0
 
 
+def _any_value() -> Shape:
+    shape = Shape(True, True, True, (Numbers(),), (Strings(),), cost=1)
+    shape.arrays = (Arrays(rest=shape),)
+    shape.objects = (Objects(extras=((Strings(), shape),)),)
+    return shape
+
+
+ANY_VALUE = _any_value()
+ANY_STRING = Shape(strings=ANY_VALUE.strings, cost=2)
+
+
 def automata_of(root: Shape) -> set[Dfa]:
     found: set[Dfa | None] = set()
     seen, pending = {root, None}, [root]
