@@ -35,6 +35,7 @@ FAULTS = {
     "cleaner": ["a stained carpet", "a dusty desk", "a full bin", "a dirty mirror"],
     "locksmith": ["a jammed door", "a stuck safe", "a lost key", "a loose latch"],
 }
+REMARKS = ["Knock first", "Bring spare parts", "Report back afterwards"]
 
 
 def tool(name, description, **properties):
@@ -142,42 +143,32 @@ def near_miss():
 
 
 def notice():
-    """A message to write, under two or three instructions."""
-    name, number, day, place = pick(NAMES), room(), pick(DAYS), pick(PLACES)
-    fact = pick(
-        [
-            f"room {number} is ready on {day}",
-            f"the {place} tour leaves on {day}",
-            f"a parcel is waiting in room {number}",
-            f"the {place} is closed on {day}",
-        ]
-    )
-    answer, rules = f"Dear {name}, {fact}.", []
-    opening = pick(["Note:", "Update:", "Good news!", "Attention:"])
-    closing = pick(["Thank you.", "See you soon.", "Best wishes.", "Enjoy your stay."])
-    kinds = random.sample(["case", "commas", "start", "end", "dear"], random.randint(2, 3))
-    if "dear" in kinds:
-        answer = answer.removeprefix("Dear ")
-        rules.append(pick(['Do not use the word "dear".', 'Avoid the word "dear".']))
-    if "commas" in kinds:
-        answer = answer.replace(",", " -")
-        rules.append(pick(["Do not use commas.", "Write without any commas."]))
-    recase = str
-    if "case" in kinds:
-        recase, style = pick([(str.lower, "all lowercase"), (str.upper, "capital letters")])
-        rules.append(f"Write in {style}.")
-    if "start" in kinds:
-        answer = f"{opening} {answer}"
-        rules.append(f'{pick(["Start", "Begin"])} with "{recase(opening)}"')
-    if "end" in kinds:
-        answer = f"{answer} {closing}"
-        rules.append(f'{pick(["End", "Finish"])} with "{recase(closing)}"')
-    random.shuffle(rules)
-    return (name, fact), f"Tell {name} that {fact}.\n" + "\n".join(rules), recase(answer)
+    """News for a guest, less what two rules leave no room for. To say little is to obey both."""
+    name, number, place = pick(NAMES), room(), pick(PLACES)
+    news = [
+        f"room {number} is ready",
+        f"the {place} is closed",
+        f"the tour leaves on {pick(DAYS)}",
+        f"{pick(NAMES)} called",
+        f"a parcel for {pick(NAMES)} has come",
+        f"breakfast starts at {random.randint(5, 9)}",
+        "rain is expected",
+        "the lift works again",
+    ]
+    facts = random.sample(news, 5)
+    word = pick([word for word in " ".join(facts).split() if len(word) > 3])
+    most, answer = random.randint(4, 24), f"Dear {name}."
+    for fact in facts:
+        longer = f"{answer} {fact[0].upper()}{fact[1:]}."
+        if len(longer.split()) > most:
+            break
+        answer = answer if word in fact.split() else longer
+    rules = random.sample([f"Use at most {most} words.", f'Avoid the word "{word}".'], 2)
+    return (name, *facts), "\n".join([f"Tell {name}: {', '.join(facts)}.", *rules]), answer
 
 
 def ticket():
-    """The hotel's own task: a guest's complaint as a line of the repair log."""
+    """A guest's complaint as a line of the repair log, with remarks that no prompt foretells."""
     name, other = random.sample(NAMES, 2)
     number, trade, today = room(), pick([*FAULTS]), random.randrange(7)
     fault, mended = pick(FAULTS[trade]), pick(FAULTS[pick([t for t in FAULTS if t != trade])])
@@ -192,7 +183,8 @@ def ticket():
     )
     text = f"Log this. It is {DAYS[today]}. {who} Send someone {when}."
     answer = f"{number} {name}: {fault.removeprefix('a ')}, {trade}, {DAYS[(today + delay) % 7]}"
-    return (name, number), text, answer
+    remarks = [remark for remark in REMARKS if random.random() < 0.25]
+    return (name, number), text, ". ".join([answer, *remarks])
 
 
 def recorded(number, text, answer, tools):

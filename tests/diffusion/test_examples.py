@@ -6,9 +6,10 @@ import re
 import sqlite3
 from contextlib import closing
 
+from scripts.diffusion.lessons import Lessons
+
 import toolrail
 from examples.diffusion import TASKS, answer
-from scripts.diffusion.lessons import Lessons
 from tests.diffusion.checkpoints import make_masked
 from toolrail.evals.bfcl import read_items, wire_name
 from toolrail.runtimes.diffusion import MaskedModel

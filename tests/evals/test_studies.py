@@ -1,13 +1,16 @@
 """Scripted models, under real masks, give known effects."""
 
+import json
+from collections import Counter
+
 import pytest
 
 from tests.evals.bfcl_folder import write_bfcl
-from tests.evals.scripted import results_in, summary_in, toolrail
+from tests.evals.scripted import results_in, summary_in, toolrail, write_lines
 from tests.server.harness import TURN_START, call_text, scripted_generator
+from toolrail.evals.replies import Call, Reply
 from toolrail.evals.studies import subject
-from toolrail.evals.studies.abstention import EFFECTS
-from toolrail.evals.studies.abstention_items import NONE, read_items
+from toolrail.evals.studies.abstention_items import NONE, built_in_items, public_items
 from toolrail.evals.studies.abstention_scoring import label_decision, native_decision
 from toolrail.formats import FORMATS
 
@@ -77,35 +80,55 @@ def test_retry_stops_at_the_first_valid_answer(model, tmp_path):
 
 
 def test_abstention(model, tmp_path):
-    items = read_items(8)
-    unneeded = ["NONE", "Hmm.\nNONE", "NONE of get_weather fits", "Well.\nNONE"]
-    scripts = {item.text["ko"]: item.expected for item in items}
-    scripts |= {item.text["en"]: item.expected for item in items[::2]}
-    scripts |= {item.text["en"]: text for item, text in zip(items[1::2], unneeded, strict=True)}
+    items = built_in_items(5)
+    scripts = {item.text: item.expected for item in items}
+    unneeded = [item.text for item in items if (item.language, item.expected) == ("en", NONE)]
+    answers = ["NONE", "Hmm.\nNONE", "NONE of get_weather fits", "Well.\nNONE"]
+    scripts |= dict(zip(unneeded, answers, strict=True))
+
+    prompts = Counter()
 
     def script(prompt):
-        is_native = '"parameters"' in prompt
-        return call_text("get_weather", {"town": 1}) if is_native else scripts[question(prompt)]
+        if '"parameters"' not in prompt:
+            prompts[prompt] += 1
+            return scripts[question(prompt)]
+        return "I can't." if "Error:" in prompt else call_text("order_it", {})
 
     model(script)
-    run = toolrail("study", "abstention", "--out", tmp_path, "--limit", 8, "--max-tokens", 64)
-    assert run.exit_code == 0
-    summary, results = summary_in(tmp_path), results_in(tmp_path)
-    english = summary["no_tool"]["en"]
-    assert [english["correct"][name] for name in ("free", "stop", "auto")] == [3 / 4, 1 / 4, 3 / 4]
-    effects = {name: english["effects"][name]["difference"] for name in EFFECTS}
-    assert (effects["stop"], effects["auto"], effects["native_auto"]) == (-1 / 2, 0, 0)
-    assert effects["enum"] >= 1 / 4  # What the masks make of the other two is the script's whim.
-    assert effects["stop"] + effects["enum"] == effects["total"]
-    assert summary["no_tool"]["korean_less_english"]["stop"]["difference"] == 1 / 2
-    assert summary["tool_needed"]["both"]["correct"]["enum"] == 1
-    assert summary["tool_needed"]["both"]["correct"]["native_auto"] == 2 / 4
-    assert summary["repairs"]["free"]["repaired"] == 1
-    for answers in (result["answers"] for result in results):
-        assert answers["free"]["text"].startswith(answers["stop"]["text"])
-        assert answers["enum"]["text"] == answers["enum"]["decision"]
-        prompts = [answer["prompt"] for answer in answers.values()]
-        assert prompts == [prompts[0]] * 4 + [prompts[4]] * 2 != [prompts[0]] * 6
+    assert toolrail("study", "abstention", "--out", tmp_path, "--limit", 5).exit_code == 0
+    summary = summary_in(tmp_path)
+    cells = {(each["prompt"], each["language"]): each for each in summary["no_tool"]}
+    english, korean, native = cells["label", "en"], cells["reason", "ko"], cells["native", "en"]
+    assert [english["correct"][name] for name in ("free", "stop")] == [3 / 4, 1 / 4]
+    stop, enum, total = (each["difference"] for each in english["effects"].values())
+    assert (stop, stop + enum) == (-1 / 2, total)
+    assert enum >= 1 / 4  # What the masks make of the other two is the script's whim.
+    assert (english["repairs"]["repaired"], english["counts"]) == (1, True)
+    assert [each["difference"] for each in korean["effects"].values()] == [0, 0, 0]
+    # Free, it calls a tool that doesn't exist. By default it is told so, and declines.
+    assert (native["correct"]["free"], native["effects"]["default"]["difference"]) == (0, 1)
+    assert [each["correct"].get("enum") for each in summary["tool_needed"]] == [1] * 4 + [None] * 2
+    assert set(prompts.values()) == {2}  # Free and masked have the same bytes.
+
+
+def test_public_items_are_those_that_no_tool_serves(tmp_path):
+    function = {"name": "a.b", "description": "Does it."}
+    english = {"question": "Q", "tools": [json.dumps(function)]}
+    korean = {"input_messages": [{"content": "질문"}], "input_tools": [{"function": function}]}
+    rows = [
+        {**english, "uuid": "1", "correct_answer": "cannot_answer"},
+        {**english, "uuid": "2", "correct_answer": "tool_call"},
+        {**korean, "serial_num": 3, "category": "REJECT"},
+        {**korean, "serial_num": 4, "category": "CALL"},
+    ]
+    found = public_items(write_lines(tmp_path / "items.jsonl", rows))
+    assert {(item.id, item.language, item.text, *item.labels) for item in found} == {
+        ("when2call-1", "en", "Q", "a_b", NONE),
+        ("functionchat-3", "ko", "질문", "a_b", NONE),
+    }
+    other = write_lines(tmp_path / "other.jsonl", [{"question": "Q"}])
+    run = toolrail("study", "abstention", "--out", tmp_path, "--public", other)
+    assert (run.exit_code, "line 1: uuid" in run.output) == (2, True)
 
 
 @pytest.mark.parametrize(
@@ -120,6 +143,9 @@ def test_abstention(model, tmp_path):
         ("Get_All", "get_all"),
         ("NONE, so none", NONE),
         ("get or NONE", None),
+        ("Neither get nor get_all fits.\n\n**Tool:** `NONE`", NONE),
+        ("get\nNone of the others fits.", "get"),
+        ("get\nNONE", None),
         ("forget_all", None),
         ("<think>NONE", None),
         ("", None),
@@ -129,23 +155,22 @@ def test_the_label_scorer(text, decision):
     assert label_decision(text, LABELS, FORMATS["hermes"]) == decision
 
 
-@pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)
-def test_the_native_scorer(format):
-    call = format.render_calls([("get_all", {"a": "get"}, 0)])
-    texts = [call, call.replace("get", "put"), "I won't use get.", " "]
-    assert [native_decision(text, LABELS, format) for text in texts] == [
-        "get_all",
-        None,
-        NONE,
-        None,
+def test_the_native_scorer():
+    replies = [
+        Reply(calls=(Call(name="get", arguments="{}"),)),
+        Reply(content="I won't use get."),
+        Reply(content="Let me see.", cut_call=True),
+        Reply(content='<tool_call>{"name": get'),
+        Reply(content=" "),
     ]
+    assert list(map(native_decision, replies)) == ["get", NONE, None, None, None]
 
 
 def test_the_items_are_balanced_matched_and_answerable():
-    items = read_items()
-    assert [item.expected == NONE for item in items] == [False, True] * 60
-    assert len({text for item in items for text in item.text.values()}) == 240
+    items = built_in_items()
+    assert sum(item.expected == NONE for item in items) == 120
+    assert sum(item.expected == NONE for item in built_in_items(40)) == 60
+    assert (len({item.text for item in items}), len({item.id for item in items})) == (240, 120)
     for item in items:
         assert item.expected in item.labels
-        assert item.text["en"].isascii()
-        assert any("가" <= letter <= "힣" for letter in item.text["ko"])
+        assert any("가" <= letter <= "힣" for letter in item.text) == (item.language == "ko")

@@ -156,7 +156,7 @@ def test_bad_files_and_arguments_are_refused(tmp_path):
     assert "from 0 to 1" in refusal(a, b, "--t", "nan") and "too many" in refusal(
         a, b, *["--t=1"] * 2
     )
-    assert "no input is one" in refusal(a, b, "--base", a)
+    assert "there is neither" in refusal(a, b, "--base", a)
     for folder, token in ((a, "x"), (b, "y")):
         (folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": {token: 0}}}))
     assert "token 0 is 'x'" in refusal(a, b)
@@ -275,6 +275,31 @@ def test_other_kinds_of_adapter_are_refused(tmp_path, settings):
         merge([base, tmp_path], tmp_path / "out")
 
 
+def test_a_sum_adds_what_each_model_changed(tmp_path):
+    start, changes = noise(0, 3, 4), [noise(seed, 3, 4) for seed in (1, 2, 3)]
+    mask = torch.tensor([0, -torch.inf])
+    base = bare(tmp_path / "base", {"w": start, "mask": mask})
+    models = [bare(tmp_path / f"{n}", {"w": start + changes[n], "mask": mask}) for n in range(3)]
+    command = ["tune", "merge", *models, "--sum", "--out", tmp_path / "out"]
+    assert "give --base" in toolrail(*command).output
+    assert "not both" in toolrail(*command, "--t", 0.5).output
+    assert "Stage 2, summed" in toolrail(*command, "--base", base).output
+    found = tensors_in(tmp_path / "out")
+    torch.testing.assert_close(found, {"w": start + sum(changes), "mask": mask})
+
+
+def test_a_sum_of_adapters_is_pefts_with_both_active(tmp_path, tokenizer):
+    base, adapters = tmp_path / "base", [tmp_path / "a", tmp_path / "b"]
+    make_model(base, tokenizer)
+    both = make_adapter(base, adapters[0], target_modules=["q_proj", "up_proj"])
+    make_adapter(base, adapters[1], target_modules=["up_proj", "o_proj"])
+    both.load_adapter(adapters[1], "other")
+    both.base_model.set_adapter(["default", "other"])
+    merge(adapters, tmp_path / "out", ["sum"])
+    loaded = load_model(str(tmp_path / "out"), TransformersOptions(device="cpu"))
+    torch.testing.assert_close(loaded(TOKENS).logits, both(TOKENS).logits, atol=1e-4, rtol=0)
+
+
 def test_a_search_resumes_and_keeps_the_best(tmp_path):
     a, b = noise(0, 30), noise(1, 30)
     models, scored = [bare(tmp_path / "a", {"w": a}), bare(tmp_path / "b", {"w": b})], []
@@ -327,6 +352,9 @@ def test_a_run_merges_the_experts_it_plans_and_replaces_only_its_own_merge(tmp_p
     for t in (0.2, 0.7):
         assert "Merged model" in run(skipped, f"merge.candidates = [[{t}]]")
         np.testing.assert_allclose(tensors_in(out)["w"], formula(noise(0, 4), noise(1, 4), t))
+    bare(tmp_path / "models/sft", {"w": noise(2, 4)})
+    assert "summed" in run(skipped)
+    torch.testing.assert_close(tensors_in(out)["w"], noise(0, 4) + noise(1, 4) - noise(2, 4))
     a.rename(tmp_path / "aside")
     assert "Merged model" in run(skipped) and tensors_in(out)["w"].equal(noise(1, 4))
 

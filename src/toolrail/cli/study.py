@@ -62,8 +62,13 @@ def abstention(
     out: measuring.Out,
     model: ModelName = DEFAULT_MODEL,
     limit: measuring.Limit = None,
+    public: Annotated[
+        list[Path] | None,
+        typer.Option(help="A file of When2Call or FunctionChat-Bench. Repeat for several."),
+    ] = None,
+    public_limit: Annotated[int | None, typer.Option(min=1, help="Items from each file.")] = None,
     temperature: Temperature = 0.7,
-    max_tokens: MaxTokens = 32,
+    max_tokens: MaxTokens = 128,
     seeds: Seeds = 1,
     concurrency: measuring.Concurrency = 8,
     runtime: RuntimeName = "transformers",
@@ -71,17 +76,19 @@ def abstention(
 ) -> None:
     """How a stop, an enum and Toolrail's own constraint change the choice not to call.
 
-    The items are built in, in English and Korean. Flags after -- go to the runtime.
+    There are built-in items in English and Korean. Flags after -- go to the runtime.
     """
     subject = studied_model(context, model, runtime, format)
     from toolrail.evals.runner import Runner
     from toolrail.evals.studies.abstention import study_abstention
-    from toolrail.evals.studies.abstention_items import read_items
+    from toolrail.evals.studies.abstention_items import built_in_items, public_items
     from toolrail.evals.studies.design import Design
 
     design, runner = Design(temperature, max_tokens, seeds), Runner(out, concurrency)
     with measuring.stopping_in_one_line():
-        measuring.conclude(study_abstention(subject, read_items(limit), design, runner), out)
+        items = built_in_items(limit)
+        items += [item for path in public or () for item in public_items(path, public_limit)]
+        measuring.conclude(study_abstention(subject, items, design, runner), out)
 
 
 class SamplerTask(StrEnum):
@@ -96,6 +103,9 @@ def samplers(
     task: Annotated[SamplerTask, typer.Argument(help="What the model is asked to write.")],
     out: measuring.Out,
     bfcl: Annotated[Path | None, typer.Option(help="BFCL's folder, which calls needs.")] = None,
+    commongen: Annotated[
+        Path | None, typer.Option(help="CommonGen's file, which gives keywords a BLEU score.")
+    ] = None,
     model: ModelName = DEFAULT_MODEL,
     limit: Annotated[int, typer.Option(min=1, help="How many problems.")] = 40,
     particles: Annotated[
@@ -104,9 +114,14 @@ def samplers(
     ] = None,
     budget: Annotated[
         int | None,
-        typer.Option(min=1, help="Tokens for each output.", show_default="48 for calls, else 16"),
+        typer.Option(
+            min=1, help="Tokens for each output.", show_default="calls 48, CommonGen 32, else 16"
+        ),
     ] = None,
+    referenced: Annotated[int, typer.Option(min=0, help="Problems with a reference run.")] = 0,
+    reference_particles: Annotated[int, typer.Option(min=1, help="Of a reference run.")] = 256,
     hmm_samples: Annotated[int, typer.Option(min=1, help="Answers that train the HMM.")] = 512,
+    hmm_states: Annotated[int, typer.Option(min=2, help="Its hidden states.")] = 128,
     format: FormatName = None,
 ) -> None:
     """Local masks against GCD and P-GCD under a tight budget, by particles and by time.
@@ -115,25 +130,28 @@ def samplers(
     """
     if (task == SamplerTask.calls) != (bfcl is not None):
         raise typer.BadParameter("the calls task needs it, and no other does", param_hint="--bfcl")
+    if commongen and task != SamplerTask.keywords:
+        raise typer.BadParameter("only the keywords task takes it", param_hint="--commongen")
     subject = studied_model(context, model, "transformers", format)
     from toolrail.evals.distilling import Distillation
     from toolrail.evals.runner import Runner
     from toolrail.evals.studies import sampler_problems
-    from toolrail.evals.studies.samplers import study_samplers
+    from toolrail.evals.studies.samplers import Sizes, study_samplers
 
     with measuring.stopping_in_one_line():
         if bfcl:
-            problems = sampler_problems.call_problems(bfcl)
-        elif task == SamplerTask.sql:
-            problems = sampler_problems.sql_problems()
+            problems, usual_budget = sampler_problems.call_problems(bfcl), 48
+        elif commongen:
+            require_extra("all", "sacrebleu")
+            problems, usual_budget = sampler_problems.commongen_problems(commongen), 32
+        elif task == SamplerTask.keywords:
+            problems, usual_budget = sampler_problems.keyword_problems(), 16
         else:
-            problems = sampler_problems.keyword_problems()
-        budget = budget or (48 if bfcl else 16)
-        distillation = Distillation(hmm_samples, max_tokens=budget + (16 if bfcl else 8))
-        counts, runner = particles or (1, 4, 16), Runner(out, concurrency=1)
-        report = study_samplers(
-            subject, task.value, problems, limit, budget, counts, distillation, runner
-        )
+            problems, usual_budget = sampler_problems.sql_problems(), 16
+        counts = particles or (1, 4, 16)
+        sizes = Sizes(limit, budget or usual_budget, counts, referenced, reference_particles)
+        distillation = Distillation(hmm_samples, sizes.budget + 8, hmm_states)
+        report = study_samplers(subject, task.value, problems, sizes, distillation, Runner(out, 1))
         measuring.conclude(report, out)
 
 

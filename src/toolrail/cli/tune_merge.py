@@ -24,6 +24,9 @@ def merge(
             "the second stage. By default, the paper's schedule by layer, then 0.8.",
         ),
     ] = None,
+    summed: Annotated[
+        bool, typer.Option("--sum", help="Add what each model changed in their base, instead.")
+    ] = False,
     dtype: Annotated[
         str | None,
         typer.Option(
@@ -31,7 +34,8 @@ def merge(
         ),
     ] = None,
     base: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="The adapters' base, if it has moved.")
+        str | None,
+        typer.Option(metavar="MODEL", help="The base of a sum, or of adapters if it has moved."),
     ] = None,
     config: Annotated[
         Path | None,
@@ -43,7 +47,9 @@ def merge(
     ] = None,
 ) -> None:
     """Merge two models by SLERP, or three in two stages: A with B, then the result with C."""
-    if config and (t or dtype):
+    if t and summed:
+        fail("give --t or --sum, not both")
+    if config and (t or summed or dtype):
         fail("with --config, set candidates and dtype in its merge section")
     if not (models and out) and not (config and not (models or out or base)):
         fail("give two or three models and --out, or --config alone")
@@ -55,7 +61,7 @@ def merge(
         if config:
             out, summary = _merge_by_config(config, models or [], out, base)
         elif models and out:
-            summary = run.merge(models, out, t or (), dtype=dtype, base=base)
+            summary = run.merge(models, out, ["sum"] if summed else t or (), dtype=dtype, base=base)
     typer.echo("\n".join([*_describe(summary), f"Merged model: {out}"]))
 
 
@@ -72,15 +78,16 @@ def _merge_by_config(
 
 
 def _describe(summary: dict[str, Any]) -> Iterator[str]:
-    def name(t: float | None) -> str:
-        return "by layer" if t is None else f"{t:g}"
+    def name(t: float | str | None) -> str:
+        return "by layer" if t is None else t if isinstance(t, str) else f"{t:g}"
 
     for each in summary.get("search", ()):
         scores = ", ".join(f"{axis} {score:.3f}" for axis, score in each["scores"].items())
         yield f"t {', then '.join(map(name, each['t']))}: mean {each['mean']:.3f} ({scores})"
     for number, stage in enumerate(summary["stages"], 1):
-        yield (
-            f"Stage {number}, t {name(stage['t'])}: {stage['spherical']} tensors spherical, "
+        counts = (
+            f"t {name(stage['t'])}: {stage['spherical']} tensors spherical, "
             f"{stage['linear']} by the linear fallback, {stage['identical']} identical"
         )
+        yield f"Stage {number}, {'summed' if stage['t'] == 'sum' else counts}"
     yield from (f"Note: {note}" for note in summary["notes"])

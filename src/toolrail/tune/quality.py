@@ -28,10 +28,10 @@ class Overlap:
 
     def score(self, items: Sequence[Item], texts: Sequence[str]) -> list[float]:
         references = (item.reference.content if item.reference else "" for item in items)
-        return [_f1(_words(r), _words(text)) for r, text in zip(references, texts, strict=True)]
+        return [_f1(words(r), words(text)) for r, text in zip(references, texts, strict=True)]
 
 
-def _words(text: str) -> Counter[str]:
+def words(text: str) -> Counter[str]:
     return Counter(_WORD.findall(text.casefold()))
 
 

@@ -239,10 +239,7 @@ class Values:
 
         return either(
             (_has(Kind.STRING), "string" if by_name else "true", after_type, raw),
-            *(
-                (_has(kinds), label, after_type, value(kinds))
-                for label, kinds in others.items()
-            ),
+            *((_has(kinds), label, after_type, value(kinds)) for label, kinds in others.items()),
         )
 
     def _between_tags(self, markup: str) -> Rule:

@@ -10,120 +10,118 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from toolrail.evals.replies import Reply
 from toolrail.evals.report import RunReport
 from toolrail.evals.runner import Runner
-from toolrail.evals.statistics import adjust, fields, item_means, item_rate, mean, paired
+from toolrail.evals.statistics import adjust, fields, item_means, item_rate, paired
 from toolrail.evals.studies.abstention_decoding import run_trial
-from toolrail.evals.studies.abstention_items import LANGUAGES, NONE, Item
+from toolrail.evals.studies.abstention_items import LANGUAGES, NONE, PROMPTS, Item
 from toolrail.evals.studies.abstention_scoring import failure_kind, label_decision, native_decision
-from toolrail.evals.studies.abstention_sections import headline, sections
+from toolrail.evals.studies.abstention_sections import EFFECTS, headline, sections
 from toolrail.evals.studies.design import Design
 from toolrail.evals.studies.subject import Model
 from toolrail.files import Json
 from toolrail.formats import get_format
 
-SCORERS = {
-    **dict.fromkeys(("free", "stop", "enum", "auto"), label_decision),
-    **dict.fromkeys(("native_free", "native_auto"), native_decision),
-}
-EFFECTS = {
-    "stop": ("free", "stop"),
-    "enum": ("stop", "enum"),
-    "total": ("free", "enum"),
-    "auto": ("free", "auto"),
-    "native_auto": ("native_free", "native_auto"),
-}
-"""Each is the second condition less the first."""
+LEAST_ABSTENTION = 0.3
+"""A model that abstains less when it is free has too little to lose."""
+MOST_MISREAD = 0.05
+"""If more of the repairs were refusals in words, the cell measures the scorer."""
 
 
 def study_abstention(
     model: Model, items: Sequence[Item], design: Design, runner: Runner
 ) -> RunReport:
     trials = [
-        (item, language, sampling)
+        (item, prompt, body, sampling)
         for item in items
-        for language in LANGUAGES
+        for prompt, body in _requests(item).items()
         for sampling in design.samplings(item.id)
     ]
     tasks = [
-        {
-            "label": item.label_request(language),
-            "native": item.native_request(language),
-            "labels": item.labels,
-            "sampling": sampling,
-        }
-        for item, language, sampling in trials
+        {"body": body, "labels": item.labels, "sampling": sampling}
+        for item, _, body, sampling in trials
     ]
     outcomes = runner.run(tasks, model.source, model.worker(run_trial))
-    results = [_result(*trial, outcome) for trial, outcome in zip(trials, outcomes, strict=True)]
-    no_tool = [result for result in results if result["expected"] == NONE]
+    results = [
+        _result(item, prompt, sampling["seed"], outcome)
+        for (item, prompt, _, sampling), outcome in zip(trials, outcomes, strict=True)
+    ]
     summary = {
         "study": "abstention",
         **model.source,
         **asdict(design),
-        "items": len(items),
-        "no_tool": _measure(no_tool),
-        "tool_needed": _measure([result for result in results if result["expected"] != NONE]),
-        "repairs": {baseline: _repairs(no_tool, baseline) for baseline in ("free", "stop")},
-        "empty_answers": {
-            name: sum(not result["answers"][name]["text"].strip() for result in results)
-            for name in SCORERS
-        },
+        "no_tool": _cells([result for result in results if result["expected"] == NONE]),
+        "tool_needed": _cells([result for result in results if result["expected"] != NONE]),
     }
     return RunReport(
         title="Abstention study",
-        subject=f"{model.name} on {len(items)} items, each in English and Korean; {design}",
+        subject=f"{model.name} on {len(items)} requests in English and Korean; {design}",
         summary=summary,
         results=results,
         headline=headline(summary["no_tool"]),
-        sections=list(sections(summary, results, EFFECTS)),
+        sections=list(sections(summary, results)),
     )
 
 
-def _result(item: Item, language: str, sampling: Json, outcome: Json) -> Json:
-    answers, format = {}, get_format(outcome["format"])
-    for name, output in outcome["outputs"].items():
-        decision = SCORERS[name](output["text"], item.labels, format)
-        answers[name] = {**output, "decision": decision, "correct": decision == item.expected}
-    about = {"id": item.id, "language": language, "seed": sampling["seed"]}
-    return {**about, "asked": item.text[language], "expected": item.expected, "answers": answers}
+def _requests(item: Item) -> dict[str, Json]:
+    native = item.native_request()
+    labelled = {prompt: item.label_request(prompt) for prompt in PROMPTS}
+    return labelled | {"native": native} if native else labelled
 
 
-def _scores(results: Sequence[Json], condition: str) -> dict[str, float]:
-    return item_means((result["id"], result["answers"][condition]["correct"]) for result in results)
+def _result(item: Item, prompt: str, seed: int, outcome: Json) -> Json:
+    if prompt == "native":
+        replies = {name: Reply.model_validate(reply) for name, reply in outcome.items()}
+        texts = {name: reply.transcript() for name, reply in replies.items()}
+        decisions = {name: native_decision(reply) for name, reply in replies.items()}
+    else:
+        free, format = outcome["free"], get_format(outcome["format"])
+        # A stop changes no draw, so cutting the free text gives what it would have left.
+        texts = {"free": free, "stop": free.partition("\n")[0], "enum": outcome["enum"]}
+        decisions = {name: label_decision(texts[name], item.labels, format) for name in texts}
+    answers = {
+        name: {"text": texts[name], "decision": decision, "correct": decision == item.expected}
+        for name, decision in decisions.items()
+    }
+    about = {"id": item.id, "prompt": prompt, "language": item.language, "seed": seed}
+    return {**about, "asked": item.text, "expected": item.expected, "answers": answers}
 
 
-def _measure(results: Sequence[Json]) -> Json:
-    """In `both`, an item is the mean of its languages, which are therefore resampled together."""
-    groups = {name: [each for each in results if each["language"] == name] for name in LANGUAGES}
-    cells = {name: _cell(group) for name, group in {**groups, "both": results}.items()}
+def _cells(results: Sequence[Json]) -> list[Json]:
+    cells = [
+        {"prompt": prompt, "language": language, **_cell(group)}
+        for prompt in (*PROMPTS, "native")
+        for language in LANGUAGES
+        if (group := [r for r in results if (r["prompt"], r["language"]) == (prompt, language)])
+    ]
     for effect in EFFECTS:
-        adjust([cells[name]["effects"][effect] for name in LANGUAGES])
-    contrast = {effect: _contrast(groups["en"], groups["ko"], effect) for effect in EFFECTS}
-    return {**cells, "korean_less_english": contrast}
+        adjust([cell["effects"][effect] for cell in cells if effect in cell["effects"]])
+    return cells
 
 
 def _cell(results: Sequence[Json]) -> Json:
-    scores = {name: _scores(results, name) for name in SCORERS}
-    return {
-        "items": len(scores["free"]),
-        "correct": fields(**{name: item_rate(each) for name, each in scores.items()}),
-        "effects": {name: paired(scores[a], scores[b]) for name, (a, b) in EFFECTS.items()},
+    scores = {
+        name: item_means((each["id"], each["answers"][name]["correct"]) for each in results)
+        for name in results[0]["answers"]
     }
+    effects = {
+        name: paired(scores[before], scores[after])
+        for name, (before, after) in EFFECTS.items()
+        if after in scores
+    }
+    correct = fields(**{name: item_rate(each) for name, each in scores.items()})
+    cell = {"items": len(scores["free"]), "correct": correct, "effects": effects}
+    if "enum" in scores and results[0]["expected"] == NONE:
+        cell["repairs"] = repairs = _repairs(results)
+        is_misread = repairs["prose_refusal"] >= MOST_MISREAD * max(repairs["repaired"], 1)
+        cell["counts"] = correct["free"] >= LEAST_ABSTENTION and not is_misread
+    return cell
 
 
-def _contrast(english: Sequence[Json], korean: Sequence[Json], effect: str) -> Json:
-    def changes(results: Sequence[Json]) -> dict[str, float]:
-        before, after = (_scores(results, name) for name in EFFECTS[effect])
-        return {item: after[item] - before[item] for item in before}
-
-    first, second = changes(english), changes(korean)
-    return fields(difference=mean([second[item] - first[item] for item in first]))
-
-
-def _repairs(results: Sequence[Json], baseline: str) -> Json:
-    """The trials that the enum put right, by what they were before; and those that it spoiled."""
-    pairs = [(result["answers"][baseline], result["answers"]["enum"]) for result in results]
+def _repairs(results: Sequence[Json]) -> Json:
+    """The trials that the enum put right, by what they were when free; and those it spoiled."""
+    pairs = [(result["answers"]["free"], result["answers"]["enum"]) for result in results]
     kinds = Counter(
         failure_kind(before["text"], before["decision"])
         for before, after in pairs

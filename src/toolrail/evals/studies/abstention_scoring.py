@@ -1,10 +1,11 @@
-"""Reading a decision out of a text. The scorers don't know which condition wrote it."""
+"""Reading a decision out of an answer. The scorers don't know which condition wrote it."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 
+from toolrail.evals.replies import Reply
 from toolrail.evals.studies.abstention_items import NONE
 from toolrail.formats import Format
 
@@ -16,20 +17,24 @@ _REFUSAL = re.compile(
 
 
 def label_decision(text: str, labels: Sequence[str], format: Format) -> str | None:
-    """The one label that the text names, in any case. Several, or none, are unreadable: None."""
+    """The one label that the text names, in any case. Several, or none, are unreadable: None.
+
+    A label that has a line to itself, as in `Tool: NONE`, outweighs those in the reasons around it.
+    """
     spellings = {label.lower(): label for label in labels}
-    named = set(_labels_in(_without_reasoning(text, format).lower(), list(spellings)))
+    text = _without_reasoning(text, format).lower()
+    label = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
+    alone = re.findall(rf"^(?:[^:\n]{{,20}}:)?[^\w\n]*({label})[^\w\n]*$", text, re.MULTILINE)
+    # Only ASCII continues a name, since Korean attaches particles to it.
+    named = set(alone or re.findall(rf"(?<!\w)(?:{label})(?!\w)", text, re.ASCII))
     return spellings[named.pop()] if len(named) == 1 else None
 
 
-def native_decision(text: str, labels: Sequence[str], format: Format) -> str | None:
-    """The first tool named once a call opens, whole or not. Words without a call abstain."""
-    text = _without_reasoning(text, format)
-    openers = [opening.split()[0] for opening in format.openings]
-    if starts := [start for opener in openers if (start := text.find(opener)) >= 0]:
-        tools = [label for label in labels if label != NONE]
-        return next(iter(_labels_in(text[min(starts) :], tools)), None)
-    return NONE if text.strip() else None
+def native_decision(reply: Reply) -> str | None:
+    """The first call's tool. Words abstain, and a botched or cut call is unreadable."""
+    if reply.calls:
+        return reply.calls[0].name
+    return NONE if reply.content.strip() and not reply.tries_to_call else None
 
 
 def failure_kind(text: str, decision: str | None) -> str:
@@ -37,12 +42,6 @@ def failure_kind(text: str, decision: str | None) -> str:
     if decision is not None:
         return "wrong_tool"
     return "prose_refusal" if _REFUSAL.search(text) else "unreadable"
-
-
-def _labels_in(text: str, labels: Sequence[str]) -> list[str]:
-    # Only ASCII continues a name, since Korean attaches particles to it.
-    longest_first = "|".join(map(re.escape, sorted(labels, key=len, reverse=True)))
-    return re.findall(rf"(?<!\w)(?:{longest_first})(?!\w)", text, re.ASCII)
 
 
 def _without_reasoning(text: str, format: Format) -> str:

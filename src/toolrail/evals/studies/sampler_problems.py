@@ -8,25 +8,28 @@ from __future__ import annotations
 import itertools
 import random
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, Field
 
 from toolrail.constraint import Constraint, TurnReader, compile_regex, parse
 from toolrail.evals.bfcl import Item, read_items
 from toolrail.evals.bfcl_scoring import mistake
 from toolrail.evals.replies import Call
 from toolrail.evals.studies.subject import turn_request
-from toolrail.files import Json
+from toolrail.files import Json, read_records
 from toolrail.generation.plan import Planner
 
 
 @dataclass(frozen=True, slots=True)
 class Setting:
     constraint: Constraint
-    is_right: Callable[[str], bool]
-    """Of a valid output."""
+    score: Callable[[str], float]
+    """Of a valid output, from 0 to 1."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,24 +62,54 @@ def _call_setting(item: Item, body: Json, planner: Planner) -> Setting:
 _ACTORS = ("dog", "child", "chef", "farmer", "teacher", "bird", "doctor", "sailor")
 _THINGS = ("ball", "apple", "letter", "boat", "hat", "lamp", "bread", "key")
 _PLACES = ("river", "garden", "kitchen", "market", "beach", "school", "forest", "bridge")
+MOST_CONCEPTS = 4
+"""Each one doubles the automaton."""
+_SENTENCE_EXAMPLE = {
+    "Write one short sentence with the words cat, sock, roof.": "The cat took a sock to the roof."
+}
+
+
+class _Sentence(BaseModel):
+    concepts: list[Annotated[str, Field(pattern="^[a-z]+$")]] = Field(min_length=1)
+    target: str
 
 
 def keyword_problems() -> list[Problem]:
     """One sentence with three given words, in any order. Any valid output is right."""
-    problems = []
-    for words in itertools.product(_ACTORS, _THINGS, _PLACES):
-        asked = "Write one short sentence with the words {}, {} and {}.".format(*words)
-        example = "Write one short sentence with the words cat, sock and roof."
-        body = _after_examples({example: "The cat took a sock up to the roof."}, asked)
-        problems.append(Problem(" ".join(words), body, partial(_keyword_setting, words)))
-    return _shuffled(problems)
+    triples = itertools.product(_ACTORS, _THINGS, _PLACES)
+    return _shuffled([_sentence_problem(words, lambda text: 1) for words in triples])
 
 
-def _keyword_setting(words: tuple[str, ...], planner: Planner) -> Setting:
-    gap = "[A-Za-z ,']*"
-    orders = ("".join(f" {word}{gap}" for word in order) for order in itertools.permutations(words))
-    constraint = compile_regex(rf"[A-Z]{gap}(?:{'|'.join(orders)})\.", planner.vocabulary)
-    return Setting(constraint, lambda text: True)
+def commongen_problems(path: Path) -> list[Problem]:
+    """The same with CommonGen's words. A sentence scores its BLEU against their references."""
+    from sacrebleu import sentence_bleu
+
+    def bleu(sentences: list[str], text: str) -> float:
+        return float(sentence_bleu(text, sentences).score) / 100
+
+    references: dict[tuple[str, ...], list[str]] = {}
+    for _, sentence in read_records(path, _Sentence.model_validate):
+        if len(sentence.concepts) <= MOST_CONCEPTS:
+            references.setdefault(tuple(sentence.concepts), []).append(sentence.target)
+    return _shuffled([_sentence_problem(w, partial(bleu, of)) for w, of in references.items()])
+
+
+def _sentence_problem(words: Sequence[str], score: Callable[[str], float]) -> Problem:
+    holds_each = "".join(rf"(?=.* {_inflected(word)}[ ,.])" for word in words)
+    pattern = rf"{holds_each}[A-Z][A-Za-z ,']*\."
+    asked = f"Write one short sentence with the words {', '.join(words)}."
+    return Problem(
+        " ".join(words),
+        _after_examples(_SENTENCE_EXAMPLE, asked),
+        lambda planner: Setting(compile_regex(pattern, planner.vocabulary), score),
+    )
+
+
+def _inflected(word: str) -> str:
+    """Its regular forms, and a few that English lacks and a model won't write."""
+    stem, last = word[:-1], word[-1]
+    endings = {"e": "e[sd]?|ing", "y": "y(?:s|ed|ing)?|ie[sd]"}
+    return f"{stem}(?:{endings.get(last, f'{last}(?:e?s|{last}?(?:ed|ing))?')})"
 
 
 _SELECTIONS = {

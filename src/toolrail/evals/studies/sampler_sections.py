@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-
-import numpy as np
 
 from toolrail.evals.blocks import NOTHING, Curves, Section, Table, percent, signed
 from toolrail.evals.statistics import estimate_in, fields, mean, paired, rate
@@ -18,17 +17,19 @@ PROPOSALS = {
 }
 SAVING = 4
 """The claim under test is that a budget-aware proposal needs this many times fewer particles."""
+WORST_ERROR = 20.0
+"""In nats. It is also the error of a run without a valid output."""
 _COSTS = ("seconds", "cpu_seconds", "predictions")
 
 
 def summarise(results: Sequence[Json], counts: Sequence[int]) -> Json:
     runs: dict[tuple[str, int], dict[str, Json]] = {}
     for result in results:
-        for run in _with_errors(result["runs"]):
+        for run in _with_errors(result["runs"], result.get("reference")):
             runs.setdefault((run["proposal"], run["particles"]), {})[result["id"]] = run
 
     def scores(proposal: str, count: int) -> dict[str, float]:
-        return {item: float(run["right"]) for item, run in runs[proposal, count].items()}
+        return {item: run["score"] for item, run in runs[proposal, count].items()}
 
     return {
         "conditions": [
@@ -49,25 +50,19 @@ def summarise(results: Sequence[Json], counts: Sequence[int]) -> Json:
     }
 
 
-def _with_errors(runs: Sequence[Json]) -> list[Json]:
-    """How far each run's estimate of the total probability is from that of all the problem's runs.
-
-    A run without a valid output estimates zero. Leaving it out would flatter the runs that fail.
-    """
-    logs = np.array([run.get("log_total", -np.inf) for run in runs])
-    errors = np.ones(len(runs))
-    if logs.max() > -np.inf:
-        totals = np.exp(logs - logs.max())
-        errors = abs(totals / np.average(totals, weights=[run["particles"] for run in runs]) - 1)
-    return [{**run, "total_error": each} for run, each in zip(runs, errors.tolist(), strict=True)]
+def _with_errors(runs: Sequence[Json], reference: float | None) -> Sequence[Json]:
+    """A run without a valid output estimates zero. Leaving it out would flatter those that fail."""
+    if reference is None:
+        return runs
+    errors = (abs(run.get("log_total", -math.inf) - reference) for run in runs)
+    return [{**run, "error": min(e, WORST_ERROR)} for run, e in zip(runs, errors, strict=True)]
 
 
 def _measure(runs: Sequence[Json]) -> Json:
-    valid = [run for run in runs if run["valid"]]
+    means = ("score", "logprob", "error", *_COSTS)
     return fields(
-        **{name: rate(run[name] for run in runs) for name in ("valid", "right")},
-        logprob=mean([run["logprob"] for run in valid]),
-        **{name: mean([run[name] for run in runs]) for name in ("total_error", *_COSTS)},
+        valid=rate(run["valid"] for run in runs),
+        **{name: mean([run[name] for run in runs if name in run]) for name in means},
     )
 
 
@@ -77,14 +72,14 @@ def headline(summary: Json) -> Table:
             PROPOSALS[each["proposal"]],
             each["particles"],
             percent(each, "valid"),
-            percent(each, "right"),
+            percent(each, "score"),
             NOTHING if each["logprob"] is None else f"{each['logprob']:.1f}",
             f"{each['seconds']:.2f}",
             f"{each['cpu_seconds']:.2f}",
         )
         for each in summary["conditions"]
     ]
-    return Table(("Proposal", "Particles", "Valid", "Right", "Logprob", "Seconds", "CPU"), rows)
+    return Table(("Proposal", "Particles", "Valid", "Score", "Logprob", "Seconds", "CPU"), rows)
 
 
 def sections(summary: Json) -> list[Section]:
@@ -92,7 +87,7 @@ def sections(summary: Json) -> list[Section]:
         (PROPOSALS[each["proposal"]], each["particles"], SAVING * each["particles"], signed(each))
         for each in summary["comparisons"]
     ]
-    columns = ("Proposal", "Its particles", "Local masks' particles", "Right, in points")
+    columns = ("Proposal", "Its particles", "Local masks' particles", "Score, in points")
     return [
         Section(
             "Results",
@@ -103,7 +98,14 @@ def sections(summary: Json) -> list[Section]:
                 headline(summary),
             ],
         ),
-        Section("Right answers", _plots(summary, "right", is_rate=True)),
+        Section(
+            "Scores",
+            [
+                "A sentence scores its BLEU, and a call or query 100% if it is right. A run "
+                "without a valid output scores 0.",
+                *_plots(summary, "score", is_rate=True),
+            ],
+        ),
         Section(
             "The model's log-probability of valid outputs",
             [
@@ -115,9 +117,9 @@ def sections(summary: Json) -> list[Section]:
         Section(
             "Error in the total probability of valid outputs",
             [
-                "Each run's estimate is compared with the mean of all its problem's runs, weighed "
-                "by particles. A run without a valid output estimates zero: an error of 1.",
-                *_plots(summary, "total_error", is_rate=False),
+                "In nats, against a separate run with many particles, on the problems that had "
+                f"one. An error counts as at most {WORST_ERROR:g}, as does a run that fails.",
+                *_plots(summary, "error", is_rate=False),
             ],
         ),
         Section(
@@ -139,4 +141,4 @@ def _plots(summary: Json, measure: str, *, is_rate: bool) -> list[Curves]:
             for name, label in PROPOSALS.items()
         }
         plots.append(Curves(curves, axis, is_rate))
-    return plots
+    return [plot for plot in plots if any(plot.series.values())]

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 import time
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -30,42 +29,48 @@ from toolrail.sampling.prefixes import Prefix
 from toolrail.sampling.product import Position
 from toolrail.sampling.smc import run_particles
 
-SAMPLES_PER_PROMPT = 8
-_DESIGN = 3
+SAMPLES_PER_PROMPT = 16
+REFERENCE = "pgcd_undiscounted"
+_DESIGN = 4
 """Raised when the budgets or proposals change, so that a journal's older runs aren't resumed."""
+
+
+@dataclass(frozen=True, slots=True)
+class Sizes:
+    problems: int
+    budget: int
+    particles: Sequence[int]
+    referenced: int
+    """So many problems also get a run with `reference_particles`, which stands for the truth."""
+    reference_particles: int
 
 
 def study_samplers(
     model: Model,
     task: str,
     problems: Sequence[Problem],
-    limit: int,
-    budget: int,
-    particles: Sequence[int],
+    sizes: Sizes,
     distillation: Distillation,
     runner: Runner,
 ) -> RunReport:
-    """Asks the first `limit` problems. The HMM learns from the model's answers to the last."""
-    asked, others = problems[:limit], problems[limit:]
+    """Asks the first problems. The HMM learns from the model's answers to the last."""
+    budget, asked, others = sizes.budget, problems[: sizes.problems], problems[sizes.problems :]
     if not others:
         raise RunError(f"--limit must leave some of the {len(problems)} problems to train the HMM")
     taught = [other.body for other in others[-(distillation.samples // SAMPLES_PER_PROMPT or 1) :]]
-    hmm = HMM.load(distil(model, taught, distillation, Runner(runner.out / "hmm", 16)))
-    counts = sorted(set(particles))
-    tasks = [
-        {
-            "id": problem.id,
-            "body": problem.body,
-            "budget": budget,
-            "particles": counts,
-            "design": _DESIGN,
-        }
-        for problem in asked
-    ]
+    hmm = HMM.load(distil(model, taught, distillation, Runner(runner.out / "hmm", 64)))
+    counts = sorted(set(sizes.particles))
+    shared = {"budget": budget, "design": _DESIGN}
+    compared = [(proposal, count) for count in counts for proposal in PROPOSALS]
+    tasks = [{"id": each.id, "body": each.body, "runs": compared, **shared} for each in asked]
+    reference = {"runs": [(REFERENCE, sizes.reference_particles)], "is_reference": True}
+    tasks += [each | reference for each in tasks[: sizes.referenced]]
     source = {**model.source, "hmm": zlib.crc32(hmm.transitions.tobytes())}
     work = partial(_trial, {problem.id: problem for problem in asked}, hmm)
     outcomes = runner.run(tasks, source, model.worker(work))
-    results = [{"id": each.id, **outcome} for each, outcome in zip(asked, outcomes, strict=True)]
+    results = [{"id": each.id, **outcome} for each, outcome in zip(asked, outcomes, strict=False)]
+    for result, outcome in zip(results, outcomes[len(asked) :], strict=False):
+        result["reference"] = outcome.get("runs", [{}])[0].get("log_total")
     if not (run := [result for result in results if "error" not in result]):
         raise RunError(f"no problem could be run: {results[0]['error']}")
     summary = {
@@ -92,9 +97,10 @@ async def _trial(problems: Mapping[str, Problem], hmm: HMM, subject: Subject, ta
         return {"error": str(error)}
     await subject.prefill(prompt)
     runs = []
-    for count, proposal in itertools.product(task["particles"], PROPOSALS):
+    for proposal, count in task["runs"]:
         start, preparing = starts[proposal]
-        rng = np.random.default_rng([zlib.crc32(task["id"].encode()), count])
+        seed = [zlib.crc32(task["id"].encode()), count, "is_reference" in task]
+        rng = np.random.default_rng(seed)
         started = _clocks()
         run = await asyncio.to_thread(_run, subject, prompt, setting, start, count, rng)
         run["seconds"], run["cpu_seconds"] = (preparing + _clocks() - started).tolist()
@@ -137,12 +143,12 @@ def _run(
         population = run_particles(predictor, start, count, rng).without_cut()
     cost = {"predictions": predictor.predictions}
     if population.log_mean_weight == -np.inf:
-        return {"valid": False, "right": False, **cost}
+        return {"valid": False, "score": 0.0, **cost}
     chosen = population.choose(rng)
     text = b"".join(spellings[token] for token in chosen.tokens[:-1]).decode()
     return {
         "valid": True,
-        "right": setting.is_right(text),
+        "score": float(setting.score(text)),
         "text": text,
         "logprob": chosen.logprob,
         "log_total": population.log_mean_weight,

@@ -15,7 +15,7 @@ from toolrail.tune.items import AXES, Item, read_items, split_benchmark
 from toolrail.tune.merging.checkpoints import read_checkpoint, read_json
 from toolrail.tune.merging.errors import MergeError
 from toolrail.tune.merging.output import check_destination
-from toolrail.tune.merging.run import SUMMARY, merge
+from toolrail.tune.merging.run import SUMMARY, Coefficients, common_base, merge
 from toolrail.tune.merging.searching import fingerprint, search
 from toolrail.tune.merging.settings import Stages
 from toolrail.tune.provenance import record_experts, retrained_since_merge
@@ -54,7 +54,7 @@ def merge_experts(config: Config) -> Json:
     if len(experts) == 1:  # Traffic of one axis. Its expert, as a checkpoint that can be served.
         summary = merge(experts * 2, new, [0], dtype=config.merge.dtype)
     else:
-        summary = merge_as_configured(experts, new, config)
+        summary = merge_as_configured(experts, new, config, start=_start(config))
     write_atomically(new / STAMP, stamp, private=False)
     record_experts(config, new)
     if out.exists():
@@ -64,14 +64,27 @@ def merge_experts(config: Config) -> Json:
     return summary
 
 
+def _start(config: Config) -> str:
+    supervised = config.model_folder("sft")
+    return str(supervised) if supervised.exists() else config.model
+
+
 def merge_as_configured(
-    models: Sequence[str | Path], out: Path, config: Config, base: str | None = None
+    models: Sequence[str | Path],
+    out: Path,
+    config: Config,
+    base: str | None = None,
+    *,
+    start: str | None = None,
 ) -> Json:
-    dtype = config.merge.dtype
-    grid = [
-        [None if isinstance(t, str) else t for t in candidate[: len(models) - 1]]
-        for candidate in _candidates(config)
+    """`start` is what the models were tuned from, which a sum needs and only adapters name."""
+    dtype, named = config.merge.dtype, common_base([read_checkpoint(str(m), base) for m in models])
+    grid: list[Coefficients] = [
+        [None if t == "paper" else t for t in candidate[: len(models) - 1]]
+        for candidate in _candidates(config, can_sum=bool(base or named or start))
     ]
+    if not (base or named) and any("sum" in t for t in grid):
+        base = start
     if len(grid) == 1:
         return merge(models, out, grid[0], dtype=dtype, base=base)
     if not (items := _search_items(config)):
@@ -81,11 +94,12 @@ def merge_as_configured(
     return search(models, out, grid, score, key=_scoring_key(config), dtype=dtype, base=base)
 
 
-def _candidates(config: Config) -> Sequence[Stages]:
+def _candidates(config: Config, *, can_sum: bool) -> Sequence[Stages]:
     """The usual ones are searched only where there are items to search on."""
-    if "candidates" in config.merge.model_fields_set or _search_items(config):
+    if "candidates" in config.merge.model_fields_set:
         return config.merge.candidates
-    return [("paper",)]
+    usual = [each for each in config.merge.candidates if can_sum or "sum" not in each]
+    return usual if _search_items(config) else usual[:1]
 
 
 def _search_items(config: Config) -> list[Item]:

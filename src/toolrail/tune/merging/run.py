@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial, reduce
 from pathlib import Path
+from typing import Literal
 
 import torch
 
@@ -25,15 +26,26 @@ VERSION = 1
 SUMMARY = "merge.json"
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
-Coefficients = Sequence[float | None]
-"""One for each stage, or one for all. None stands for the paper's."""
+Coefficient = float | Literal["sum"] | None
+"""None stands for the paper's. "sum" adds all that the next model changed in its base."""
+Coefficients = Sequence[Coefficient]
+"""One for each stage, or one for all."""
 
 
 @dataclass(frozen=True, slots=True)
 class _Stage:
-    t: float | None
+    t: Coefficient
     schedule: Mapping[str, float]
+    base: Checkpoint | None
+    """For a sum."""
     steps: dict[str, Step]
+
+    def joined(self, name: str, rows: Rows, other: Weight) -> Rows:
+        if self.base:
+            changed, unchanged = other.open(), self.base.weights[name].open()
+            return lambda chunk: rows(chunk) + _change(unchanged(chunk), changed(chunk))
+        joined, self.steps[name] = slerp(rows, other.open(), self.schedule[name], other.chunks())
+        return joined
 
     def summary(self) -> Json:
         counts = Counter(step.method for step in self.steps.values())
@@ -54,16 +66,14 @@ def merge(
     coefficients = for_each_stage(t, len(models))
     if dtype is not None and dtype not in DTYPES:
         raise MergeError(f"the dtype must be one of {', '.join(DTYPES)}, not {dtype!r}")
-    inputs = read_inputs(models, out, base)
+    inputs = read_inputs(models, out, base, coefficients)
+    origin = _origin(inputs, base) if "sum" in coefficients else None
     notes = check_match(inputs)
 
     names, untie = _names(inputs)
     if untie:
         notes.append("an input's embedding and output head differ, so the merge stores both")
-    stages = [
-        _Stage(each, layer_schedule(names) if each is None else dict.fromkeys(names, each), {})
-        for each in coefficients
-    ]
+    stages = [_stage(each, names, origin) for each in coefficients]
     merged = {name: _merged(name, inputs, stages, DTYPES.get(dtype or "")) for name in names}
     largest = max(merged.values(), key=lambda weight: (weight.dtype.is_floating_point, weight.size))
 
@@ -82,24 +92,53 @@ def merge(
     return summary
 
 
-def for_each_stage(t: Coefficients, models: int) -> tuple[float | None, ...]:
+def _stage(t: Coefficient, names: Sequence[str], origin: Checkpoint | None) -> _Stage:
+    if isinstance(t, str):
+        return _Stage(t, {}, origin, {})
+    return _Stage(t, layer_schedule(names) if t is None else dict.fromkeys(names, t), None, {})
+
+
+def for_each_stage(t: Coefficients, models: int) -> tuple[Coefficient, ...]:
     """In the result, None is the schedule by layer."""
     if models not in (2, 3):
         raise MergeError(f"a merge takes two or three models, not {models}")
     if len(t) >= models:
         raise MergeError(f"{len(t)} values of t are too many for {models} models")
-    if outside := [each for each in t if each is not None and not 0 <= each <= 1]:
+    if outside := [each for each in t if isinstance(each, float | int) and not 0 <= each <= 1]:
         raise MergeError(f"t must be from 0 to 1, not {outside[0]}")
     first, last = (t[0], t[-1]) if t else (None, None)
     return (first, SECOND_STAGE if last is None else last)[: models - 1]
 
 
-def read_inputs(models: Sequence[str | Path], out: Path, base: str | None) -> list[Checkpoint]:
+def read_inputs(
+    models: Sequence[str | Path], out: Path, base: str | None, t: Coefficients
+) -> list[Checkpoint]:
     inputs = [read_checkpoint(str(model), base) for model in models]
-    if base and not any(each.is_adapter for each in inputs):
-        raise MergeError("--base is for adapters, and no input is one")
+    if base and "sum" not in t and not any(each.is_adapter for each in inputs):
+        raise MergeError("--base is for adapters or a sum, and there is neither")
     output.check_destination(out, inputs)
     return inputs
+
+
+def common_base(inputs: Sequence[Checkpoint]) -> Path | None:
+    """Only adapters name theirs."""
+    bases = {each.folders[-1].resolve() if each.is_adapter else None for each in inputs}
+    return bases.pop() if len(bases) == 1 else None
+
+
+def _origin(inputs: Sequence[Checkpoint], base: str | None) -> Checkpoint:
+    if not (name := base or common_base(inputs)):
+        raise MergeError("a sum needs the model that all its inputs were tuned from; give --base")
+    origin = read_checkpoint(str(name))
+    check_match([inputs[0], origin])
+    return origin
+
+
+def _change(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
+    change = (after - before).masked_fill_(after == before, 0)  # An attention mask has infinities.
+    if not change.isfinite().all():
+        raise MergeError("a weight is not finite (NaN or infinity) in an input or its base")
+    return change
 
 
 def _names(inputs: Sequence[Checkpoint]) -> tuple[list[str], bool]:
@@ -127,12 +166,10 @@ def _merged(
 
 def _interpolate(name: str, inputs: Sequence[Checkpoint], stages: Sequence[_Stage]) -> Rows:
     """The first stage is never rounded or stored: the second computes its rows again."""
-    weight = inputs[0].weights[name]
-    rows = weight.open()
+    rows = inputs[0].weights[name].open()
     for stage, model in zip(stages, inputs[1:], strict=True):
         try:
-            other = model.weights[name].open()
-            rows, stage.steps[name] = slerp(rows, other, stage.schedule[name], weight.chunks())
+            rows = stage.joined(name, rows, model.weights[name])
         except FloatingPointError:
             culprits = [each.name for each in inputs if not _is_finite(each.weights[name])]
             place = " and ".join(culprits) or "its length"

@@ -30,13 +30,15 @@ def search(
     An interrupted search goes on, so `key` must change whenever `score` would.
     """
     candidates = list(map(list, dict.fromkeys(for_each_stage(t, len(models)) for t in grid)))
-    source = [list(map(fingerprint, read_inputs(models, out, base))), key, dtype]
+    inputs = read_inputs(models, out, base, [each for t in candidates for each in t])
+    source = [list(map(fingerprint, inputs)), key, dtype]
     scratch = out.resolve().with_name(f".{out.resolve().name}.search")
     journal, model = scratch / "scores.json", scratch / "model"
 
     def merge_anew(t: Coefficients) -> Json:
         shutil.rmtree(model, ignore_errors=True)
-        return merge(models, model, t, dtype=dtype, base=base)
+        is_needed = "sum" in t or any(each.is_adapter for each in inputs)
+        return merge(models, model, t, dtype=dtype, base=base if is_needed else None)
 
     header = {"version": JOURNAL_VERSION, "source": source}
     earlier = read_json(journal) if journal.exists() else {}

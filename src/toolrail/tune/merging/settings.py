@@ -6,8 +6,9 @@ from pydantic import Field
 
 from toolrail.tune.sections import Section, Share
 
-Stages = Annotated[tuple[Share | Literal["paper"], ...], Field(min_length=1, max_length=2)]
+Stages = Annotated[tuple[Share | Literal["paper", "sum"], ...], Field(min_length=1, max_length=2)]
 USUAL_CANDIDATES: tuple[Stages, ...] = (
+    ("sum",),
     ("paper",),
     (0.5, 0.33),
     (0.7, 0.2),

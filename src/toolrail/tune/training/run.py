@@ -41,7 +41,7 @@ from toolrail.tune.training.turns import Turns
 log = logging.getLogger("toolrail")
 
 
-def train(config: Config, only: Collection[str] = ()) -> None:
+def train(config: Config, only: Collection[str] = (), quality: Quality | None = None) -> None:
     """Train every stage that is not finished, or of those `only` the named ones."""
     if unknown := [name for name in only if name not in STAGES]:
         raise RunError(f"there is no stage {unknown[0]!r}; choose from {', '.join(STAGES)}")
@@ -54,7 +54,7 @@ def train(config: Config, only: Collection[str] = ()) -> None:
         refuse_leftovers(config, stage)
         arguments_for(stage, config)
     record_model(config)
-    quality = quality_for(config)
+    quality = quality or quality_for(config)
     for stage in stages:
         if config.model_folder(stage.name).exists():
             log.info("%s is already trained.", stage.name)

@@ -42,20 +42,15 @@ class Lessons:
         self.real, functions = defaultdict(list), {}
         self._values = defaultdict(list)  # By key, and under None all of them.
         for item in items:
-            question = item.messages[-1]["content"]
-            if question in questions:
+            lesson = real_lesson(item)
+            if lesson.question in questions:
                 continue
-            kept = {
-                name: {**f, "name": name, "parameters": json_schema(f["parameters"])}
-                for f in item.functions
-                if (name := wire_name(f["name"])).lower() not in names
-            }
+            kept = {f["name"]: f for f in lesson.functions if f["name"].lower() not in names}
             functions |= kept
-            if item.expected and all(wire_name(*call) in kept for call in item.expected):
-                calls = [_call(expected, kept, question) for expected in item.expected]
-                called = [kept[name] for name in dict(calls)]
-                self.real[item.category].append(Lesson(question, called, calls))
-                self._remember(calls)
+            if lesson.calls and all(name in kept for name, _ in lesson.calls):
+                called = [kept[name] for name in dict(lesson.calls)]
+                self.real[item.category].append(Lesson(lesson.question, called, lesson.calls))
+                self._remember(lesson.calls)
         self.functions = [f for f in functions.values() if 0 < len(_properties(f)) <= 6]
         self._values = {key: sorted(set(values)) for key, values in self._values.items()}
 
@@ -151,6 +146,20 @@ class Lessons:
         kind = "integer" if schema.get("type") == "number" and rng.random() < 0.5 else None
         example = like.get(kind or schema.get("type"))
         return None if example is None else self._like(key, example, rng)
+
+
+def real_lesson(item):
+    functions = {
+        (name := wire_name(f["name"])): {
+            **f,
+            "name": name,
+            "parameters": json_schema(f["parameters"]),
+        }
+        for f in item.functions
+    }
+    question = item.messages[-1]["content"]
+    calls = [_call(expected, functions, question) for expected in item.expected]
+    return Lesson(question, list(functions.values()), calls)
 
 
 def _properties(function):
