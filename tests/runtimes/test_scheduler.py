@@ -106,6 +106,16 @@ def test_concurrent_jobs_compute_a_shared_prompt_once(scripted):
     assert [steps[0].cached_tokens for steps in outputs] == [0, 34, 34]
 
 
+def test_short_prompts_share_a_chunk(scripted):
+    runtime, backend = scripted(batch=8)
+    run(runtime, job([1] * 35, 1))
+    before = len(backend.passes)
+    outputs = held_together(runtime, backend, *(job([1] * 35 + [i] * 3, 1) for i in range(2, 9)))
+    assert [steps[0].cached_tokens for steps in outputs] == [35] * 7
+    assert max(map(sum, backend.passes[before:])) == 9
+    assert len(backend.passes) - before == 3
+
+
 def test_a_long_prompt_does_not_hold_up_a_short_one(scripted):
     runtime, backend = scripted()
     held_together(runtime, backend, job([1] * 500, 1), job([2] * 3, 1))

@@ -135,7 +135,8 @@ class Branches:
     def _prefill(self) -> None:
         root, self._root = self._root, None  # A failed pass may spoil it.
         if not root:
-            root = self._prefixes.start(self._prompt, self._cache_salt, self._backend.new_cache())
+            match = self._prefixes.match(self._prompt, self._cache_salt)
+            root = self._prefixes.start(self._prompt, match, self._backend.new_cache())
             self.cached_tokens = len(root.tokens)
         if chunk := self._stem[len(root.tokens) :][: self._prefill_chunk]:
             self._backend.forward([Feed(root, chunk, 0)])

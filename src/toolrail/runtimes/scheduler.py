@@ -19,10 +19,12 @@ from toolrail.runtimes.decoding import Decoding
 from toolrail.runtimes.drafts import Draft, Drafter, History
 from toolrail.runtimes.interface import DraftingMatcher, Job, OverloadedError, Step
 from toolrail.runtimes.openmp import dismiss_openmp_threads
-from toolrail.runtimes.prefixes import PrefixCache
+from toolrail.runtimes.prefixes import Match, PrefixCache, shared_length
 
 MAX_IMBALANCE = 2
 """Every job slows a pass, so a request runs at most this many for each of the smallest one's."""
+MAX_RECOMPUTED = 4
+"""Tokens that two prompts in one pass may both compute, so that neither waits for the next."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,35 +233,57 @@ class Scheduler:
         return True
 
     def _advance(self) -> None:
-        """Give every decoding job one step, and one job a chunk of its prompt."""
+        """Give every decoding job one step, and the prompts one chunk between them."""
         decoding = [task for task in self._running if not task.decoding.prompt_left]
         batch = []
         for task in decoding:
             with task.isolated():
                 batch.append((task, self._feed(task, task.decoding.tokens[-1:], len(decoding))))
-        if prefilling := self._next_to_prefill():
-            with prefilling.isolated():
-                batch.append((prefilling, self._prefill_feed(prefilling, len(decoding) + 1)))
+        prefilling = self._next_to_prefill()
+        for task, match in prefilling.items():
+            with task.isolated():
+                feed = self._prefill_feed(task, match, len(decoding) + len(prefilling))
+                batch.append((task, feed))
         for task, rows in self._forward(batch):
             if len(rows):
                 with task.isolated():
                     self._deliver(task, rows)
 
-    def _next_to_prefill(self) -> _Task | None:
-        """The oldest and the shortest take turns, so neither starves nor blocks the other."""
-        tasks = [task for task in self._running if task.decoding.prompt_left]
-        if not tasks:
-            return None
-        self._oldest_first = not self._oldest_first
-        return tasks[0] if self._oldest_first else min(tasks, key=lambda t: t.decoding.prompt_left)
+    def _next_to_prefill(self) -> dict[_Task, Match]:
+        """The oldest and the shortest take turns to lead, so neither starves nor blocks the other.
 
-    def _prefill_feed(self, task: _Task, batch_size: int) -> Feed[Any]:
+        Others join in order while all that is left of them fits, as an agent's next turn does.
+        """
+        tasks = [task for task in self._running if task.decoding.prompt_left]
+        self._oldest_first ^= bool(tasks)
+        if tasks and not self._oldest_first:
+            shortest = min(tasks, key=lambda task: task.decoding.prompt_left)
+            tasks.sort(key=lambda task: task is not shortest)
+        chosen: dict[_Task, Match] = {}
+        room = self._limits.prefill_chunk
+        for task in tasks if self._backend.batches else tasks[:1]:
+            match, tokens = self._match(task), task.decoding.tokens
+            known = max(match.length, len(task.decoding.cache.tokens))
+            # What it shares with one that is chosen can be copied after this pass.
+            shared = (shared_length(other.decoding.tokens, tokens[:-1]) for other in chosen)
+            room -= len(tokens) - known
+            if chosen and (room < 0 or max(shared) > known + MAX_RECOMPUTED):
+                break
+            chosen[task] = match
+        return chosen
+
+    def _match(self, task: _Task) -> Match:
+        if task.decoding.cache.tokens:
+            return Match()
+        salt = task.decoding.job.cache_salt
+        others = (other.decoding for other in self._running if not other.failed)
+        running = (other.cache for other in others if other.job.cache_salt == salt)
+        return self._prefixes.match(task.decoding.tokens, salt, running)
+
+    def _prefill_feed(self, task: _Task, match: Match, batch_size: int) -> Feed[Any]:
         decoding = task.decoding
         if not decoding.cache.tokens:
-            salt = decoding.job.cache_salt
-            others = (other.decoding for other in self._running if not other.failed)
-            running = (other.cache for other in others if other.job.cache_salt == salt)
-            decoding.cache = self._prefixes.start(decoding.tokens, salt, decoding.cache, running)
+            decoding.cache = self._prefixes.start(decoding.tokens, match, decoding.cache)
             decoding.cached_tokens = len(decoding.cache.tokens)
         start = len(decoding.cache.tokens)
         chunk = decoding.tokens[start : start + self._limits.prefill_chunk]

@@ -71,10 +71,12 @@ def _requests(item: Item) -> dict[str, Json]:
 
 
 def _result(item: Item, prompt: str, seed: int, outcome: Json) -> Json:
+    about: Json = {"id": item.id, "prompt": prompt, "language": item.language, "seed": seed}
     if prompt == "native":
         replies = {name: Reply.model_validate(reply) for name, reply in outcome.items()}
         texts = {name: reply.transcript() for name, reply in replies.items()}
         decisions = {name: native_decision(reply) for name, reply in replies.items()}
+        about["declined"] = any(each.outcome == "declined" for each in replies["default"].conflicts)
     else:
         free, format = outcome["free"], get_format(outcome["format"])
         # A stop changes no draw, so cutting the free text gives what it would have left.
@@ -84,7 +86,6 @@ def _result(item: Item, prompt: str, seed: int, outcome: Json) -> Json:
         name: {"text": texts[name], "decision": decision, "correct": decision == item.expected}
         for name, decision in decisions.items()
     }
-    about = {"id": item.id, "prompt": prompt, "language": item.language, "seed": seed}
     return {**about, "asked": item.text, "expected": item.expected, "answers": answers}
 
 
@@ -112,7 +113,9 @@ def _cell(results: Sequence[Json]) -> Json:
     }
     correct = fields(**{name: item_rate(each) for name, each in scores.items()})
     cell = {"items": len(scores["free"]), "correct": correct, "effects": effects}
-    if "enum" in scores and results[0]["expected"] == NONE:
+    if "default" in scores:  # The model tried a call that it couldn't make, and was told so.
+        cell["declined"] = sum(result["declined"] for result in results)
+    elif results[0]["expected"] == NONE:
         cell["repairs"] = repairs = _repairs(results)
         is_misread = repairs["prose_refusal"] >= MOST_MISREAD * max(repairs["repaired"], 1)
         cell["counts"] = correct["free"] >= LEAST_ABSTENTION and not is_misread
