@@ -23,8 +23,6 @@ from toolrail.runtimes.prefixes import Match, PrefixCache, shared_length
 
 MAX_IMBALANCE = 2
 """Every job slows a pass, so a request runs at most this many for each of the smallest one's."""
-MAX_RECOMPUTED = 4
-"""Tokens that two prompts in one pass may both compute, so that neither waits for the next."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -267,7 +265,7 @@ class Scheduler:
             # What it shares with one that is chosen can be copied after this pass.
             shared = (shared_length(other.decoding.tokens, tokens[:-1]) for other in chosen)
             room -= len(tokens) - known
-            if chosen and (room < 0 or max(shared) > known + MAX_RECOMPUTED):
+            if chosen and (room < 0 or max(shared) > known):
                 break
             chosen[task] = match
         return chosen
