@@ -7,6 +7,7 @@ answers to held-out items, against the supervised model's. The same command resu
 """
 
 import argparse
+import itertools
 import json
 import logging
 import subprocess
@@ -32,12 +33,13 @@ from toolrail.tune.training.run import train
 EXAMPLE = Path(__file__).parents[1] / "examples" / "tuning"
 SUPERVISED_ITEMS = 160
 """Of each axis. They are learnt to a plateau, and GRPO has other items."""
-SUPERVISED_ONLY = {name: {"steps": 0} for name in (*AXES, "joint")}
+EARLY_STEPS = 25
+"""After the plateau GRPO adds too little on calls to measure a share of, so a run forks here too."""
+MERGES = {"paper's SLERP": [], "sum": ["sum"]}
 WITHOUT_FIXES = {
     "instructions": {"quality_gate": False},
     "calls": {"text_share": 0},
     "general": {"length_penalty": False, "kl": 0.001},
-    "joint": {"steps": 0},
 }
 
 
@@ -64,24 +66,29 @@ def variant(config: Config, **changes: object) -> Config:
     return Config.model_validate(changed(config.model_dump(), changes))
 
 
-def prepare(out: Path) -> tuple[Config, Config, Config]:
-    """The supervised run, and two that start from its model: with the fixes, and without."""
+def analysed(out: Path) -> Config:
     traffic = out / "traffic.jsonl"
     example = variant(read_config(EXAMPLE / "small.toml"), out=out, analyze={"traffic": [traffic]})
     if not example.benchmark_path.exists():
         subprocess.run([sys.executable, EXAMPLE / "traffic.py", traffic, "1500"], check=True)
         analyze(example.analyze, example.data_folder)
-    supervised = variant(example, out=out / "supervised", train=SUPERVISED_ONLY)
-    start = str(supervised.model_folder("sft"))
-    fixed = variant(example, out=out / "fixed", model=start, train={"sft": {"steps": 0}})
-    unfixed = variant(fixed, out=out / "unfixed", train=WITHOUT_FIXES)
+    return variant(example, train={"joint": {"steps": 0}})
+
+
+def trained(example: Config, name: str, changes: Json, start: Config | None = None) -> Config:
+    """A supervised run; or, from the model of one, a run of experts on other items."""
+    if start:
+        model, stages = str(start.model_folder("sft")), {"sft": {"steps": 0}}
+        part = slice(SUPERVISED_ITEMS, None)
+    else:
+        model, stages = example.model, {axis: {"steps": 0} for axis in AXES}
+        part = slice(SUPERVISED_ITEMS)
+    config = variant(example, out=example.out / name, model=model, train=stages | changes)
     for axis in AXES:
-        items = read_items(example.training_path(axis))
-        write_items(supervised.training_path(axis), items[:SUPERVISED_ITEMS])
-        for config in (fixed, unfixed):
-            write_items(config.training_path(axis), items[SUPERVISED_ITEMS:])
-    write_items(fixed.benchmark_path, read_items(example.benchmark_path))
-    return supervised, fixed, unfixed
+        write_items(config.training_path(axis), read_items(example.training_path(axis))[part])
+    write_items(config.benchmark_path, read_items(example.benchmark_path))
+    train(config, quality=Hackable())
+    return config
 
 
 def assessed(config: Config, model: Path | str, axis: str) -> list[Assessment]:
@@ -111,22 +118,18 @@ def exploits(fixed: Config, unfixed: Config) -> Json:
     return found
 
 
-def merges(config: Config) -> tuple[dict[str, Path], list[Json]]:
-    """The paper's, the best by SLERP on the search's own items, and the sum; and that search."""
-    search = merge_experts(config)["search"]
-    best = max((each for each in search if "sum" not in each["t"]), key=lambda each: each["mean"])
-    chosen = {"paper's SLERP": [], "searched SLERP": best["t"], "sum": ["sum"]}
-    folders = {name: config.out / "merges" / name for name in chosen}
+def merges(config: Config) -> dict[str, Path]:
+    folders = {name: config.out / "merges" / name for name in MERGES}
     for name, folder in folders.items():
         if not folder.exists():
             folder.parent.mkdir(exist_ok=True)
-            merge([config.model_folder(axis) for axis in AXES], folder, chosen[name])
-    return folders, search
+            merge([config.model_folder(axis) for axis in AXES], folder, MERGES[name])
+    return folders
 
 
-def gains(config: Config, models: dict[str, Path]) -> Json:
+def gains(config: Config) -> Json:
     """On each axis: every model's score, and its share of what that axis's expert gained."""
-    found = {}
+    found, models = {}, merges(config)
     for axis in AXES:
         compared = {"supervised": config.model, "expert": config.model_folder(axis), **models}
         scores = {
@@ -141,7 +144,7 @@ def gains(config: Config, models: dict[str, Path]) -> Json:
             found[axis][name] = {
                 **fields(score=mean(list(each.values())), kept=kept),
                 **paired(scores["supervised"], each),
-                "over_joint": paired(scores["joint"], each),
+                "over_expert": paired(scores["expert"], each),
             }
     return found
 
@@ -150,10 +153,10 @@ def show(summary: Json) -> None:
     for title, models in summary["exploits"].items():
         for name, each in models.items():
             print(f"{title}, {name}: {percent(each, 'rate')}; rise {signed(each)}")
-    for axis, models in summary["gains"].items():
-        for name, each in models.items():
+    for fork, axis in itertools.product(summary["gains"], AXES):
+        for name, each in summary["gains"][fork][axis].items():
             gain = f"gain {signed(each)}; keeps {percent(each, 'kept')}"
-            print(f"{axis}, {name}: {percent(each, 'score')}; {gain}")
+            print(f"{fork}, {axis}, {name}: {percent(each, 'score')}; {gain}")
 
 
 def main() -> None:
@@ -162,15 +165,16 @@ def main() -> None:
     out = parser.parse_args().out.resolve()
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
     logging.getLogger("toolrail").setLevel(logging.INFO)
-    supervised, fixed, unfixed = prepare(out)
-    train(supervised)
-    train(unfixed, (), Hackable())
-    train(fixed, (), Hackable())
-    merged, search = merges(fixed)
+    example = analysed(out)
+    supervised = trained(example, "supervised", {})
+    fixed = trained(example, "fixed", {}, supervised)
+    unfixed = trained(example, "unfixed", WITHOUT_FIXES, supervised)
+    brief = trained(example, "brief", {"sft": {"steps": EARLY_STEPS}})
+    early = trained(example, "early", {}, brief)
     summary = {
         "exploits": exploits(fixed, unfixed),
-        "gains": gains(fixed, {**merged, "joint": fixed.model_folder("joint")}),
-        "search": search,
+        "gains": {"plateau": gains(fixed), "early": gains(early)},
+        "search": merge_experts(fixed)["search"],
         "training": {each.out.name: histories(each) for each in (supervised, fixed, unfixed)},
     }
     write_atomically(out / "summary.json", json.dumps(summary, indent=2))

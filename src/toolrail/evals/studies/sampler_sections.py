@@ -117,8 +117,8 @@ def sections(summary: Json) -> list[Section]:
         Section(
             "Error in the total probability of valid outputs",
             [
-                "In nats, against a separate run with many particles, on the problems that had "
-                f"one. An error counts as at most {WORST_ERROR:g}, as does a run that fails.",
+                "In nats, against separate runs with many particles, on the problems that had "
+                f"them. An error counts as at most {WORST_ERROR:g}, as does a run that fails.",
                 *_plots(summary, "error", is_rate=False),
             ],
         ),

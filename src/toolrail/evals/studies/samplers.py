@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
 import zlib
 from collections.abc import Mapping, Sequence
@@ -24,13 +25,14 @@ from toolrail.files import Json
 from toolrail.runtimes.interface import ShowsLogits
 from toolrail.sampling import HMM
 from toolrail.sampling.methods import start_of
-from toolrail.sampling.model import Floats, Predictor
+from toolrail.sampling.model import Floats, Predictor, log_sum
 from toolrail.sampling.prefixes import Prefix
 from toolrail.sampling.product import Position
 from toolrail.sampling.smc import run_particles
 
 SAMPLES_PER_PROMPT = 16
-REFERENCE = "pgcd_undiscounted"
+REFERENCES = ("gcd", "pgcd_undiscounted")
+"""They share a reference's particles, as either alone would favour its own kind."""
 _DESIGN = 4
 """Raised when the budgets or proposals change, so that a journal's older runs aren't resumed."""
 
@@ -41,7 +43,7 @@ class Sizes:
     budget: int
     particles: Sequence[int]
     referenced: int
-    """So many problems also get a run with `reference_particles`, which stands for the truth."""
+    """So many problems also get runs with `reference_particles`, which stand for the truth."""
     reference_particles: int
 
 
@@ -63,14 +65,16 @@ def study_samplers(
     shared = {"budget": budget, "design": _DESIGN}
     compared = [(proposal, count) for count in counts for proposal in PROPOSALS]
     tasks = [{"id": each.id, "body": each.body, "runs": compared, **shared} for each in asked]
-    reference = {"runs": [(REFERENCE, sizes.reference_particles)], "is_reference": True}
+    share = math.ceil(sizes.reference_particles / len(REFERENCES))
+    reference = {"runs": [(proposal, share) for proposal in REFERENCES], "is_reference": True}
     tasks += [each | reference for each in tasks[: sizes.referenced]]
     source = {**model.source, "hmm": zlib.crc32(hmm.transitions.tobytes())}
     work = partial(_trial, {problem.id: problem for problem in asked}, hmm)
     outcomes = runner.run(tasks, source, model.worker(work))
     results = [{"id": each.id, **outcome} for each, outcome in zip(asked, outcomes, strict=False)]
     for result, outcome in zip(results, outcomes[len(asked) :], strict=False):
-        result["reference"] = outcome.get("runs", [{}])[0].get("log_total")
+        if totals := [run["log_total"] for run in outcome.get("runs", ()) if run["valid"]]:
+            result["reference"] = log_sum(np.array(totals)) - math.log(len(REFERENCES))
     if not (run := [result for result in results if "error" not in result]):
         raise RunError(f"no problem could be run: {results[0]['error']}")
     summary = {
