@@ -34,7 +34,7 @@ EXAMPLE = Path(__file__).parents[1] / "examples" / "tuning"
 SUPERVISED_ITEMS = 160
 """Of each axis. They are learnt to a plateau, and GRPO has other items."""
 EARLY_STEPS = 25
-"""After the plateau GRPO adds too little on calls to measure a share of, so a run forks here too."""
+"""After the plateau GRPO adds too little on calls to take a share of, so a run forks here too."""
 MERGES = {"paper's SLERP": [], "sum": ["sum"]}
 WITHOUT_FIXES = {
     "instructions": {"quality_gate": False},

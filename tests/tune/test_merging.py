@@ -286,6 +286,9 @@ def test_a_sum_adds_what_each_model_changed(tmp_path):
     assert "Stage 2, summed" in toolrail(*command, "--base", base).output
     found = tensors_in(tmp_path / "out")
     torch.testing.assert_close(found, {"w": start + sum(changes), "mask": mask})
+    broken = bare(tmp_path / "broken", {"w": start * torch.nan, "mask": mask})
+    with pytest.raises(MergeError, match="not finite"):
+        merge([broken, models[0]], tmp_path / "other", ["sum"], base=str(base))
 
 
 def test_a_sum_of_adapters_is_pefts_with_both_active(tmp_path, tokenizer):

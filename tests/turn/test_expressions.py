@@ -8,11 +8,12 @@ from tests.server.chatting import Chat, body, tool
 from tests.server.harness import TURN_START
 from toolrail import Vocabulary
 from toolrail.chat.conversation import Assistant
+from toolrail.chat.turn import Finished, Usage
 from toolrail.constraint import TurnReader, compile_turn
 from toolrail.constraint.events import Arguments
 from toolrail.formats import FORMATS
 from toolrail.schema import Tool
-from toolrail.turn.corrections import says_the_same
+from toolrail.turn.expressions import says_the_same
 
 TYPES = {"number": {"type": "number"}, "text": {"type": "string"}, "list": {"type": "array"}}
 BYTES = Vocabulary([*(bytes([byte]) for byte in range(256)), b""], end_tokens=[256])
@@ -22,6 +23,10 @@ EXPRESSIONS = [
     ("number", "(2 + 3) * 4"),
     ("number", "price"),
     ("number", "math.pi"),
+    ("number", "10 // 3"),
+    ("number", "10\n * 3"),
+    ("number", "10 * ${price}"),
+    ("number", "10 if a < b else 3"),
     ("number", "5k"),
     ("number", "15%"),
     ("number", "1,250"),
@@ -29,6 +34,9 @@ EXPRESSIONS = [
     ("text", "10:30"),
     ("text", '"Dear " + name + "!"'),
     ("text", '"She said "no" to it"'),
+    ("text", '"He said "hi""'),
+    ("text", '"run "ls -l"; echo "#1""'),
+    ("list", '["a" "b"]'),
     ("list", "[0] * 5"),
     ("list", "[1, 2 + 2]"),
     ("list", "[1, 2, ...]"),
@@ -69,6 +77,22 @@ def test_the_model_may_work_the_value_out():
 
 
 @pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ('6 * 7, "dry": true', '42, "dry": false'),
+        ('6 * 7, "dry": true', '6.0, "dry": true'),
+        ('250, "dry": Yes </b>', '25, "dry": true'),
+        pytest.param('2 * x, "dry": "' + "long " * 400, "0", id="cut"),
+    ],
+)
+def test_nothing_else_may_change_and_a_cut_attempt_counts(first, second):
+    types = {"it": {"type": "number", "maximum": 100}, "dry": {}}
+    fields = {"tools": [tool("pay", types)], "max_tokens": 90}
+    _, response = ask(None, call(first), call(second), text="Pay 250.", **fields)
+    assert delivered(response) == []
+
+
+@pytest.mark.parametrize(
     ("fields", "status", "outcome"),
     [
         ({"toolrail": {"on_conflict": "force"}}, 200, "forced"),
@@ -77,7 +101,7 @@ def test_the_model_may_work_the_value_out():
     ],
 )
 def test_the_other_policies(fields, status, outcome):
-    _, response = ask("number", call("10 * price"), text="Pay 10 times the price.", **fields)
+    _, response = ask("number", call("price * 10"), text="Pay 10 times the price.", **fields)
     assert (response.status_code, outcomes(response)) == (status, [outcome])
 
 
@@ -99,9 +123,10 @@ def test_pythons_constants_are_only_spelling():
         ("Paris", '"Paris"', True),
         ("2027-03-04", '"2027-03-04"', True),
         ('"a "b" c"', r'"a \"b\" c"', True),
-        ("1,250", "1250", True),
-        (".5", "0.5", True),
-        ("007", "7", True),
+        ("10 // dollars\n", "10", True),
+        ("10 // 3", "10", False),
+        ("[1,250]", "[1250]", False),
+        ("02134", '"2134"', False),
         ("1,5", "15", False),
         ("1,250", "1.25", False),
         ("1/3", "1.3", False),
@@ -114,7 +139,7 @@ def test_pythons_constants_are_only_spelling():
 )
 def test_masks_may_mend_only_form(written, mended, is_same):
     texts = (Assistant(f'{{"it": {value}}}') for value in (written, mended))
-    assert says_the_same(*texts) == is_same
+    assert says_the_same(*(Finished(text, "stop", Usage(0, 0)) for text in texts)) == is_same
 
 
 @pytest.mark.parametrize("format", FORMATS.values(), ids=FORMATS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections import Counter, deque
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -260,15 +260,21 @@ class Scheduler:
         chosen: dict[_Task, Match] = {}
         room = self._limits.prefill_chunk
         for task in tasks if self._backend.batches else tasks[:1]:
-            match, tokens = self._match(task), task.decoding.tokens
-            known = max(match.length, len(task.decoding.cache.tokens))
-            # What it shares with one that is chosen can be copied after this pass.
-            shared = (shared_length(other.decoding.tokens, tokens[:-1]) for other in chosen)
-            room -= len(tokens) - known
-            if chosen and (room < 0 or max(shared) > known):
-                break
-            chosen[task] = match
+            with task.isolated():
+                match = self._match(task)
+                known = max(match.length, len(task.decoding.cache.tokens))
+                room -= len(task.decoding.tokens) - known
+                if chosen and (room < 0 or self._gains_by_waiting(task, known, chosen)):
+                    break
+                chosen[task] = match
         return chosen
+
+    def _gains_by_waiting(self, task: _Task, known: int, chosen: Iterable[_Task]) -> bool:
+        """What it shares with a prompt of this pass can be copied in the next."""
+        job = task.decoding.job
+        peers = (each.decoding for each in chosen if each.decoding.job.cache_salt == job.cache_salt)
+        shared = (shared_length(peer.tokens, task.decoding.tokens[:-1]) for peer in peers)
+        return bool(self._limits.prefix_cache_bytes) and max(shared, default=0) > known
 
     def _match(self, task: _Task) -> Match:
         if task.decoding.cache.tokens:

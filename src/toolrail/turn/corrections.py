@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from decimal import Decimal
 from typing import Any
 
 from toolrail import exact_json
@@ -22,15 +21,13 @@ from toolrail.chat.history import read_object
 from toolrail.chat.request import AnyAnswer
 from toolrail.constraint import JsonAnswer
 from toolrail.schema.violations import NOT_JSON, UNKNOWN_KEY, Path, Violation, place_in
+from toolrail.turn.expressions import keeps_literals
 from toolrail.turn.provenance import Provenance
 from toolrail.turn.review import UNKNOWN_TOOL, Problem, answer_violations, call_violations
 from toolrail.turn.spelling import is_respelled, leaves, words_of
 
 _SWITCH_VALUES = ("true", "false", "yes", "no", "on", "off", "0", "1")
 _LOOSE_VALUE = re.compile(r"""[:=\[,]\s*(?:["']([^"'\\]+)["'](?!\s*:)|(-?\d+(?:\.\d+)?))""")
-_MEANING = re.compile(
-    r"""(?P<number>\d{1,3}(?:,\d{3})+\b(?:\.\d*)?|\d+\.?\d*|\.\d+)|[^\s"'\\_,:{}\[\]]"""
-)
 _ABSENT = object()
 
 
@@ -40,10 +37,8 @@ def was_asked_for(violation: Violation, sources: Provenance, *, strict: bool = F
     A `strict` schema is owed a valid value, so there only what the messages spell out counts.
     """
     value = violation.value
-    if violation.keyword == UNKNOWN_TOOL or sources.has_images:
+    if violation.keyword in (UNKNOWN_TOOL, NOT_JSON) or sources.has_images:
         return True
-    if violation.keyword == NOT_JSON:
-        return loses_values(value, Assistant(""), sources)
     if violation.keyword == "grammar" and len(value.split()) > 1:
         return False  # A query or a patch is the model's own work, though it quotes the client.
     if violation.keyword == UNKNOWN_KEY and value is not None:
@@ -74,17 +69,6 @@ def loses_values(broken: str, message: Assistant, sources: Provenance) -> bool:
     kept = Provenance(said)
     values = (text or number for text, number in _LOOSE_VALUE.findall(broken))
     return any(sources.has(v, exactly=True) and not kept.has(v, exactly=True) for v in values)
-
-
-def says_the_same(written: Assistant, mended: Assistant) -> bool:
-    """Whether masks changed only quotes, spacing and punctuation in what was not JSON."""
-
-    def said(message: Assistant) -> list[Decimal | str]:
-        text = "".join(call.name + call.arguments for call in message.calls) or message.text
-        found = _MEANING.finditer(text.casefold())
-        return [Decimal(each[0].replace(",", "")) if each["number"] else each[0] for each in found]
-
-    return said(written) == said(mended)
 
 
 def fills_from_messages(
@@ -164,7 +148,8 @@ def _content(call: ToolCall) -> tuple[str, str]:
 def grafted(old: str, refused: Sequence[Violation], new: str, sources: Provenance) -> str | None:
     """The old JSON with the new values at the refused places, unless that loses something."""
     if refused[0].keyword == NOT_JSON:
-        return None if loses_values(old, Assistant(new), sources) else new
+        is_whole = keeps_literals(old, new) and not loses_values(old, Assistant(new), sources)
+        return new if is_whole else None
     root, other = [exact_json.loads(old)], [exact_json.loads(new)]
     missing = [each.path for each in refused if each.keyword == "required"]
     filled = [leaf for path in missing for leaf in leaves(_at(other, path))]

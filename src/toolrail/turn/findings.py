@@ -16,8 +16,9 @@ from toolrail.chat.request import TurnRequest
 from toolrail.chat.turn import Finished
 from toolrail.constraint import JsonAnswer
 from toolrail.schema.violations import NOT_JSON, Violation
+from toolrail.turn.expressions import starts_json
 from toolrail.turn.hints import with_hints
-from toolrail.turn.repairs import repair_answer, repair_call
+from toolrail.turn.repairs import repair_answer, repair_call, spelled_as_json
 from toolrail.turn.review import MALFORMED, Problem, answer_violations, call_violations
 
 
@@ -92,6 +93,10 @@ def _start_of_cut_call(turn: Finished) -> Iterator[ToolCall]:
 
 
 def _closed(start: str) -> str:
+    """What is not the start of any JSON stays as it is, and so is a problem."""
+    start = spelled_as_json(start)
+    if start.lstrip().startswith(("{", "[")) and not starts_json(start):
+        return start
     with suppress(ValueError):
         return exact_json.dumps(from_json(start, allow_partial="trailing-strings"))
     return "{}"

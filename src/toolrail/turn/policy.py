@@ -21,9 +21,9 @@ from toolrail.turn.corrections import (
     fills_from_messages,
     loses_values,
     means_no_tool,
-    says_the_same,
     was_asked_for,
 )
+from toolrail.turn.expressions import says_the_same
 from toolrail.turn.findings import Findings, review, usable_tools
 from toolrail.turn.outcomes import as_conflicts, conflict_error, declined, tokens_of
 from toolrail.turn.provenance import Provenance
@@ -151,7 +151,7 @@ class Policy:
             return self._decline(meant, words=found.turn)
         outcome: Outcome = "forced"
         if meant and meant.is_malformed and not self._tells:
-            if says_the_same(meant.turn.message, found.turn.message):
+            if says_the_same(meant.turn, found.turn):
                 outcome = "repaired"
             elif self._on_conflict == "error":
                 raise conflict_error(meant.problems)

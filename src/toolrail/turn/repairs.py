@@ -72,7 +72,7 @@ def _repair_json(text: str, check: Callable[[str], list[Violation]]) -> tuple[st
     repaired: list[Violation] = []
     found = check(text)
     if found and found[0].keyword == NOT_JSON:
-        found = check(text := _spelled_as_json(text))
+        found = check(text := spelled_as_json(text))
     for _ in range(MAX_ROUNDS):
         if not found or found[0].keyword == NOT_JSON:
             break
@@ -88,14 +88,14 @@ def _repair_json(text: str, check: Callable[[str], list[Violation]]) -> tuple[st
     return text, (repaired, found)
 
 
-def _spelled_as_json(text: str) -> str:
+def spelled_as_json(text: str) -> str:
     """Models write line breaks into strings as they are, and Python's constants."""
 
     def spelled(found: re.Match[str]) -> str:
         escaped = re.sub(r"[\x00-\x1f]", lambda control: json.dumps(control[0])[1:-1], found[0])
         return _CONSTANTS.get(found[0], escaped)
 
-    return re.sub(r'"(?:[^"\\]|\\.)*+"|\w+', spelled, text)
+    return re.sub(r'"(?:[^"\\]|\\.)*+"?|\w+', spelled, text)
 
 
 def _mend(root: list[Any], violation: Violation) -> bool:

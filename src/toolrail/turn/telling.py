@@ -74,9 +74,14 @@ def error_text(problems: Sequence[Problem], is_asked_for: Callable[[Problem], bo
         # The word "error" would make a small model give up here.
         values = (f"{problem.name}={shown(problem.meant_value)}" for problem in problems)
         return f"{again} with {', '.join(values)}."
-    if all(p.meant_key or p.meant_value is not None or not is_asked_for(p) for p in problems):
+    if all(_has_hint(problem) or not is_asked_for(problem) for problem in problems):
         return f"Error: {facts} {again}."
     return f"Error: {facts}"
+
+
+def _has_hint(problem: Problem) -> bool:
+    is_hinted = bool(problem.meant_key) or problem.meant_value is not None
+    return is_hinted or problem.violation.keyword == NOT_JSON
 
 
 def _fact(problem: Problem) -> str:

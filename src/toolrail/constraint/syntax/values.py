@@ -44,15 +44,15 @@ _TYPE_NAMES = {
 _NOT_STRING = Kind(127) & ~Kind.STRING
 _ANY_NUMBER = r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
 
-# Where a value is due, a model may write `2 * price`, `2024-03-01` or `"Hi " + name`. Masks would
-# keep only its first part. It ends at a separator, a closer, markup or a comment.
-_GROUP = r"[(\[](?:[^()\[\]\n<]|[(\[](?:[^()\[\]\n<]|[(\[][^()\[\]\n<]*[)\]])*[)\]])*[)\]]"
-_SIGN = r"""[^\s,;(){}\[\]<"'#/`]"""
-_REST = rf"""(?:[ "']*(?:{_SIGN}|{_GROUP}|/ ?(?:{_SIGN}|{_GROUP})))*["']?"""
-_BARE_VALUE = rf"(?:{_SIGN}|(?=\(){_GROUP}){_REST}"
-_GOING_ON = rf"""(?=[^"'])(?! +["']){_REST}"""
-_THOUSANDS = r"(?:,[0-9]+)+(?:\.[0-9]+)?"
-_MAX_BARE = 512
+# Where a value is due, a model may write an expression, of which masks would keep the first part.
+# One character of the rest is enough to show that, so `_REST` need not take all that may follow.
+_INSIDE = r"[^(){}\[\]\n]"
+_GROUP = rf"[({{\[](?:{_INSIDE}|[({{\[]{_INSIDE}*[)}}\]])*[)}}\]]"  # (x, f(y))
+_REST = rf"(?:[^,(){{}}\[\]\n<]|<[ =]|{_GROUP})*"  # Up to a separator, a closer or markup.
+_BARE_VALUE = rf"""(?![\s"'\[{{]|$){_REST}"""  # price * 2, 2027-03-04
+_GOING_ON = rf"\s*(?=\S){_REST}"  # What follows the literal in "Hi " + name, or in [0] * 5.
+_THOUSANDS = r"(?:, ?[0-9]+)+(?:\.[0-9]+)?"  # What follows the 1 in 1,250.
+_MAX_BARE = 256
 
 
 def _say(json: str) -> Mark:

@@ -54,7 +54,9 @@ def merge_experts(config: Config) -> Json:
     if len(experts) == 1:  # Traffic of one axis. Its expert, as a checkpoint that can be served.
         summary = merge(experts * 2, new, [0], dtype=config.merge.dtype)
     else:
-        summary = merge_as_configured(experts, new, config, start=_start(config))
+        # Adapters name their base, and whole models don't.
+        needs_base = not common_base(models) and any("sum" in t for t in config.merge.candidates)
+        summary = merge_as_configured(experts, new, config, _start(config) if needs_base else None)
     write_atomically(new / STAMP, stamp, private=False)
     record_experts(config, new)
     if out.exists():
@@ -70,21 +72,14 @@ def _start(config: Config) -> str:
 
 
 def merge_as_configured(
-    models: Sequence[str | Path],
-    out: Path,
-    config: Config,
-    base: str | None = None,
-    *,
-    start: str | None = None,
+    models: Sequence[str | Path], out: Path, config: Config, base: str | None = None
 ) -> Json:
-    """`start` is what the models were tuned from, which a sum needs and only adapters name."""
-    dtype, named = config.merge.dtype, common_base([read_checkpoint(str(m), base) for m in models])
+    dtype = config.merge.dtype
+    can_sum = bool(base or common_base([read_checkpoint(str(model)) for model in models]))
     grid: list[Coefficients] = [
         [None if t == "paper" else t for t in candidate[: len(models) - 1]]
-        for candidate in _candidates(config, can_sum=bool(base or named or start))
+        for candidate in _candidates(config, can_sum=can_sum)
     ]
-    if not (base or named) and any("sum" in t for t in grid):
-        base = start
     if len(grid) == 1:
         return merge(models, out, grid[0], dtype=dtype, base=base)
     if not (items := _search_items(config)):

@@ -43,7 +43,7 @@ class _Stage:
     def joined(self, name: str, rows: Rows, other: Weight) -> Rows:
         if self.base:
             changed, unchanged = other.open(), self.base.weights[name].open()
-            return lambda chunk: rows(chunk) + _change(unchanged(chunk), changed(chunk))
+            return lambda chunk: _summed(rows(chunk), unchanged(chunk), changed(chunk))
         joined, self.steps[name] = slerp(rows, other.open(), self.schedule[name], other.chunks())
         return joined
 
@@ -85,6 +85,7 @@ def merge(
         summary = {
             "version": VERSION,
             "models": [each.name for each in inputs],
+            **({"base": origin.name} if origin else {}),
             "notes": notes,
             "stages": [stage.summary() for stage in stages],
         }
@@ -134,11 +135,12 @@ def _origin(inputs: Sequence[Checkpoint], base: str | None) -> Checkpoint:
     return origin
 
 
-def _change(before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
-    change = (after - before).masked_fill_(after == before, 0)  # An attention mask has infinities.
-    if not change.isfinite().all():
+def _summed(total: torch.Tensor, before: torch.Tensor, after: torch.Tensor) -> torch.Tensor:
+    is_unchanged = (total == before) & (after == before)  # An attention mask has infinities.
+    total = torch.where(is_unchanged, total, total + (after - before))
+    if not (total.isfinite() | is_unchanged).all():
         raise MergeError("a weight is not finite (NaN or infinity) in an input or its base")
-    return change
+    return total
 
 
 def _names(inputs: Sequence[Checkpoint]) -> tuple[list[str], bool]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 from toolrail.files import Json, write_atomically
-from toolrail.tune.merging.checkpoints import Checkpoint, read_json
+from toolrail.tune.merging.checkpoints import Checkpoint, read_checkpoint, read_json
 from toolrail.tune.merging.run import SUMMARY, Coefficients, for_each_stage, merge, read_inputs
 
 JOURNAL_VERSION = 1
@@ -31,14 +31,15 @@ def search(
     """
     candidates = list(map(list, dict.fromkeys(for_each_stage(t, len(models)) for t in grid)))
     inputs = read_inputs(models, out, base, [each for t in candidates for each in t])
-    source = [list(map(fingerprint, inputs)), key, dtype]
+    is_named = any(each.is_adapter for each in inputs)  # Then their fingerprints cover the base.
+    others = [read_checkpoint(base)] if base and not is_named else []
+    source = [list(map(fingerprint, inputs + others)), key, dtype]
     scratch = out.resolve().with_name(f".{out.resolve().name}.search")
     journal, model = scratch / "scores.json", scratch / "model"
 
     def merge_anew(t: Coefficients) -> Json:
         shutil.rmtree(model, ignore_errors=True)
-        is_needed = "sum" in t or any(each.is_adapter for each in inputs)
-        return merge(models, model, t, dtype=dtype, base=base if is_needed else None)
+        return merge(models, model, t, dtype=dtype, base=base if is_named or "sum" in t else None)
 
     header = {"version": JOURNAL_VERSION, "source": source}
     earlier = read_json(journal) if journal.exists() else {}
