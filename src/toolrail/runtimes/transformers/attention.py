@@ -75,8 +75,13 @@ def _attend(
     # Heads that share keys become further rows of one head, so the keys are read once.
     _, heads, length, width = query.shape
     rows = query.reshape(1, keys.shape[1], -1, width)
-    if sinks is None:
-        output = nn.functional.scaled_dot_product_attention(rows, keys, values, mask, scale=scale)
+    attend = nn.functional.scaled_dot_product_attention
+    if sinks is None and rows.shape[2] == 1 and rows.is_cpu and rows.dtype == torch.bfloat16:
+        # The kernel for a single row is several times slower than the one for two.
+        twice = torch.cat([rows, rows], 2)
+        output = attend(twice, keys, values, scale=scale)[:, :, :1]
+    elif sinks is None:
+        output = attend(rows, keys, values, mask, scale=scale)
     else:  # A sink is one more score for each head, whose value is zero.
         scores = rows @ keys.mT * (scale or width**-0.5)
         if mask is not None:
