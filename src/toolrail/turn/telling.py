@@ -98,9 +98,9 @@ def _fact(problem: Problem) -> str:
 
 def statement(problems: Sequence[Problem]) -> str:
     """Which rule stood in the way. A model's own account often gives no reason, or a false one."""
-    by_tool: dict[str | None, list[str]] = {}
+    by_tool: dict[str | None, dict[str, None]] = {}
     for problem in problems[:MAX_PROBLEMS_STATED]:
-        by_tool.setdefault(problem.call.name if problem.call else None, []).append(str(problem))
+        by_tool.setdefault(problem.call.name if problem.call else None, {})[str(problem)] = None
     return " ".join(
         f"I could not {'answer' if tool is None else f'call {shortened(tool)}'}: {'; '.join(said)}."
         for tool, said in by_tool.items()
