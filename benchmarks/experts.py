@@ -7,7 +7,6 @@ answers to held-out items, against the supervised model's. The same command resu
 """
 
 import argparse
-import itertools
 import json
 import logging
 import subprocess
@@ -127,10 +126,10 @@ def merges(config: Config) -> dict[str, Path]:
     return folders
 
 
-def gains(config: Config) -> Json:
+def gains(config: Config, axes: Sequence[str]) -> Json:
     """On each axis: every model's score, and its share of what that axis's expert gained."""
     found, models = {}, merges(config)
-    for axis in AXES:
+    for axis in axes:
         compared = {"supervised": config.model, "expert": config.model_folder(axis), **models}
         scores = {
             name: {each.item.id: each.benchmark_score for each in assessed(config, model, axis)}
@@ -153,10 +152,11 @@ def show(summary: Json) -> None:
     for title, models in summary["exploits"].items():
         for name, each in models.items():
             print(f"{title}, {name}: {percent(each, 'rate')}; rise {signed(each)}")
-    for fork, axis in itertools.product(summary["gains"], AXES):
-        for name, each in summary["gains"][fork][axis].items():
-            gain = f"gain {signed(each)}; keeps {percent(each, 'kept')}"
-            print(f"{fork}, {axis}, {name}: {percent(each, 'score')}; {gain}")
+    for fork, axes in summary["gains"].items():
+        for axis, models in axes.items():
+            for name, each in models.items():
+                gain = f"gain {signed(each)}; keeps {percent(each, 'kept')}"
+                print(f"{fork}, {axis}, {name}: {percent(each, 'score')}; {gain}")
 
 
 def main() -> None:
@@ -173,7 +173,7 @@ def main() -> None:
     early = trained(example, "early", {}, brief)
     summary = {
         "exploits": exploits(fixed, unfixed),
-        "gains": {"plateau": gains(fixed), "early": gains(early)},
+        "gains": {"plateau": gains(fixed, AXES), "early": gains(early, ["calls"])},
         "search": merge_experts(fixed)["search"],
         "training": {each.out.name: histories(each) for each in (supervised, fixed, unfixed)},
     }

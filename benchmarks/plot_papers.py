@@ -90,17 +90,24 @@ def samplers(summaries: Summaries) -> Figure:
 
 def experts(summaries: Summaries) -> Figure:
     (summary,) = summaries.values()
-    figure, axes = panels(2, 3, 5.2)
-    columns = zip(summary["exploits"], summary["gains"].items(), strict=True)
-    for at, (title, (axis, models)) in enumerate(columns):
-        for row, each in enumerate(models.values()):
-            point(axes[3 + at], row, each, "score", COLOURS[1])
-        name_rows(axes[3 + at], [name * (not at) for name in models], axis.capitalize(), "Score, %")
-        for row, each in enumerate(summary["exploits"][title].values()):
-            point(axes[at], row, each, "rate", COLOURS[(0, 2, 3)[row]])
-        names = [name * (not at) for name in ("supervised", "without the fix", "with the fix")]
-        name_rows(axes[at], names, title, "Answers, %")
-        axes[at].set_xlim(-2, 102)
+    figure, axes = panels(2, 1, 5)
+    exploits = {(a, b): each for a, arms in summary["exploits"].items() for b, each in arms.items()}
+    for row, each in enumerate(exploits.values()):
+        point(axes[0], row, each, "rate", COLOURS[(0, 2, 3)[row % 3]])
+    arms = {"supervised": "supervised", "without": "without its fix", "with": "with its fix"}
+    names = [f"{title}, {arms[arm]}" for title, arm in exploits]
+    name_rows(axes[0], names, "The exploits", "Answers, %")
+    gains = {
+        f"{axis.capitalize()}, {fork} fork": models
+        for fork, by_axis in summary["gains"].items()
+        for axis, models in by_axis.items()
+    }
+    for row, models in enumerate(gains.values()):
+        for at, name in enumerate(list(models)[1:]):
+            point(axes[1], row + 0.25 * (at - 1), models[name], "difference", COLOURS[at], name)
+    name_rows(axes[1], list(gains), "Gains over the supervised model", "Points")
+    axes[1].axvline(0, color="black", lw=0.8)
+    axes[1].legend(frameon=False)
     return figure
 
 

@@ -21,9 +21,8 @@ class Family:
     canvas: int = 128
     steps: int = 16
     block: int | None = None
-    schedule: str = "confidence"
     free_schedule: str | None = None
-    """Its own decoder's, for steps without the constraint, if that is another."""
+    """Its own decoder's, for steps without the constraint, if that is not `confidence`."""
     shifted: bool = False
     """Whether a position is predicted by the output before it, as in a causal model."""
     turn_end: str | None = None
@@ -103,7 +102,7 @@ DREAM = Family(
     turn_end="<|im_end|>",
     as_causal=_dream_as_qwen2,
 )
-MASKED = Family(schedule="probability")
+MASKED = Family()
 
 
 def read_family(source: str) -> tuple[Family, Json]:

@@ -81,7 +81,7 @@ def load(source: str, text: TextTools, flags: Sequence[str]) -> Diffusion:
         len(text.vocabulary),
         context_length,
         options.canvas or family.canvas,
-        Remasking(steps, block, options.schedule or family.schedule, **threshold),
+        Remasking(steps, block, options.schedule or "confidence", **threshold),
         free_schedule=options.free_schedule or options.schedule or family.free_schedule,
         method=options.method,
         max_queue=options.max_queue,
