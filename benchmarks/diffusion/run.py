@@ -9,6 +9,7 @@ does. The measure is the share of right answers. The same command resumes.
 import argparse
 import itertools
 import json
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -30,6 +31,7 @@ DECODERS = {
     "constrained, probability": (True, "probability"),
 }
 TEMPERATURES = {"greedy": 0.0, "sampled": 1.0}
+ARMS = [", ".join(arm) for arm in itertools.product(DECODERS, TEMPERATURES)]
 COMPARISONS = {
     "over the paper's baseline": ("free, entropy, sampled", "constrained, marginal, sampled"),
     "over greedy": ("constrained, marginal, greedy", "constrained, marginal, sampled"),
@@ -44,9 +46,8 @@ COMPARISONS = {
 }
 
 
-def measure(name: str, task: Task, limit: int | None, out: Path) -> Json:
+def measure(name: str, task: Task, arms: Sequence[str], limit: int | None, out: Path) -> Json:
     problems = {problem.id: problem for problem in task.problems[:limit]}
-    arms = [", ".join(arm) for arm in itertools.product(DECODERS, TEMPERATURES)]
     jobs = [{"id": id, "arm": arm} for id in problems for arm in arms]
 
     async def work(job: Json) -> Json:
@@ -66,7 +67,11 @@ def measure(name: str, task: Task, limit: int | None, out: Path) -> Json:
             arm: fields(**{key: rate(each[key] for each in found) for key in ("valid", "right")})
             for arm, found in by_arm.items()
         },
-        "comparisons": {key: paired(scores[a], scores[b]) for key, (a, b) in COMPARISONS.items()},
+        "comparisons": {
+            key: paired(scores[a], scores[b])
+            for key, (a, b) in COMPARISONS.items()
+            if {a, b} <= {*arms}
+        },
     }
 
 
@@ -76,6 +81,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--task", action="append", choices=TRAINING_STEPS)
     parser.add_argument("--limit", type=int, help="items of each task")
+    parser.add_argument("--arm", action="append", choices=ARMS, help="these write no summary")
     options = parser.parse_args()
     for name in options.task or TRAINING_STEPS:
         out, steps = options.out / name, TRAINING_STEPS[name]
@@ -84,8 +90,9 @@ def main() -> None:
             task = calls_task(options.folder, out, steps)
         else:
             task = puzzle_task(name, out, steps, PUZZLES_ASKED)
-        summary = measure(name, task, options.limit, out)
-        write_atomically(out / "summary.json", json.dumps(summary, indent=2))
+        summary = measure(name, task, options.arm or ARMS, options.limit, out)
+        if not options.arm:
+            write_atomically(out / "summary.json", json.dumps(summary, indent=2))
         print(f"{name}, {summary['items']} items")
         for arm, found in summary["arms"].items():
             print(f"  {arm}: {percent(found, 'right')} right, {percent(found, 'valid')} valid")

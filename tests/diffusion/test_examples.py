@@ -6,9 +6,8 @@ import re
 import sqlite3
 from contextlib import closing
 
-from scripts.diffusion.lessons import Lessons
-
 import toolrail
+from benchmarks.diffusion.lessons import Lessons
 from examples.diffusion import TASKS, answer
 from tests.diffusion.checkpoints import make_masked
 from toolrail.evals.bfcl import read_items, wire_name

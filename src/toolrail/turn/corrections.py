@@ -37,8 +37,11 @@ def was_asked_for(violation: Violation, sources: Provenance, *, strict: bool = F
     A `strict` schema is owed a valid value, so there only what the messages spell out counts.
     """
     value = violation.value
-    if violation.keyword in (UNKNOWN_TOOL, NOT_JSON) or sources.has_images:
+    if violation.keyword == UNKNOWN_TOOL or sources.has_images:
         return True
+    if violation.keyword == NOT_JSON:
+        has_operand = any(sources.has(n, exactly=True) for n in re.findall(r"\d+(?:\.\d+)?", value))
+        return has_operand or loses_values(value, Assistant(""), sources)
     if violation.keyword == "grammar" and len(value.split()) > 1:
         return False  # A query or a patch is the model's own work, though it quotes the client.
     if violation.keyword == UNKNOWN_KEY and value is not None:

@@ -136,7 +136,8 @@ class Policy:
             )
         if not self._tells:  # That was a second draw, and the model knows of no error yet.
             return self._tell(meant, meant)
-        is_answer = self._request.answer and not found.is_malformed and turn.reason != "refusal"
+        is_prose = found.is_malformed and turn.refused_at is None
+        is_answer = self._request.answer and not is_prose and turn.reason != "refusal"
         if not (message.calls or turn.cut_call or turn.fault or is_answer):
             return self._persist(meant, words=turn)
         if found.problems and not found.is_malformed and self._tells < MAX_TELLS:

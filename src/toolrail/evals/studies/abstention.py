@@ -51,6 +51,7 @@ def study_abstention(
         "study": "abstention",
         **model.source,
         **asdict(design),
+        "items": len({item.id for item in items}),
         "no_tool": _cells([result for result in results if result["expected"] == NONE]),
         "tool_needed": _cells([result for result in results if result["expected"] != NONE]),
     }

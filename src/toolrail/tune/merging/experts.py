@@ -66,9 +66,11 @@ def merge_experts(config: Config) -> Json:
     return summary
 
 
-def _start(config: Config) -> str:
+def _start(config: Config) -> str | None:
+    """What the experts were tuned from. It is downloaded only if the config asks for a sum."""
     supervised = config.model_folder("sft")
-    return str(supervised) if supervised.exists() else config.model
+    start = str(supervised) if supervised.exists() else config.model
+    return start if Path(start).is_dir() or "candidates" in config.merge.model_fields_set else None
 
 
 def merge_as_configured(
