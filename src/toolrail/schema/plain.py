@@ -8,14 +8,13 @@ to `building`, against which this is tested.
 from __future__ import annotations
 
 import re
-from functools import lru_cache
 from typing import Any
 
 from toolrail.errors import SchemaError
 from toolrail.schema import values
 from toolrail.schema.build_log import BuildLog
 from toolrail.schema.dialects import declared_dialect
-from toolrail.schema.keywords import COMMON_ANNOTATIONS, keyword_meant
+from toolrail.schema.keywords import COMMON_ANNOTATIONS, READERS, keyword_meant
 from toolrail.schema.limits import MAX_COST, MAX_STACKS
 from toolrail.schema.nodes import Node
 from toolrail.schema.numbers import number_rule, number_shapes
@@ -64,9 +63,10 @@ def _need(condition: object) -> None:
         raise _NotPlain
 
 
-@lru_cache(maxsize=1024)
 def _has_effect(key: object) -> bool:
-    return keyword_meant(key) is not None or key in VENDOR_KEYWORDS
+    if key in READERS or key in VENDOR_KEYWORDS:
+        return True
+    return key not in COMMON_ANNOTATIONS and keyword_meant(key) is not None
 
 
 def _counts(schema: dict[str, Any], low: str, high: str) -> tuple[int, int | None]:
