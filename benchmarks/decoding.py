@@ -16,9 +16,11 @@ from drafts import MODEL, answered, is_valid, unseen
 from rich.progress import track
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from toolrail.formats import get_format
+from toolrail.generation.sources import TurnSource
 from toolrail.runtimes.backend import Feed
 from toolrail.runtimes.drafts import Draft
-from toolrail.runtimes.interface import Job, Sampling, TextTools
+from toolrail.runtimes.interface import Job, Recipe, Sampling, TextTools
 from toolrail.runtimes.registry import load_runtime
 
 CLIENTS, MAX_TOKENS = 8, 192
@@ -58,7 +60,7 @@ class Run:
 class Ngrams:
     """Prompt look-up as engines have it: what followed the last few tokens, earlier on."""
 
-    def new_history(self, salt):
+    def new_history(self, salt, tools):
         return []
 
     def draft(self, history, matcher, room, batch_size):
@@ -74,15 +76,17 @@ class Ngrams:
     remember = learn
 
 
-def open_runtime(text, model, threads):
+def open_runtime(text, model, *flags):
     tools = TextTools(text.tokenizer, text.vocabulary)
-    return closing(load_runtime("transformers", model, tools, ["--threads", str(threads)]))
+    return closing(load_runtime("transformers", model, tools, list(map(str, flags))))
 
 
 async def generate(runtime, turn, constrained=True, max_tokens=MAX_TOKENS):
     matcher = turn.constraint.matcher() if constrained else None
     sampling = Sampling(temperature=0)
-    job = Job(turn.prompt, max_tokens, frozenset(turn.constraint.end_tokens), sampling, matcher)
+    recipe = Recipe(TurnSource(get_format(turn.format), turn.tools)) if constrained else None
+    ends = frozenset(turn.constraint.end_tokens)
+    job = Job(turn.prompt, max_tokens, ends, sampling, matcher, recipe)
     start = time.perf_counter()
     steps = [step async for step in runtime.generate(job)]
     passes = sum(not step.drafted for step in steps[:-1]) + 1
@@ -123,7 +127,7 @@ def pass_times(backend, prompt):
 async def granite(text, data, count, threads):
     """Each variant's runs, and each drafter's rate under load, on requests that it hasn't seen."""
     turns = [text.turn(item.request()) for item in unseen(data)[: count + 2 * CLIENTS]]
-    with open_runtime(text, MODEL, threads) as runtime:
+    with open_runtime(text, MODEL, "--threads", threads) as runtime:
         ours = runtime._drafter
         variants = {
             "no drafts": (None, False),
@@ -172,7 +176,7 @@ async def random_model(text, data, kind, threads):
     turns = list(filter(is_valid, (answered(text, item) for item in items)))[:CLIENTS]
     with TemporaryDirectory() as folder:
         model.bfloat16().save_pretrained(folder)
-        with open_runtime(text, folder, threads) as runtime:
+        with open_runtime(text, folder, "--threads", threads) as runtime:
             ours, runtime._drafter = runtime._drafter, None
             await together(runtime, turns, max_tokens=1)
             # The reply is dropped, as a template drops old reasoning.

@@ -1,37 +1,30 @@
 """Where a call's forward passes go, counted by replaying known answers. It needs no model.
 
-    python benchmarks/drafts.py DATA [--items N] [--fit]
+    python benchmarks/drafts.py DATA [--items N]
 
-BFCL's items are split in two by their tools. `--fit` learns the drafts' starting weights from one
-half, in several formats, and from When2Call's prose. Every report is on the other half.
+BFCL's items are split by their tools. fit_drafts.py learns from one part. The clues were designed
+on the start of the other, which is reported here, and speed.py times the rest.
 """
 
 import argparse
-import json
-import random
 import zlib
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from rich.progress import track
-from workloads import first_answer, when2call
+from workloads import first_answer
 
 import toolrail
-from toolrail.evals.bfcl import json_schema, read_items, wire_name
-from toolrail.files import write_atomically
+from toolrail.evals.bfcl import read_items, wire_name
 from toolrail.formats import get_format
 from toolrail.runtimes.drafts import Drafter
-from toolrail.runtimes.drafts.candidates import CandidateFinder
-from toolrail.runtimes.drafts.chances import WEIGHTS, Chances
+from toolrail.runtimes.drafts.chances import Chances
+from toolrail.schema import Tool, read_tools
 
 MODEL = "ibm-granite/granite-4.0-350m"
 CATEGORIES = ("simple_python", "multiple", "parallel", "live_simple")
-FITTED_CATEGORIES = (*CATEGORIES, "parallel_multiple", "live_multiple")
-FITTED_FORMATS = ("hermes", "hermes", "hermes", "qwen_xml", "glm_4_7", "lfm2_pythonic", "gemma4")
-RATES = (0.1, 0.05, 0.03, 0.02, 0.01, 0.005)
-PASS_COST, DRAFT_TOKENS = 10, 24
+PASS_COST, DRAFT_TOKENS = 10, 48
 REPORTED = 200
 
 
@@ -41,6 +34,7 @@ class Turn:
     constraint: toolrail.Constraint
     output: list[int]
     format: str
+    tools: list[Tool]
 
 
 class Text:
@@ -63,22 +57,21 @@ class Text:
         )
         constraint = toolrail.compile_tools(tools, self.vocabulary, format, body.get("tool_choice"))
         output = [*self.encode(said), self.vocabulary.end_tokens[0]]
-        return Turn(self.encode(prompt), constraint, output, format)
+        return Turn(self.encode(prompt), constraint, output, format, read_tools(tools))
 
 
 def is_held_back(function):
     return zlib.crc32(wire_name(function["name"]).encode()) % 2 == 1
 
 
-def items(data, held_back, limit=None):
-    """Those whose tools all lie on one side."""
-    found = read_items(Path(data) / "bfcl", CATEGORIES if held_back else FITTED_CATEGORIES)
-    return [i for i in found if all(is_held_back(f) == held_back for f in i.functions)][:limit]
+def held_back(data):
+    found = read_items(Path(data) / "bfcl", CATEGORIES)
+    return [item for item in found if all(map(is_held_back, item.functions))]
 
 
 def unseen(data):
     """The held-back items that this script's own report doesn't show either."""
-    return items(data, True)[REPORTED:]
+    return held_back(data)[REPORTED:]
 
 
 def answered(text, item, format="hermes"):
@@ -90,50 +83,14 @@ def answered(text, item, format="hermes"):
     return text.turn(item.request(), get_format(format).render_calls(calls), format)
 
 
-def prose(text, data):
-    for question, functions, said in when2call(data):
-        if functions and not any(map(is_held_back, functions)):
-            tools = [f | {"parameters": json_schema(f["parameters"])} for f in functions]
-            tools = [{"type": "function", "function": function} for function in tools]
-            body = {"messages": [{"role": "user", "content": question}], "tools": tools}
-            yield text.turn(body, said)
-
-
 def is_valid(turn):
     return all(map(turn.constraint.matcher().accept, turn.output))
-
-
-def fit(text, data):
-    rng = random.Random(0)
-    turns = [answered(text, item, rng.choice(FITTED_FORMATS)) for item in items(data, False)]
-    turns = [turn for turn in [*turns, *prose(text, data)] if is_valid(turn)]
-    rng.shuffle(turns)
-    drafter = text.drafter()
-    finder, examples = CandidateFinder(text.vocabulary, text.encode), []
-    for number, turn in enumerate(track(turns, "Finding candidates", auto_refresh=False)):
-        # Some clients are new, and some jobs have no constraint.
-        salt = str(number) if number % 5 == 0 else turn.format
-        matcher = None if number % 7 == 0 else turn.constraint.matcher()
-        history = drafter.new_history(salt)
-        history.extend(turn.prompt)
-        for token in turn.output:
-            examples.append((finder.find(history, matcher), token))
-            history.extend([token])
-            assert matcher is None or matcher.accept(token)
-        drafter.remember(turn.output, salt)
-    chances = Chances({})
-    for rate in RATES:
-        for candidates, token in rng.sample(examples, len(examples)):
-            chances.learn(candidates, token, rate)
-    kept = {clue: round(w, 1) for clue, w in sorted(chances.weights.items()) if abs(w) >= 0.2}
-    write_atomically(WEIGHTS, json.dumps(kept, indent=0) + "\n", private=False)
-    print(f"{len(kept)} weights, from {len(turns)} turns with {len(examples):,} tokens")
 
 
 def replay(drafter, turn, constrained=True, batch_size=1):
     """Each pass's draft, and the place in the output where the pass ended."""
     matcher = turn.constraint.matcher() if constrained else None
-    history, done = drafter.new_history(), 0
+    history, done = drafter.new_history("", turn.tools if constrained else ()), 0
     history.extend(turn.prompt)
     while done < len(turn.output):
         draft = drafter.draft(history, matcher, DRAFT_TOKENS, batch_size)
@@ -165,7 +122,7 @@ def part_of_call(before, token):
 
 
 def profile(text, turns):
-    """Print why each pass ended, and what a second branch at every position could save."""
+    """Print why each pass ended."""
     spellings, chances = text.vocabulary.token_bytes, Chances()
     tokens = sum(len(turn.output) for turn in turns)
     print(f"{len(turns)} held-back turns, of {tokens / len(turns):.1f} tokens")
@@ -197,12 +154,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--items", type=int, default=REPORTED)
-    parser.add_argument("--fit", action="store_true")
     options = parser.parse_args()
     text = Text()
-    if options.fit:
-        fit(text, options.data)
-    turns = [answered(text, item) for item in items(options.data, True, options.items)]
+    turns = [answered(text, item) for item in held_back(options.data)[: options.items]]
     profile(text, list(filter(is_valid, turns)))
 
 

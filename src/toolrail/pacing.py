@@ -166,6 +166,11 @@ async def off_loop(function: Callable[..., T], *args: Any) -> T:
         _turns.abandon(work)
 
 
+async def off_loop_unless(is_quick: bool, function: Callable[..., T], *args: Any) -> T:
+    """The trip to a thread and back costs as much as ten tokens, so what is quick stays here."""
+    return function(*args) if is_quick else await off_loop(function, *args)
+
+
 def pace() -> None:
     """Under `off_loop`, wait if it is another's turn. Elsewhere it does nothing."""
     if (work := _current_work.get()) and time.monotonic() >= work.next_check:

@@ -191,6 +191,11 @@ class ChatRequest(Wire):
         return thinking_at(effort, enabled, budget)
 
 
+def read_chat(body: Json) -> tuple[ChatRequest, list[TurnRequest]]:
+    request = read(ChatRequest, body)
+    return request, request.turn_requests()
+
+
 def _tool_choice(choice: str | Json | None) -> ToolChoice:
     match choice:
         case None | "auto" | "none" | "required":

@@ -42,6 +42,7 @@ class Encoder:
         # A template can also complete a spelling, as by writing a key between angle brackets.
         self._beginnings = {s[:end] for s in ids for end in range(1, len(s)) if not s[0].isalnum()}
         self._longest = max(map(len, ids), default=0)
+        self._first_characters = re.compile(_any_of({start[0] for start in self._beginnings}))
         insides = filter(None, (spelling.lstrip("</[").rstrip(">]") for spelling in ids))
         self._inside = re.compile(rf"\s*/?(?:{_any_of(insides)})(?=[>\]]|\s*\Z)")
 
@@ -62,7 +63,8 @@ class Encoder:
         if inside := self._inside.match(text):
             text = text[: inside.end()] + MARK + text[inside.end() :]
         body = text.rstrip()
-        if any(body[-length:] in self._beginnings for length in range(1, self._longest)):
+        starts = self._first_characters.finditer(body, max(len(body) - self._longest, 0))
+        if any(body[start.start() :] in self._beginnings for start in starts):
             text = body + MARK + text[len(body) :]
         return text
 

@@ -18,7 +18,7 @@ from toolrail.generation.once import OncePerRequest
 from toolrail.generation.pending import Piece
 from toolrail.generation.plan import Plan, Planner
 from toolrail.generation.samplers import sampler_for, with_sampler_budget
-from toolrail.pacing import off_loop
+from toolrail.pacing import off_loop, off_loop_unless
 from toolrail.runtimes.interface import Runtime
 from toolrail.sampling import HMM
 
@@ -38,7 +38,9 @@ class LocalGenerator:
     async def generate(self, request: TurnRequest) -> AsyncGenerator[TurnEvent, None]:
         plan, options = await self._plan(request)
         plan = replace(plan, sampling=replace(plan.sampling, seed=request.sampling.get("seed")))
-        decoder = await off_loop(self._decoder, request, plan)
+        decoder = await off_loop_unless(
+            _starts_at_once(request, plan), self._decoder, request, plan
+        )
         vocabulary = self.planner.vocabulary
         held = plan.mode.unchecked | ({None} if options else set())
         live, is_held = Delivery(request, plan, vocabulary), False
@@ -86,6 +88,12 @@ class LocalGenerator:
         if not isinstance(answer, ChoiceAnswer) or len(answer.options) > MAX_OPTIONS:
             return {}
         return {option: encoder.encode(encoder.shield(option)) for option in answer.options}
+
+
+def _starts_at_once(request: TurnRequest, plan: Plan) -> bool:
+    """With no budget to plan for, no sampler to build and no kept tokens to read again."""
+    is_unbudgeted = plan.mode.recipe is not None and plan.mode.recipe.budget is None
+    return is_unbudgeted and request.options.sampler == "mask" and not request.attempt.kept
 
 
 def _opens(piece: Piece, parts: Collection[str | None]) -> bool:

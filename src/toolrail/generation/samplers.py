@@ -140,7 +140,7 @@ class TurnSampler:
         self, job: Job, start: Prefix, send: Callable[[Step], None], abandoned: threading.Event
     ) -> None:
         matcher = start.reader.matcher
-        branches = self._runtime.branches(job.prompt, abandoned, matcher, job.cache_salt)
+        branches = self._runtime.branches(job.prompt, abandoned, matcher, job.cache_salt, job.tools)
         with closing(branches):
             size, sent = len(self._constraint._vocabulary), 0
             predictor = Predictor(branches, job.prompt, size, job.sampling.temperature)

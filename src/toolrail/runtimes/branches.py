@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from toolrail.runtimes.backend import Backend, Cache, Feed, Logits
-from toolrail.runtimes.drafts import Draft, Drafter
+from toolrail.runtimes.drafts import Draft, Drafter, History
 from toolrail.runtimes.interface import DraftingMatcher
 from toolrail.runtimes.prefixes import PrefixCache, shared_length
 
@@ -43,15 +43,15 @@ class Guesses:
     def __init__(
         self,
         drafter: Drafter,
+        history: History,
         prompt: Sequence[int],
         matcher: DraftingMatcher,
         context_length: int,
-        salt: str,
     ) -> None:
         self._drafter = drafter
         self._prompt_length = len(prompt)
         self._context_length = context_length
-        self._history = drafter.new_history(salt)
+        self._history = history
         self._history.extend(prompt)
         self._matcher = matcher.fork()
         self._output: list[int] = []

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from toolrail.runtimes.branches import Branches
     from toolrail.runtimes.sampler import Mask
     from toolrail.sampling.automaton_position import AutomatonPosition
+    from toolrail.schema import Tool
     from toolrail.vocabulary import Vocabulary
 
 
@@ -75,6 +76,9 @@ class Source(Protocol):
         """Whether its masks only keep markup out of text, and so seldom refuse a token."""
         ...
 
+    @property
+    def tools(self) -> Sequence[Tool]: ...
+
     def as_json(self) -> Mapping[str, Any]:
         """What a constraint is compiled from."""
         ...
@@ -105,6 +109,11 @@ class Job:
     """For a runtime that `ShowsLogits`: draw first without the mask, and report what it refuses."""
     cache_salt: str = ""
     """Only jobs with the same salt share a prefix cache."""
+
+    @property
+    def tools(self) -> Sequence[Tool]:
+        """Their schemas suggest drafts."""
+        return self.recipe.source.tools if self.recipe else ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +174,7 @@ class ShowsLogits(Protocol):
         stop: Event | None = None,
         matcher: DraftingMatcher | None = None,
         cache_salt: str = "",
+        tools: Sequence[Tool] = (),
     ) -> Branches:
         """A sampler's model. It blocks, raises once `stop` is set, and must be closed.
 

@@ -34,7 +34,7 @@ class SchedulerOptions:
     max_queue: int = at_least(0, default=256)
     prefill_chunk: int | None = at_least(1)
     prefix_cache_mb: int = at_least(0, default=2048)
-    draft_tokens: int = at_least(0, default=24)
+    draft_tokens: int = at_least(0, default=48)
 
 
 class OptionParser(argparse.ArgumentParser):

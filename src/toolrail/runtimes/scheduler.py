@@ -20,6 +20,7 @@ from toolrail.runtimes.drafts import Draft, Drafter, History
 from toolrail.runtimes.interface import DraftingMatcher, Job, OverloadedError, Step
 from toolrail.runtimes.openmp import dismiss_openmp_threads
 from toolrail.runtimes.prefixes import Match, PrefixCache, shared_length
+from toolrail.schema import Tool
 
 MAX_IMBALANCE = 2
 """Every job slows a pass, so a request runs at most this many for each of the smallest one's."""
@@ -112,11 +113,13 @@ class Scheduler:
         stop: threading.Event | None = None,
         matcher: DraftingMatcher | None = None,
         cache_salt: str = "",
+        tools: Sequence[Tool] = (),
     ) -> Branches:
         check_job(Job(prompt, 1, frozenset()), self.context_length, self._usable_tokens)
         chunk, stop, guesses = self._limits.prefill_chunk, stop or threading.Event(), None
         if self._drafter and matcher:
-            guesses = Guesses(self._drafter, prompt, matcher, self.context_length, cache_salt)
+            history = self._drafter.new_history(cache_salt, tools)
+            guesses = Guesses(self._drafter, history, prompt, matcher, self.context_length)
         return Branches(
             self._backend, self._prefixes, self._on_worker, prompt, chunk, stop, guesses, cache_salt
         )
@@ -297,10 +300,10 @@ class Scheduler:
 
     def _feed(self, task: _Task, known: list[int], batch_size: int) -> Feed[Any]:
         """The last of the job's tokens, and a draft of what follows them."""
-        decoding = task.decoding
+        decoding, job = task.decoding, task.decoding.job
         if self._drafter is not None and decoding.takes_drafts:
             if task.history is None:
-                task.history = self._drafter.new_history(decoding.job.cache_salt)
+                task.history = self._drafter.new_history(job.cache_salt, job.tools)
             task.history.extend(decoding.tokens[len(task.history) :])
             matcher = decoding.drafting_matcher
             task.draft = self._drafter.draft(task.history, matcher, decoding.room - 1, batch_size)

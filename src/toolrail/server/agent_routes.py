@@ -10,12 +10,12 @@ from fastapi import APIRouter, Request, Response
 
 from toolrail import exact_json
 from toolrail.apis.messages_request import CountRequest, MessagesRequest
+from toolrail.apis.messages_request import Reading as MessagesReading
 from toolrail.apis.messages_response import MessagesWriter
 from toolrail.apis.responses_request import Reading, ResponsesRequest
 from toolrail.apis.responses_response import ResponsesWriter
 from toolrail.apis.wire import Json, read
-from toolrail.pacing import off_loop
-from toolrail.server.body import read_body
+from toolrail.server.body import read_request
 from toolrail.server.exchange import TurnResponse, while_connected
 from toolrail.server.openapi import takes
 from toolrail.server.service import service_of
@@ -26,39 +26,39 @@ router = APIRouter()
 
 @router.post("/v1/responses", openapi_extra=takes(ResponsesRequest))
 async def responses(http: Request) -> Response:
-    body = await read_body(http)
-    request = await off_loop(read, ResponsesRequest, body)
-    reading, keep = await off_loop(_read_with_store, http, request)
-    writer = ResponsesWriter(body, reading, http.state.generator.model, keep)
+    request, reading, keep = await read_request(http, partial(_read_with_store, http))
+    writer = ResponsesWriter(http.state.body, reading, http.state.generator.model, keep)
     return TurnResponse(http, [reading.turn], writer, stream=bool(request.stream))
 
 
 def _read_with_store(
-    http: Request, request: ResponsesRequest
-) -> tuple[Reading, Callable[[Json], None]]:
+    http: Request, body: Json
+) -> tuple[ResponsesRequest, Reading, Callable[[Json], None]]:
     """Also what stores the response, once there is one."""
+    request = read(ResponsesRequest, body)
     store, tenant = service_of(http).responses, http.state.tenant
     earlier, items = store.recall(tenant, request.previous_response_id, request.items())
     reading = request.reading(earlier, items)
     if request.store is False:
-        return reading, lambda response: None
-    return reading, partial(
-        store.keep, tenant, [exact_json.dumps(item) for item in earlier + items]
-    )
+        return request, reading, lambda response: None
+    kept = [exact_json.dumps(item) for item in earlier + items]
+    return request, reading, partial(store.keep, tenant, kept)
 
 
 @router.post("/v1/messages", openapi_extra=takes(MessagesRequest))
 async def messages(http: Request) -> Response:
-    request = await off_loop(read, MessagesRequest, await read_body(http))
-    reading = await off_loop(request.reading)
+    def interpret(body: Json) -> tuple[MessagesRequest, MessagesReading]:
+        request = read(MessagesRequest, body)
+        return request, request.reading()
+
+    request, reading = await read_request(http, interpret)
     writer = MessagesWriter(reading, http.state.generator.model)
     return TurnResponse(http, [reading.turn], writer, stream=bool(request.stream))
 
 
 @router.post("/v1/messages/count_tokens", openapi_extra=takes(CountRequest))
 async def count_tokens(http: Request) -> Json:
-    request = await off_loop(read, CountRequest, await read_body(http))
-    turn = (await off_loop(request.reading)).turn
+    turn = await read_request(http, lambda body: read(CountRequest, body).reading().turn)
     service = service_of(http)
     turn = replace(turn, cache_salt=service.cache_salt(http.state.tenant, turn.cache_salt))
     turn = replace(turn, options=turn.options.deferring(service.settings.defer_tools))

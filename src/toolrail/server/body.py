@@ -6,7 +6,8 @@ import asyncio
 import json
 import math
 import re
-from typing import NoReturn, cast
+from collections.abc import Callable
+from typing import NoReturn, TypeVar
 
 from starlette.requests import ClientDisconnect, Request
 
@@ -16,6 +17,8 @@ from toolrail.chat.errors import RequestError
 from toolrail.pacing import off_loop, pace
 from toolrail.server.sending import CLIENT_GONE
 from toolrail.server.service import service_of
+
+T = TypeVar("T")
 
 MAX_DEPTH = 512
 MAX_VALUES = 1_000_000
@@ -28,16 +31,24 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 async def read_body(http: Request) -> Json:
-    if (known := http.state.body) is not None:  # A plugin's middleware has read it.
-        return cast(Json, known)
-    data = bytearray()
+    return await read_request(http, lambda body: body)
+
+
+async def read_request(http: Request, interpret: Callable[[Json], T]) -> T:
+    """What `interpret` makes of the body. It runs off the loop, straight after the parse."""
+    known, data = http.state.body, bytearray()  # A plugin's middleware may have read it.
+
+    def parse_and_interpret() -> T:
+        body = http.state.body = _decode(data) if known is None else known
+        data.clear()
+        return interpret(body)
+
     try:
-        await _receive(http, data)
-        body: Json = await off_loop(_decode, data)
-        http.state.body = body
+        if known is None:
+            await _receive(http, data)
+        return await off_loop(parse_and_interpret)
     finally:
         data.clear()  # An error's traceback would keep it until the next garbage collection.
-    return body
 
 
 async def _receive(http: Request, data: bytearray) -> None:

@@ -14,7 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from toolrail.apis.wire import Writer
+from toolrail.apis.wire import Json, Writer
 from toolrail.chat.conflicts import Conflict, ConflictError
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
@@ -107,17 +107,26 @@ class TurnResponse(Response):
             await self._outbox.put((index, error), is_urgent=True)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        turns = await self._collect(send)
-        whole = await off_loop(self._writer.whole, turns) | self._http.state.additions
-        self._http.state.outcome = (200, whole)
-        if self._stream:
-            await self._send(send, self._writer.last_frames(turns), last=True)
+        turns, frames = await self._collect(send)
+        if not self._stream:
+            response = await off_loop(lambda: json_response(self._whole(turns)))
+            await response(scope, receive, send)
+            return
+        if self._service.recorder:
+            await off_loop(self._whole, turns)
         else:
-            await (await off_loop(json_response, whole))(scope, receive, send)
+            self._http.state.outcome = (200, None)
+        await self._send(send, [*frames, *self._writer.last_frames(turns)], last=True)
 
-    async def _collect(self, send: Send) -> list[Finished]:
+    def _whole(self, turns: Sequence[Finished]) -> Json:
+        whole: Json = self._writer.whole(turns) | self._http.state.additions
+        self._http.state.outcome = (200, whole)
+        return whole
+
+    async def _collect(self, send: Send) -> tuple[list[Finished], list[str]]:
+        """The turns, and their last frames, which go out with the stream's end."""
         finished: dict[int, Finished] = {}
-        while len(finished) < len(self._requests):
+        while True:
             events = await self._outbox.take(KEEP_ALIVE_SECONDS, self._service.open_requests)
             # A long prefill or a held call must not look like a dead line.
             frames = [self._writer.keep_alive()] if self._streaming and not events else []
@@ -133,9 +142,10 @@ class TurnResponse(Response):
                     self._note(event.report.conflicts)
                 if self._stream:
                     frames += self._writer.frames(index, event)
+            if len(finished) == len(self._requests):
+                return [finished[index] for index in sorted(finished)], frames
             if self._stream and (events or frames):
                 await self._send(send, frames)
-        return [finished[index] for index in sorted(finished)]
 
     def _note(self, conflicts: Sequence[Conflict]) -> None:
         for each in conflicts:

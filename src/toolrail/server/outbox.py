@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 MAX_EVENTS = 64
-WRITES_A_SECOND = 2000
+WRITES_A_SECOND = 1000
 """For all streams together. A write costs as much as several tokens, so beyond this they bunch."""
 MAX_GAP_SECONDS = 0.05
 

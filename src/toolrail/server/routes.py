@@ -8,12 +8,11 @@ from datetime import UTC, datetime
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from toolrail.apis.chat_request import ChatRequest
+from toolrail.apis.chat_request import ChatRequest, read_chat
 from toolrail.apis.chat_response import ChatWriter
-from toolrail.apis.wire import Json, read
+from toolrail.apis.wire import Json
 from toolrail.chat.errors import RequestError
-from toolrail.pacing import off_loop
-from toolrail.server.body import read_body
+from toolrail.server.body import read_request
 from toolrail.server.exchange import TurnResponse
 from toolrail.server.openapi import takes
 from toolrail.server.service import service_of
@@ -25,8 +24,7 @@ router = APIRouter()
 
 @router.post("/v1/chat/completions", openapi_extra=takes(ChatRequest))
 async def chat_completions(http: Request) -> Response:
-    request = await off_loop(read, ChatRequest, await read_body(http))
-    turns = await off_loop(request.turn_requests)
+    request, turns = await read_request(http, read_chat)
     writer = ChatWriter(request, http.state.generator.model)
     return TurnResponse(http, turns, writer, stream=bool(request.stream))
 

@@ -20,12 +20,18 @@ from toolrail.turn.rules.policy import RulePolicy
 from toolrail.turn.search.rounds import Events, Generate, run_rounds
 from toolrail.turn.telling import with_answer_shown
 
+FEW_MESSAGES = 256
+
 
 def _shown_and_sources(request: TurnRequest) -> tuple[Conversation, Provenance]:
     return with_answer_shown(request).conversation, Provenance.of(request.conversation)
 
 
-_prepare = OncePerRequest(_shown_and_sources)
+def _is_short(request: TurnRequest) -> bool:
+    return request.answer is None and len(request.conversation.messages) <= FEW_MESSAGES
+
+
+_prepare = OncePerRequest(_shown_and_sources, is_quick=_is_short)
 
 
 def run_turn(generator: Generator, request: TurnRequest) -> Events:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
 
+from toolrail.runtimes.drafts.calls import Progress
 from toolrail.runtimes.drafts.chances import Candidates
+from toolrail.runtimes.drafts.endings import call_clues, form_clues, turn_clues, value_clues
 from toolrail.runtimes.drafts.history import SOURCES, History
-from toolrail.runtimes.drafts.message import Mention, stems
+from toolrail.runtimes.drafts.message import shape_of
+from toolrail.runtimes.drafts.names import guess_keys, guess_tools
+from toolrail.runtimes.drafts.values import Guess, guess_values
 from toolrail.runtimes.interface import DraftingMatcher
 from toolrail.runtimes.sampler import Mask, allows
 from toolrail.vocabulary import Vocabulary
@@ -18,15 +22,11 @@ from toolrail.vocabulary import Vocabulary
 LOOKAHEAD = 64  # Bytes of text tokenised to find its first token.
 MAX_COPIES = 2  # From each source, where the mask allows most tokens.
 MAX_OPTIONS = 6  # The same where it doesn't.
-MAX_MENTIONS = 3
-COMMON_TOKENS = 1000  # A tokenizer's first tokens are its commonest, such as " and".
 VALUE_ENDINGS = (b",", b"}", b"],", b"]}", b'",', b'"}', b'"],', b'"]}')
-LITERALS = (b" true", b" false", b' "', b' ["', b' {"')
+SENTENCE_STOPS = (b".", b"?", b"!")
+OPENINGS = (b' "', b' ["', b' {"')
 
 _LAST_WORD = re.compile(rb"[ _]?[A-Za-z\x80-\xff]+\Z")
-_VALUE_START = re.compile(rb"""(?:[:,] ?\[*"?|[=>]"?\n?)\Z""")
-_OPTION = re.compile(rb"[\w .-]*")
-_THOUSANDS = re.compile(rb",\d{3}")
 
 Found = Iterator[tuple[int | None, list[str]]]
 
@@ -34,7 +34,7 @@ Found = Iterator[tuple[int | None, list[str]]]
 class CandidateFinder:
     def __init__(self, vocabulary: Vocabulary, encode: Callable[[str], Sequence[int]]) -> None:
         self._spellings = vocabulary.token_bytes
-        self._controls = vocabulary.control_tokens
+        self._controls, self._ends = vocabulary.control_tokens, vocabulary.end_tokens
         self._encode = encode
         self._first_token = lru_cache(4096)(self._find_first_token)
         self._shape = lru_cache(4096)(self._find_shape)
@@ -55,27 +55,84 @@ class CandidateFinder:
                 return {token: ["forced", f"forced {self._shape(token)}"]}
             # The last forced token may merge with what follows, as `"` does in `",`.
             found.append((token, ["forced to here"]))
-        unused = history.message.unused(output)
-        endings = [] if matcher is None else list(self._endings(matcher, len(unused)))
-        is_free = _is_free(self._mask)
-        found += endings
-        found += self._copies(history, forced, is_free, len(unused))
-        found += self._continuations(history, output, context)
-        if _VALUE_START.search(output[-8:]):
-            found += self._mentions(history, unused, output)
-        if not is_free:
-            found += ((self._first_token(b"0", each), [f"literal {each!r}"]) for each in LITERALS)
+        progress, is_free = history.calls.read(output + forced), _is_free(self._mask)
+        endings = {} if matcher is None else self._endings(matcher)
+        guesses = _guesses(history, progress, is_free)
+        found += self._guessed(guesses, progress.written, context, forced)
+        found += self._copies(history, progress, forced, is_free)
+        if endings or not forced:
+            found += self._end_or_go_on(progress, output, context, endings, guesses)
+        if history.last in self._controls:
+            found += ((token, _labelled("end", turn_clues(progress))) for token in self._ends[:1])
+        elif not is_free:
+            kind = progress.argument and progress.argument.parameter.type
+            found += (
+                (self._first_token(b"0", each), [f"{each!r} for {kind}"]) for each in OPENINGS
+            )
         state = ("string" if endings else "text") if is_free else "number" if endings else "choice"
+        if progress.argument and not progress.written:
+            state += " start"
         last = self._shape(history.last, -1)
         candidates: Candidates = {}
         for token, clues in found:
             if token is not None and allows(self._mask, token):
                 if token not in candidates:
                     candidates[token] = [state, f"{state}: {self._shape(token)} after {last}"]
-                candidates[token] += (f"{state}: {clue}" for clue in clues)
+                # Each clue has a weight of its own, and one more for the state that it is met in.
+                candidates[token] += [*clues, *_labelled(f"{state}:", clues)]
         return candidates
 
-    def _endings(self, matcher: DraftingMatcher, unused: int) -> Found:
+    def _guessed(
+        self, guesses: list[Guess], written: bytes, context: bytes, forced: bytes
+    ) -> Found:
+        """The next token of each guess that the output has followed so far."""
+        seen = set()
+        for source, text, clues in guesses:
+            if len(text) > len(written) and text.startswith(written):
+                token = self._first_token(context, (forced + text[len(written) :])[:LOOKAHEAD])
+                if (source, token) not in seen:
+                    seen.add((source, token))
+                    yield token, [source, *_labelled(source, clues)]
+
+    def _end_or_go_on(
+        self,
+        progress: Progress,
+        output: bytes,
+        context: bytes,
+        endings: dict[int, str],
+        guesses: list[Guess],
+    ) -> Found:
+        """The rest of what is being copied from the message, and the ways to stop short of it."""
+        message, written = progress.message, progress.written
+        copied = message.copied(output)
+        source = message.source_of(written, progress.used, progress.place) if endings else []
+        if source and message.has_at(source[0].start, written):
+            copied = range(source[0].start, source[0].start + len(written))
+        edge, form = value_clues(progress, copied), form_clues(progress)
+        if rest := message.text[copied.stop : copied.stop + LOOKAHEAD] if copied else b"":
+            clues = [f"matches {len(copied).bit_length()}", *edge]
+            yield self._first_token(context, rest), _labelled("message", clues)
+        if not endings:
+            return
+        begun = {each.source for each in guesses if written and each.text.startswith(written)}
+        done = {each.source for each in guesses if each.text == written}
+        whole = [f"{source} is whole {source in done}" for source in sorted(begun)]
+        shared = _labelled("ending", [*edge, *form, *whole])
+        stop = rest[:1] if rest[:1] in SENTENCE_STOPS else None
+        choosing = [*call_clues(progress), edge[0]] if len(endings) > 1 else []
+        for token, marks in endings.items():
+            among = f"ending {marks} of {len(endings)}"
+            choice = _labelled(f"ending {marks}", choosing)
+            yield token, [among, *shared, *choice]
+            if stop:
+                merged = self._first_token(b"0", stop + self._spellings[token])
+                yield merged, [among, f"stop after {min(len(written.split()), 4)} words", *choice]
+        if progress.argument and progress.argument.parameter.type == "number":
+            yield self._first_token(b"0", b"."), [f"point, as before {b'.0' in output}"]
+        elif progress.argument and b"," not in written:
+            yield self._first_token(b"0", b","), _labelled("comma", form)
+
+    def _endings(self, matcher: DraftingMatcher) -> dict[int, str]:
         """Tokens that would end the present value, and begin what the grammar then forces."""
         found = {}
         for ending in VALUE_ENDINGS:
@@ -91,78 +148,38 @@ class CandidateFinder:
                 trial.fill_mask(self._trial_mask)
                 if _is_free(self._trial_mask):
                     continue
-            found[token] = ending.decode().lstrip('"')
-        for token, marks in found.items():
-            among = f"ending {marks} of {len(found)}"
-            yield token, ["ending", among, f"{among} with {min(unused, 3)} unused"]
+            if token is not None:
+                found[token] = ending.decode().lstrip('"')
+        return found
 
-    def _copies(self, history: History, forced: bytes, is_free: bool, unused: int) -> Found:
+    def _copies(self, history: History, progress: Progress, forced: bytes, is_free: bool) -> Found:
         most = dict.fromkeys(SOURCES, MAX_COPIES) | ({} if is_free else {"prompt": MAX_OPTIONS})
         counts = dict.fromkeys(SOURCES, 0)
         copies = []
-        for token, matched, source, offset in history.copies():
+        for token, matched, source in history.copies():
             if (
                 counts[source] < most[source]
                 and allows(self._mask, token)
                 and self._spellings[token].startswith(forced)
             ):
-                # Of the tools, keys or options that the mask leaves, the message tends to name one.
-                fit = 0 if is_free or source != "prompt" else _fit(history, offset)
-                copies.append((token, matched, source, counts[source], fit))
+                copies.append((token, matched, source, counts[source]))
                 counts[source] += 1
-        best_fit = max((fit for *_, fit in copies), default=0)
-        for token, matched, source, rank, fit in copies:
+        goes_on = turn_clues(progress) if history.last in self._controls else []
+        for token, matched, source, rank in copies:
             shape = self._shape(token)
             clues = [
-                f"{source} matches {matched.bit_length()}",
-                f"{source} rank {min(rank, 2)} of {min(counts[source], 3)}",
-                f"{source} {shape}, longest {matched == copies[0][1]}",
+                f"matches {matched.bit_length()}, whole {matched >= len(progress.written)}",
+                f"rank {min(rank, 2)} of {min(counts[source], 3)}",
+                f"{shape}, longest {matched == copies[0][1]}",
             ]
-            if history.last in self._controls:
-                clues.append(f"{source} {shape} after a control token, {min(unused, 3)} unused")
-            elif not is_free and source == "prompt":
-                clues.append(f"fits {min(fit, 2)}, less than the best by {min(best_fit - fit, 2)}")
-            yield token, clues
-
-    def _continuations(self, history: History, output: bytes, context: bytes) -> Found:
-        """The rest of a value from the message, which may be tokenised differently there."""
-        matched, rest = history.message.continuation(output)
-        if _THOUSANDS.match(rest):
-            yield self._first_token(b"\n", rest[1:4]), ["message thousands"]
-        elif rest and (token := self._first_token(context, rest)) is not None:
-            shape = self._shape(token)
-            rank = "common" if token < COMMON_TOKENS else "rare"
-            yield (
-                token,
-                [
-                    f"message matches {matched.bit_length()}",
-                    f"message {rank} {shape} after {self._shape(history.last, -1)}",
-                    f"message {shape} then {_shape(rest[len(self._spellings[token]) :])}",
-                    f"message {shape}, long {matched > 20}",
-                ],
-            )
-
-    def _mentions(self, history: History, unused: list[Mention], output: bytes) -> Found:
-        """The start of a value: the next that the message mentions, or one beside the key."""
-        key = set(stems(output[-40:].rpartition(b",")[2]))
-        rank, seen = 0, set()
-        for mention in history.message.mentions:
-            token = self._first_token(b"\n", mention.word)
-            if token is None or token in seen or not allows(self._mask, token):
-                continue
-            is_new = mention in unused
-            near = f"key before {bool(key & mention.before)}, after {bool(key & mention.after)}"
-            if (is_new and rank < MAX_MENTIONS) or key & (mention.before | mention.after):
-                seen.add(token)
-                order = f"mention {min(rank, MAX_MENTIONS) if is_new else 'used'}"
-                yield token, [order, f"{order} {mention.kind}", f"mention with {near}"]
-            rank += is_new
+            is_call = source != "prompt" or token in self._controls
+            yield token, [*_labelled(source, clues), *_labelled(shape, goes_on if is_call else ())]
 
     def _find_first_token(self, context: bytes, text: bytes) -> int | None:
         """How the tokenizer would begin `text` after `context`."""
         text = text.decode(errors="ignore").encode()
         # Where the context would merge with the text, a neutral one has to do.
-        for before in (context, b"0"):
+        for before in (context, b"0", b"\n"):
             spelled = b""
             for token in reversed(self._encode((before + text).decode(errors="ignore"))):
                 spelled = self._spellings[token] + spelled
@@ -175,27 +192,20 @@ class CandidateFinder:
             return "control"
         spelling = self._spellings[token]
         if end and not spelling[-1:].isalpha():
-            return _shape(spelling[-1:])
-        return _shape(spelling.lstrip(b" _") if end else spelling)
+            return shape_of(spelling[-1:])
+        return shape_of(spelling.lstrip(b" _") if end else spelling)
 
 
-def _shape(text: bytes) -> str:
-    """What sort of character the text starts with."""
-    if text[:1] == b" " and text[1:2].strip():
-        return "space " + _shape(text[1:])
-    if (first := text[:1]).isdigit():
-        return "digit"
-    if first.isalpha() or not first.isascii():
-        return "capital" if first.isupper() else "letter"
-    return "space" if not first.strip() else first.decode() if first in b"\"',.-_:" else "mark"
+def _guesses(history: History, progress: Progress, is_free: bool) -> list[Guess]:
+    if progress.argument:
+        return list(guess_values(progress, progress.argument))
+    return [] if is_free else [*guess_tools(progress, history.calls), *guess_keys(progress)]
+
+
+def _labelled(label: str, clues: Iterable[str]) -> list[str]:
+    return [f"{label} {clue}" for clue in clues]
 
 
 def _is_free(mask: Mask) -> bool:
     """Whether most tokens are allowed, as in prose or inside a string."""
     return 2 * int(np.count_nonzero(mask)) > len(mask)
-
-
-def _fit(history: History, offset: int) -> int:
-    """How many words of the name at this offset are in the message."""
-    name = _OPTION.match(history.text_at(offset, LOOKAHEAD))
-    return len(history.message.stems.intersection(stems(name[0]))) if name else 0

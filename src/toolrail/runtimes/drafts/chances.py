@@ -11,8 +11,8 @@ Candidates = dict[int, list[str]]
 """Tokens that may come next, each with the clues that speak for it or against it."""
 
 WEIGHTS = Path(__file__).with_name("weights.json")
-"""Where learning starts. `benchmarks/drafts.py --fit` writes it."""
-LEARNING_RATE = 0.03
+"""Where learning starts. `benchmarks/fit_drafts.py` writes it."""
+LEARNING_RATE = 0.02
 MAX_SCORE = 30
 
 

@@ -9,9 +9,10 @@ from toolrail.runtimes.drafts.candidates import CandidateFinder
 from toolrail.runtimes.drafts.chances import Candidates, Chances
 from toolrail.runtimes.drafts.history import History
 from toolrail.runtimes.interface import DraftingMatcher
+from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
 
-SURE_TOKEN_PASSES = 0.1  # Even a sure token costs part of a pass, since drafts are cut short.
+SURE_TOKEN_PASSES = 0.05  # Even a sure token costs part of a pass, since drafts are cut short.
 HOPE = 0.5  # The passes that a guess is taken to save, before what follows it is known.
 MAX_SALTS = 64
 EARLIER_TOKENS = 2048  # Remembered for each salt,
@@ -47,8 +48,8 @@ class Drafter:
         self._lone_cost = lone_cost
         self._earlier: dict[str, list[int]] = {}  # Least recently used first.
 
-    def new_history(self, salt: str = "") -> History:
-        return History(self._vocabulary, self._earlier.get(salt, ()))
+    def new_history(self, salt: str = "", tools: Sequence[Tool] = ()) -> History:
+        return History(self._vocabulary, self._earlier.get(salt, ()), tools)
 
     def remember(self, output: Sequence[int], salt: str) -> None:
         """Let later jobs with this salt, and no others, guess from a finished output."""

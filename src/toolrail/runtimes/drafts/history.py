@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
+from toolrail.runtimes.drafts.calls import CallReader
 from toolrail.runtimes.drafts.message import Message
+from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
 
 MAX_MATCH = 32  # Bytes of context compared.
 MAX_PLACES = 1024  # Earlier places ranked: the latest ones.
 MIN_MESSAGE = 12  # Less text than this between control tokens is a role or the like.
 MAX_TAIL = 1024  # Bytes of the output that are searched for values already given.
+COMMON_TOKENS = 1000  # A tokenizer's first tokens are its commonest, such as " and".
 SOURCES = ("earlier", "prompt", "output")
 _BACK = np.arange(1, MAX_MATCH + 2)
 
-Copy = tuple[int, int, str, int]
-"""A token, how many bytes before it match the present ending, its source, and its offset."""
+Copy = tuple[int, int, str]
+"""A token, how many bytes before it match the present ending, and its source."""
 
 
 class History:
@@ -27,13 +31,18 @@ class History:
     Matching bytes rather than tokens lets `"Paris` continue as ` Paris` did in the user's text.
     """
 
-    def __init__(self, vocabulary: Vocabulary, earlier: Sequence[int] = ()) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, earlier: Sequence[int], tools: Sequence[Tool]
+    ) -> None:
+        self._tools = tools
+        self._common_words = _common_words(vocabulary)
         self._spellings, self._controls = vocabulary.token_bytes, vocabulary.control_tokens
         self._tokens, self._ends = array("q"), array("q")
         self._text = bytearray(len(_BACK))
         self._append(earlier)
         self._prompt_start = self._output_start = len(earlier)
         self.message = Message(b"")
+        self.calls = CallReader((), self.message)
 
     def __len__(self) -> int:
         return len(self._tokens) - self._prompt_start
@@ -48,13 +57,11 @@ class History:
         start = max(self._ends[self._output_start - 1], len(self._text) - MAX_TAIL)
         return bytes(self._text[start:])
 
-    def text_at(self, offset: int, length: int) -> bytes:
-        return bytes(self._text[offset : offset + length])
-
     def extend(self, tokens: Sequence[int]) -> None:
         if not len(self):
             self._output_start += len(tokens)
-            self.message = Message(self._last_message(tokens))
+            self.message = Message(self._last_message(tokens), self._common_words)
+            self.calls = CallReader(self._tools, self.message)
         self._append(tokens)
 
     def crop(self, length: int) -> None:
@@ -75,11 +82,11 @@ class History:
         order = np.lexsort((np.where(sources == 1, places, -places), -lengths))
         tokens = np.frombuffer(self._tokens, np.int64)[places]
         found: dict[tuple[int, int], Copy] = {}
-        for token, matched, source, offset in zip(
-            *(column[order].tolist() for column in (tokens, lengths, sources, offsets)), strict=True
+        for token, matched, source in zip(
+            *(column[order].tolist() for column in (tokens, lengths, sources)), strict=True
         ):
             if (token, source) not in found:
-                found[token, source] = token, matched, SOURCES[source], offset
+                found[token, source] = token, matched, SOURCES[source]
         return list(found.values())
 
     def _append(self, tokens: Sequence[int]) -> None:
@@ -98,3 +105,10 @@ class History:
             else:
                 pieces.clear()
         return b"".join(reversed(pieces))
+
+
+@lru_cache(maxsize=4)
+def _common_words(vocabulary: Vocabulary) -> frozenset[bytes]:
+    return frozenset(
+        each[1:] for each in vocabulary.token_bytes[:COMMON_TOKENS] if each[:1] == b" "
+    )

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from toolrail.runtimes.drafts import Draft, Drafter, History
 from toolrail.runtimes.interface import DraftingMatcher, RollbackMatcher
+from toolrail.runtimes.remote.envelope import tools_in
 
 TIME_SHARE = 0.25
 """Of the engine's last pass, which drafting may add to it. The rest of a batch gets no drafts."""
@@ -40,8 +41,7 @@ class EngineDrafts:
         self._pass_started = time.perf_counter()
 
     def add(self, id: str, envelope: bytes, prompt: Sequence[int], salt: str) -> None:
-        history = self._drafter.new_history(salt)
-        prepared = self._compiler.submit(self._prepare, history, envelope, prompt)
+        prepared = self._compiler.submit(self._prepare, envelope, prompt, salt)
         self.requests[id] = DraftedRequest(salt, prepared)
 
     def finish(self, id: str) -> None:
@@ -68,8 +68,9 @@ class EngineDrafts:
         return drafts
 
     def _prepare(
-        self, history: History, envelope: bytes, prompt: Sequence[int]
+        self, envelope: bytes, prompt: Sequence[int], salt: str
     ) -> tuple[History, DraftingMatcher | None]:
+        history = self._drafter.new_history(salt, tools_in(envelope))
         history.extend(prompt)
         matcher = self._open(envelope)
         return history, matcher if isinstance(matcher, DraftingMatcher) else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 from toolrail import exact_json
 from toolrail.runtimes.interface import Recipe, RollbackMatcher
 from toolrail.runtimes.script import Script
+from toolrail.schema import Tool
 from toolrail.vocabulary import Vocabulary
 
 VERSION = 1
@@ -25,6 +26,7 @@ class Scripted:
 
     tokens: list[int]
     is_plain: bool = False
+    tools: Sequence[Tool] = ()
 
     def as_json(self) -> dict[str, Any]:
         return {"script": self.tokens}
@@ -55,6 +57,11 @@ def open_envelope(envelope: bytes, vocabulary: Vocabulary, rebuild: Rebuild) -> 
     if not all(map(matcher.accept, content["accepted"])):
         raise ValueError("the constraint refuses the tokens that the turn has so far")
     return matcher
+
+
+def tools_in(envelope: bytes) -> list[Tool]:
+    source = exact_json.loads_verbatim(envelope.decode())["source"]
+    return [Tool(*fields) for fields in source.get("tools", ())]
 
 
 @lru_cache(maxsize=4)

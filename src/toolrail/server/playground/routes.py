@@ -6,8 +6,8 @@ from dataclasses import asdict, replace
 
 from fastapi import APIRouter, Request, Response
 
-from toolrail.apis.chat_request import ChatRequest
-from toolrail.apis.wire import Json, read
+from toolrail.apis.chat_request import read_chat
+from toolrail.apis.wire import Json
 from toolrail.chat.conversation import AnyTool, Conversation, as_function
 from toolrail.chat.errors import RequestError
 from toolrail.chat.request import TurnRequest
@@ -18,7 +18,7 @@ from toolrail.generation.tool_admission import admit_tools
 from toolrail.pacing import off_loop
 from toolrail.schema.enforcement import Enforcement, enforcement_of
 from toolrail.schema.tools import Tool, read_tools, tool_definition
-from toolrail.server.body import read_body
+from toolrail.server.body import read_body, read_request
 from toolrail.server.errors import json_response
 from toolrail.server.exchange import TurnResponse, while_connected
 from toolrail.server.playground.files import PAGE_FILES, page_file
@@ -54,8 +54,7 @@ async def unconstrained(http: Request) -> Response:
 
 
 async def _stream(http: Request, side: Side) -> Response:
-    request = await off_loop(read, ChatRequest, await read_body(http))
-    turns = await off_loop(request.turn_requests)
+    request, turns = await read_request(http, read_chat)
     if len(turns) > 1 or turns[0].answer or request.ignored_fields():
         raise RequestError("The playground takes one turn, with no answer format or unknown field.")
     return TurnResponse(http, turns, side, stream=True, run=side.run)
