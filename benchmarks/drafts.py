@@ -24,7 +24,7 @@ from toolrail.schema import Tool, read_tools
 
 MODEL = "ibm-granite/granite-4.0-350m"
 CATEGORIES = ("simple_python", "multiple", "parallel", "live_simple")
-PASS_COST, DRAFT_TOKENS = 10, 48
+PASS_COST, DRAFT_TOKENS = 8, 48
 REPORTED = 200
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -11,7 +11,8 @@ from toolrail.runtimes.drafts.message import VALUE_KINDS, Message, Word, utf8
 from toolrail.runtimes.drafts.parameters import Parameter, parameters_of
 from toolrail.schema import Tool
 
-MAX_UNUSED = 64
+MAX_UNUSED = 32
+MAX_TRACED = 16  # Of a list's items, which are looked for in the message at every guess.
 
 # A name, and what may part a key from its value: `": `, `=`, or the rest of some tags.
 _NAME = re.compile(rb"""(?:functions\.)?([\w.-]+)("?: ?|=|>\n|"(?: \w+="\w+")?>|</\w+>\s*<\w+>)?""")
@@ -20,6 +21,7 @@ _ITEM = re.compile(
                   | (?P<bare>[^,"<\n\]{})]*) )""",
     re.VERBOSE | re.DOTALL,
 )
+_BETWEEN_TAGS = re.compile(rb"(?![\[{])[^<\n]*")
 
 
 @dataclass(slots=True)
@@ -56,6 +58,8 @@ class Progress:
     """The one whose value is being written."""
     written: bytes = b""
     """The start of that value, or else of what may be a tool's name or a key."""
+    closer: bytes = b""
+    """The markup that would end that value, if it is not JSON's."""
     used: set[Word] = field(default_factory=set)
     place: int = -1
     """Of the message's word that was used last."""
@@ -79,6 +83,14 @@ class Progress:
         key = parameter.key
         return [call.arguments[key] for call in self.earlier if key in call.arguments]
 
+    def finish_item(self, argument: Argument, text: bytes) -> None:
+        argument.items.append(text)
+        is_traced = len(argument.items) <= MAX_TRACED
+        if is_traced and (words := self.message.source_of(text, self.used, self.place)):
+            argument.words += words
+            self.used.update(words)
+            self.place = words[-1].place
+
 
 class CallReader:
     def __init__(self, tools: Sequence[Tool], message: Message) -> None:
@@ -97,28 +109,33 @@ class CallReader:
             name, end = match[1], match.end()
             call = progress.calls[-1] if progress.calls else None
             if call and match[2] and name in call.parameters:
-                call.arguments[name] = Argument(call.parameters[name])
-                end = self._read_value(output, end, call.arguments[name], progress)
+                argument = call.arguments[name] = Argument(call.parameters[name])
+                for text, stop, closer in _items(output, match):
+                    end = stop
+                    if closer is None:
+                        progress.finish_item(argument, text)
+                    else:
+                        progress.argument, progress.written = argument, text
+                        progress.closer = closer
             elif match.end(1) == len(output):
                 progress.written = name
             elif name in self.tools:
                 progress.calls.append(Call(name, self.parameters(name)))
         return progress
 
-    def _read_value(self, output: bytes, start: int, argument: Argument, progress: Progress) -> int:
-        """Returns where it ends."""
-        is_list = output.startswith(b"[", start)
-        while item := _ITEM.match(output, start):
-            text, start = item["quoted"] or item["bare"] or b"", item.end()
-            if start == len(output) and not item["closed"]:
-                progress.argument, progress.written = argument, text
-                break
-            argument.items.append(text)
-            if words := self._message.source_of(text, progress.used, progress.place):
-                argument.words += words
-                progress.used.update(words)
-                progress.place = words[-1].place
-            if not (is_list and output.startswith(b",", start)):
-                break
-            start += 1
-        return start
+
+def _items(output: bytes, key: re.Match[bytes]) -> Iterator[tuple[bytes, int, bytes | None]]:
+    """A key's value, or each in its list: the text, its end and, while it is open, its closer."""
+    start, separator = key.end(), key[2]
+    if b">" in separator and (raw := _BETWEEN_TAGS.match(output, start)):
+        closer = b"\n</" if separator.endswith(b"\n") else b"</"
+        yield raw[0], raw.end(), closer if raw.end() == len(output) else None
+        return
+    is_list = output.startswith(b"[", start)
+    while item := _ITEM.match(output, start):
+        is_open = item.end() == len(output) and not item["closed"]
+        closer = (item["quote"] or b"").removeprefix(b'"')
+        yield item["quoted"] or item["bare"] or b"", item.end(), closer if is_open else None
+        if not (is_list and output.startswith(b",", item.end())):
+            return
+        start = item.end() + 1

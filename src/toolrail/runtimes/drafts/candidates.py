@@ -22,7 +22,9 @@ from toolrail.vocabulary import Vocabulary
 LOOKAHEAD = 64  # Bytes of text tokenised to find its first token.
 MAX_COPIES = 2  # From each source, where the mask allows most tokens.
 MAX_OPTIONS = 6  # The same where it doesn't.
-VALUE_ENDINGS = (b",", b"}", b"],", b"]}", b'",', b'"}', b'"],', b'"]}')
+VALUE_ENDINGS = [
+    quote + marks for quote in (b"", b'"') for marks in (b",", b"}", b")", b"],", b"]}")
+]
 SENTENCE_STOPS = (b".", b"?", b"!")
 OPENINGS = (b' "', b' ["', b' {"')
 
@@ -57,6 +59,8 @@ class CandidateFinder:
             found.append((token, ["forced to here"]))
         progress, is_free = history.calls.read(output + forced), _is_free(self._mask)
         endings = {} if matcher is None else self._endings(matcher)
+        if progress.closer and (token := self._first_token(b"0", progress.closer)) is not None:
+            endings = {token: "markup"}
         guesses = _guesses(history, progress, is_free)
         found += self._guessed(guesses, progress.written, context, forced)
         found += self._copies(history, progress, forced, is_free)

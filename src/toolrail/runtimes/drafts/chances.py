@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Mapping
+from itertools import repeat
 from pathlib import Path
 
 Candidates = dict[int, list[str]]
@@ -24,9 +25,9 @@ class Chances:
 
     def of(self, candidates: Candidates) -> dict[int, float]:
         """What is left of 1 is the chance of a token that is no candidate."""
-        weight = self.weights.get
+        weight, zeros = self.weights.get, repeat(0.0)
         odds = {
-            token: math.exp(min(sum(weight(clue, 0.0) for clue in clues), MAX_SCORE))
+            token: math.exp(min(sum(map(weight, clues, zeros)), MAX_SCORE))
             for token, clues in candidates.items()
         }
         total = 1 + sum(odds.values())

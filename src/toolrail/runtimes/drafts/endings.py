@@ -5,7 +5,7 @@ from __future__ import annotations
 from toolrail.runtimes.drafts.calls import Progress
 from toolrail.runtimes.drafts.message import MAX_MATCH, shape_of
 from toolrail.runtimes.drafts.names import NO_KEY, key_that_followed, support
-from toolrail.runtimes.drafts.values import likeness
+from toolrail.runtimes.drafts.values import MAX_GUESSES, likeness
 
 
 def value_clues(progress: Progress, copied: range) -> list[str]:
@@ -51,7 +51,7 @@ def call_clues(progress: Progress) -> list[str]:
     """Whether more items or keys follow the present value."""
     if not (progress.calls and (argument := progress.calls[-1].last)):
         return []
-    supports = [support(each, progress) for each in progress.calls[-1].missing]
+    supports = [support(each, progress) for each in progress.calls[-1].missing[:MAX_GUESSES]]
     followed = key_that_followed(progress)
     earlier = progress.earlier_arguments(argument.parameter)
     is_shorter = len(argument.items) + 1 < len(earlier[0].items) if earlier else None

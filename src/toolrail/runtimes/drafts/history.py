@@ -81,13 +81,10 @@ class History:
         # Among equals, a prompt's first place follows the schema, and an output's last the model.
         order = np.lexsort((np.where(sources == 1, places, -places), -lengths))
         tokens = np.frombuffer(self._tokens, np.int64)[places]
-        found: dict[tuple[int, int], Copy] = {}
-        for token, matched, source in zip(
-            *(column[order].tolist() for column in (tokens, lengths, sources)), strict=True
-        ):
-            if (token, source) not in found:
-                found[token, source] = token, matched, SOURCES[source]
-        return list(found.values())
+        _, firsts = np.unique((tokens * len(SOURCES) + sources)[order], return_index=True)
+        best = order[np.sort(firsts)]
+        names = (SOURCES[source] for source in sources[best].tolist())
+        return list(zip(tokens[best].tolist(), lengths[best].tolist(), names, strict=True))
 
     def _append(self, tokens: Sequence[int]) -> None:
         for token in tokens:

@@ -10,6 +10,7 @@ from decimal import Decimal
 
 MAX_BYTES = 4096
 MAX_MATCH = 32
+MAX_REPEATS = 16
 STEM = 4
 NUMBER_KINDS = ("number", "numeral")
 VALUE_KINDS = (*NUMBER_KINDS, "code", "quoted", "name")
@@ -74,7 +75,8 @@ class Message:
         if not starts:
             return []
         word = min(
-            starts, key=lambda w: (not self.has_at(w.start, value), w in used, w.place < after)
+            starts[:MAX_REPEATS],
+            key=lambda w: (not self.has_at(w.start, value), w in used, w.place < after),
         )
         if not self.has_at(word.start, value):
             return [word]

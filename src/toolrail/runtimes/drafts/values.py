@@ -11,7 +11,7 @@ from toolrail.runtimes.drafts.message import NUMBER_KINDS, VALUE_KINDS, Message,
 
 MAX_GUESSES = 6
 """From each source."""
-MAX_WORDS = 64
+MAX_WORDS = 48
 NEAR = 3  # Words between a value and the name of its key.
 PLACE_STEMS = {b"city", b"loca"}
 PREPOSITIONS = (b"at", b"for", b"from", b"in", b"of", b"the", b"to")
@@ -46,7 +46,8 @@ def guess_values(progress: Progress, argument: Argument) -> Iterator[Guess]:
     for rank, option in sorted(enumerate(fits), key=lambda each: -fits[each[1]])[:MAX_GUESSES]:
         order = f"{parameter.type} {min(rank, 2)}, named {is_named}"
         yield Guess("option", option, [f"fits {fits[option]} of {best}", order])
-    yield from _Mentions(progress, argument).guesses()
+    if b" " not in progress.written:
+        yield from _Mentions(progress, argument).guesses()
 
 
 def fit(option_stems: set[bytes], progress: Progress) -> int:

@@ -29,7 +29,7 @@ DEFAULT_CONTEXT_LENGTH = 32_768  # For models that state none, such as recurrent
 
 # The fixed cost of a forward pass, in units of one more token in it. Drafts gain about the same
 # if it is off by a factor of two, so it is not measured at start-up.
-CPU_PASS_COST = 10
+CPU_PASS_COST = 8
 GPU_PASS_COST = 64
 
 
