@@ -143,7 +143,6 @@ def gains(config: Config, axes: Sequence[str]) -> Json:
             found[axis][name] = {
                 **fields(score=mean(list(each.values())), kept=kept),
                 **paired(scores["supervised"], each),
-                "over_expert": paired(scores["expert"], each),
             }
     return found
 

@@ -16,9 +16,8 @@ from transformers import AutoModelForMaskedLM, AutoTokenizer, PreTrainedTokenize
 
 import toolrail
 from toolrail.chat.prompt import Prompter
-from toolrail.evals.bfcl import Item, read_items
-from toolrail.evals.bfcl_scoring import mistake
-from toolrail.evals.replies import Call
+from toolrail.evals.bfcl import read_items
+from toolrail.evals.bfcl_scoring import is_right_turn
 from toolrail.evals.studies.subject import turn_request
 from toolrail.runtimes.diffusion import MaskedModel
 
@@ -44,9 +43,8 @@ def calls_task(bfcl: Path, out: Path, steps: int) -> Task:
         if example := writer.example(real_lesson(item)):
             tools = item.request()["tools"]
             constraint = toolrail.compile_tools(tools, model.vocabulary, format, "required")
-            problems.append(
-                Problem(item.id, example[0], constraint, partial(writer.is_right, item))
-            )
+            is_right = partial(is_right_turn, item, format=format)
+            problems.append(Problem(item.id, example[0], constraint, is_right))
     return Task(model, model.vocabulary, CANVAS, problems)
 
 
@@ -84,12 +82,6 @@ class Writer:
                 if len(waiting[size]) == BATCH:
                     group, length = waiting.pop(size), size + CANVAS
                     yield [(p, a + end * (length - len(p) - len(a))) for p, a in group]
-
-    def is_right(self, item: Item, text: str) -> bool:
-        turn = toolrail.parse(text, item.request()["tools"], self.prompter.format, recover=False)
-        return not mistake(
-            item, [Call(name=c.name, arguments=c.arguments_json) for c in turn.calls]
-        )
 
 
 def _finetune(lessons: Lessons, writer: Writer, steps: int, folder: Path) -> None:

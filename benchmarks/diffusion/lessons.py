@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from toolrail.evals.bfcl import json_schema, wire_name
+from toolrail.evals.bfcl import as_tool, wire_name
 
 REFUSAL = " None of these tools can do that."
 OPENINGS = ("{}", "{}", "Can you {}", "Please {}", "I want to {}", "I need to {}", "Help me {}")
@@ -149,14 +149,7 @@ class Lessons:
 
 
 def real_lesson(item):
-    functions = {
-        (name := wire_name(f["name"])): {
-            **f,
-            "name": name,
-            "parameters": json_schema(f["parameters"]),
-        }
-        for f in item.functions
-    }
+    functions = {each["name"]: each for each in (as_tool(f)["function"] for f in item.functions)}
     question = item.messages[-1]["content"]
     calls = [_call(expected, functions, question) for expected in item.expected]
     return Lesson(question, list(functions.values()), calls)

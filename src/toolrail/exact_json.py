@@ -8,6 +8,8 @@ from typing import Any
 
 import simplejson
 
+STRING = r'"(?:[^"\\]|\\.)*+"'
+"""A pattern for a JSON string, whatever its escapes."""
 _MAX_INT_DIGITS = 640  # Python may be set to refuse to print more.
 _EXACT = json.JSONDecoder(parse_float=Decimal)
 

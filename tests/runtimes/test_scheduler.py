@@ -106,6 +106,16 @@ def test_concurrent_jobs_compute_a_shared_prompt_once(scripted):
     assert [steps[0].cached_tokens for steps in outputs] == [0, 34, 34]
 
 
+def test_a_next_turn_takes_over_its_cache_which_still_serves_others(scripted, monkeypatch):
+    runtime, _ = scripted()
+    first = [1] * 35 + tokens(run(runtime, job([1] * 35, 5)))
+    with monkeypatch.context() as patch:
+        patch.setattr(CountedCache, "copy", None)
+        assert run(runtime, job([*first, 2, 2], 5))[0].cached_tokens == 39
+    assert run(runtime, job([*first, 3, 3], 5))[0].cached_tokens == 40
+    assert run(runtime, job([*first, 2, 2], 5))[0].cached_tokens == 41
+
+
 def test_short_prompts_share_a_chunk(scripted):
     runtime, backend = scripted(batch=8)
     run(runtime, job([1] * 35, 1))

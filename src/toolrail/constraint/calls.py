@@ -8,9 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from toolrail import exact_json
 from toolrail.constraint.events import Arguments, CallEnd, CallStart, Event
-
-_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,5 +61,5 @@ def read_call(name: str, source: str) -> Call | None:
     try:
         json.loads(source)
     except ValueError:
-        source = _STRING.sub(_with_escapes, source)  # Numbers stay as they were written.
+        source = re.sub(exact_json.STRING, _with_escapes, source)  # Numbers stay as written.
     return Call(name, arguments, source)

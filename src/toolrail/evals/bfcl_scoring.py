@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from toolrail.constraint import parse
 from toolrail.evals.bfcl import Expected, Item, wire_name
 from toolrail.evals.replies import Call
 from toolrail.files import Json
+from toolrail.formats import Format
 
 MISTAKES = {
     "unwanted_call": "A call, where no tool fits",
@@ -34,6 +36,12 @@ _TYPES: dict[str, type] = {
     "dict": dict,
 }
 _FOLDING = str.maketrans("'", '"', " ,./-_*^")
+
+
+def is_right_turn(item: Item, text: str, format: Format) -> bool:
+    """For a model's raw text."""
+    calls = parse(text, item.request()["tools"], format, recover=False).calls
+    return not mistake(item, [Call(name=c.name, arguments=c.arguments_json) for c in calls])
 
 
 def mistake(item: Item, calls: Sequence[Call]) -> str | None:

@@ -9,10 +9,11 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from toolrail import exact_json
 from toolrail.chat.turn import Pressure
 from toolrail.constraint.events import Arguments, CallEnd, Event
 
-_STRUCTURE = re.compile(r'"(?:[^"\\]|\\.)*"|[\[\]{},]')
+_STRUCTURE = re.compile(rf"{exact_json.STRING}|[\[\]{{}},]")
 
 
 class PressureMeter:

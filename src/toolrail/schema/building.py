@@ -62,11 +62,8 @@ class Spelling:
 class Built(NamedTuple):
     shape: Shape
     notes: tuple[Note, ...]
-
-    @property
-    def weight(self) -> int:
-        """Of its automata, for bounding caches: a pattern of 20 letters can take megabytes."""
-        return sum(dfa.weight for dfa in automata_of(self.shape))
+    weight: int = 0
+    """Of its automata, for bounding caches: a pattern of 20 letters can take megabytes."""
 
 
 def build_shape(
@@ -99,7 +96,7 @@ def build_any_shape(
         raise log.error(None, None, reason) from None
     except UnsupportedPattern as fault:
         raise log.error(None, "pattern", str(fault)) from None
-    return Built(shape, log.notes)
+    return Built(shape, log.notes, sum(dfa.weight for dfa in automata_of(shape)))
 
 
 _JSON = Spelling()

@@ -6,12 +6,12 @@ import json
 import re
 
 from toolrail.chat.turn import Finished
+from toolrail.exact_json import STRING
 
 _COMMENT = re.compile(r"[ \t](?://|#) ?[A-Za-z].*")
 _MEANING = re.compile(r"""\d+|\\(?!")|[^\s"'\\_,;:{}\[\]]""")
-_STRING = r'"(?:[^"\\]|\\.)*+"'
 _LITERAL_MEMBER = re.compile(
-    rf"({_STRING})\s*:\s*({_STRING}|-?\d+(?:\.\d+)?+|true|false|null)(\s*(?:[,}}](?!\d)|\Z))?"
+    rf"({STRING})\s*:\s*({STRING}|-?\d+(?:\.\d+)?+|true|false|null)(\s*(?:[,}}](?!\d)|\Z))?"
 )
 _CALL_END = "end of a call"
 

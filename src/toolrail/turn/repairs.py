@@ -95,7 +95,8 @@ def spelled_as_json(text: str) -> str:
         escaped = re.sub(r"[\x00-\x1f]", lambda control: json.dumps(control[0])[1:-1], found[0])
         return _CONSTANTS.get(found[0], escaped)
 
-    return re.sub(r'"(?:[^"\\]|\\.)*+"?|\w+', spelled, text)
+    # The last string may be cut, so its closing quote is optional.
+    return re.sub(rf"{exact_json.STRING}?|\w+", spelled, text)
 
 
 def _mend(root: list[Any], violation: Violation) -> bool:
@@ -125,7 +126,7 @@ def _respellings(value: Any, violation: Violation) -> list[Any]:
         is_number = type(value) in (int, Decimal)
         return [str(value)] if is_number and "string" in violation.limit else []
     with suppress(ValueError, RecursionError):
-        read = exact_json.loads(value.lower() if value in ("True", "False") else value)
+        read = exact_json.loads(_CONSTANTS.get(value, value))
         if not set(_TYPES.get(type(read), ())).isdisjoint(violation.limit):
             return [read]
     return []

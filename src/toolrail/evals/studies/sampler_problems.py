@@ -16,10 +16,9 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from toolrail.constraint import Constraint, TurnReader, compile_regex, parse
+from toolrail.constraint import Constraint, TurnReader, compile_regex
 from toolrail.evals.bfcl import Item, read_items
-from toolrail.evals.bfcl_scoring import mistake
-from toolrail.evals.replies import Call
+from toolrail.evals.bfcl_scoring import is_right_turn
 from toolrail.evals.studies.subject import turn_request
 from toolrail.files import Json, read_records
 from toolrail.generation.plan import Planner
@@ -51,12 +50,7 @@ def call_problems(folder: Path) -> list[Problem]:
 def _call_setting(item: Item, body: Json, planner: Planner) -> Setting:
     reader, format = planner.plan(turn_request(body)).mode.new_reader(), planner.prompter.format
     assert isinstance(reader, TurnReader)
-
-    def is_right(text: str) -> bool:
-        calls = parse(text, body["tools"], format, recover=False).calls
-        return not mistake(item, [Call(name=c.name, arguments=c.arguments_json) for c in calls])
-
-    return Setting(reader._constraint, is_right)
+    return Setting(reader._constraint, partial(is_right_turn, item, format=format))
 
 
 _ACTORS = ("dog", "child", "chef", "farmer", "teacher", "bird", "doctor", "sailor")
