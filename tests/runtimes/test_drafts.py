@@ -1,7 +1,9 @@
 import json
 from pathlib import Path
+from typing import Literal
 
 import pytest
+from pydantic import BaseModel
 
 from toolrail import Vocabulary, compile_regex, compile_tools
 from toolrail.formats import get_format
@@ -118,6 +120,25 @@ def test_the_schema_saves_passes_and_teaches_nothing_of_the_text():
     assert passes_to_write(informed, output, [BOOK]) < 0.7 * passes_to_write(blind, output, [])
     learnt = " ".join(informed._chances.weights.keys() - Chances().weights.keys()).lower()
     assert learnt and not any(word in learnt for word in ("trom", "book", "nigh", "2027", "eur"))
+
+
+def test_an_escaped_quote_does_not_end_a_value():
+    assert progress_of(r'book_room(city="say \"hi\" to').written == rb"say \"hi\" to"
+
+
+def test_optional_values_and_references_are_seen_through():
+    class Guest(BaseModel):
+        nights: str
+        view: Literal["yard", "sea"] | None
+
+    class Booking(BaseModel):
+        nights: int | None
+        guests: list[Guest]
+
+    found = parameters_of(Booking.model_json_schema())
+    assert [each.type for each in found.values()] == ["integer", "object", "string"]
+    assert list(found[b"view"].options) == [b"yard", b"sea"]
+    assert parameters_of({"properties": {"a": {"type": ["null", "number"]}}})[b"a"].is_number
 
 
 def test_any_schema_gives_parameters_or_none():

@@ -97,6 +97,8 @@ def test_drafts_save_most_of_a_calls_steps_whatever_other_requests_do():
     sealed = seal(Recipe(LAMP), default_model()[0])
     drafts = engine_drafts(broken=b"{}", refused=sealed, unknown=sealed)
     drafts.requests["unknown"].prepared.result()  # They are prepared in order.
+    history, _ = drafts.requests["call"].prepared.result()
+    assert [each.parameters for each in history.calls.tools.values()] == [LAMP.tools[0].parameters]
     drafts.requests["refused"].output += encode("<tool_call>Hello")
     drafts.requests["unknown"].output.append(10**6)
     others = ("broken", "refused", "unknown")

@@ -6,6 +6,7 @@ import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,12 +14,15 @@ import pytest
 import toolrail
 from tests.runtimes.tiny import END, collect, job, run, run_together, tokens
 from tests.server.harness import wait_until
+from toolrail.formats import get_format
+from toolrail.generation.sources import TurnSource
 from toolrail.pacing import calling
 from toolrail.runtimes.drafts import Drafter
-from toolrail.runtimes.interface import OverloadedError
+from toolrail.runtimes.interface import OverloadedError, Recipe
 from toolrail.runtimes.openmp import dismiss_openmp_threads
 from toolrail.runtimes.scheduler import Limits, Scheduler
 from toolrail.runtimes.transformers.caches import PackedCache
+from toolrail.schema import Tool
 
 POISON = 99
 
@@ -64,7 +68,7 @@ def scripted(tokenizer, vocabulary):
     def open_one(script=(5,) * 1000, drafts=False, batch=4, queue=8, prefixes=1000):
         size = len(vocabulary)
         backend = Scripted(size, list(script) + [END] * 30)
-        drafter = Drafter(vocabulary, tokenizer.encode, 24, pass_cost=30) if drafts else None
+        drafter = Drafter(vocabulary, tokenizer.encode, 48, pass_cost=30) if drafts else None
         runtime = Scheduler(backend, Limits(1000, size, size, batch, queue, 10, prefixes), drafter)
         opened.append((runtime, backend))
         return runtime, backend
@@ -106,14 +110,13 @@ def test_concurrent_jobs_compute_a_shared_prompt_once(scripted):
     assert [steps[0].cached_tokens for steps in outputs] == [0, 34, 34]
 
 
-def test_a_next_turn_takes_over_its_cache_which_still_serves_others(scripted, monkeypatch):
-    runtime, _ = scripted()
-    first = [1] * 35 + tokens(run(runtime, job([1] * 35, 5)))
-    with monkeypatch.context() as patch:
-        patch.setattr(CountedCache, "copy", None)
-        assert run(runtime, job([*first, 2, 2], 5))[0].cached_tokens == 39
-    assert run(runtime, job([*first, 3, 3], 5))[0].cached_tokens == 40
-    assert run(runtime, job([*first, 2, 2], 5))[0].cached_tokens == 41
+def test_drafts_know_the_tools_of_the_jobs_recipe(scripted):
+    runtime, _ = scripted(drafts=True)
+    tools = [Tool("lamp")]
+    recipe = Recipe(TurnSource(get_format("hermes"), tools))
+    with patch.object(runtime._drafter, "new_history", wraps=runtime._drafter.new_history) as spy:
+        run(runtime, replace(job([1, 2], 3), recipe=recipe))
+    spy.assert_called_once_with("", tools)
 
 
 def test_short_prompts_share_a_chunk(scripted):

@@ -42,10 +42,12 @@ class PrefixCache:
         return Match(best, best_length, fork)
 
     def start(self, prompt: Sequence[int], match: Match, empty: Cache) -> Cache:
-        """What matched or a copy of it, or else `empty`."""
+        """A copy of what matched, or else `empty`."""
         if not self._max_bytes:
             return empty
-        cache = empty if match.cache is None else self._take(match.cache, match.length)
+        if match.cache is not None and match.cache in self._entries:
+            self._entries[match.cache] = self._entries.pop(match.cache)
+        cache = empty if match.cache is None else match.cache.copy(match.length)
         if match.fork > match.length:  # Where two prompts have parted, a third may.
             cache.mark(match.fork)
         cache.mark(len(prompt))
@@ -61,14 +63,6 @@ class PrefixCache:
         size = sum(entry.nbytes for entry in self._entries.values())
         while size > self._max_bytes or len(self._entries) > MAX_ENTRIES:
             size -= self._entries.pop(next(iter(self._entries))).nbytes
-
-    def _take(self, cache: Cache, length: int) -> Cache:
-        """An agent's next turn gets the stored cache itself, if that can be cropped back later."""
-        if entry := self._entries.pop(cache, None):
-            if length == len(cache.tokens) and cache.resumable(length // 2) == length // 2:
-                return cache
-            self._entries[cache] = entry
-        return cache.copy(length)
 
     def _stored_with(self, salt: str) -> list[Cache]:
         return [cache for cache, entry in self._entries.items() if entry.salt == salt]

@@ -31,12 +31,13 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 async def read_body(http: Request) -> Json:
-    return await read_request(http, lambda body: body)
+    known: Json | None = http.state.body  # A plugin's middleware may have read it.
+    return await read_request(http, lambda body: body) if known is None else known
 
 
 async def read_request(http: Request, interpret: Callable[[Json], T]) -> T:
     """What `interpret` makes of the body. It runs off the loop, straight after the parse."""
-    known, data = http.state.body, bytearray()  # A plugin's middleware may have read it.
+    known, data = http.state.body, bytearray()
 
     def parse_and_interpret() -> T:
         body = http.state.body = _decode(data) if known is None else known

@@ -107,7 +107,7 @@ class TurnResponse(Response):
             await self._outbox.put((index, error), is_urgent=True)
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        turns, frames = await self._collect(send)
+        turns = await self._collect(send)
         if not self._stream:
             response = await off_loop(lambda: json_response(self._whole(turns)))
             await response(scope, receive, send)
@@ -116,17 +116,16 @@ class TurnResponse(Response):
             await off_loop(self._whole, turns)
         else:
             self._http.state.outcome = (200, None)
-        await self._send(send, [*frames, *self._writer.last_frames(turns)], last=True)
+        await self._send(send, self._writer.last_frames(turns), last=True)
 
     def _whole(self, turns: Sequence[Finished]) -> Json:
         whole: Json = self._writer.whole(turns) | self._http.state.additions
         self._http.state.outcome = (200, whole)
         return whole
 
-    async def _collect(self, send: Send) -> tuple[list[Finished], list[str]]:
-        """The turns, and their last frames, which go out with the stream's end."""
+    async def _collect(self, send: Send) -> list[Finished]:
         finished: dict[int, Finished] = {}
-        while True:
+        while len(finished) < len(self._requests):
             events = await self._outbox.take(KEEP_ALIVE_SECONDS, self._service.open_requests)
             # A long prefill or a held call must not look like a dead line.
             frames = [self._writer.keep_alive()] if self._streaming and not events else []
@@ -142,10 +141,9 @@ class TurnResponse(Response):
                     self._note(event.report.conflicts)
                 if self._stream:
                     frames += self._writer.frames(index, event)
-            if len(finished) == len(self._requests):
-                return [finished[index] for index in sorted(finished)], frames
             if self._stream and (events or frames):
                 await self._send(send, frames)
+        return [finished[index] for index in sorted(finished)]
 
     def _note(self, conflicts: Sequence[Conflict]) -> None:
         for each in conflicts:

@@ -17,8 +17,9 @@ MAX_TRACED = 16  # Of a list's items, which are looked for in the message at eve
 # A name, and what may part a key from its value: `": `, `=`, or the rest of some tags.
 _NAME = re.compile(rb"""(?:functions\.)?([\w.-]+)("?: ?|=|>\n|"(?: \w+="\w+")?>|</\w+>\s*<\w+>)?""")
 _ITEM = re.compile(
-    rb"""[\[ ]* (?: (?P<quote>"|<\|"\|>) (?P<quoted>(?:(?!(?P=quote)).)*) (?P<closed>(?P=quote))?
-                  | (?P<bare>[^,"<\n\]{})]*) )""",
+    rb"""[\[ ]*
+    (?: (?P<quote>"|<\|"\|>) (?P<quoted>(?:\\.|(?!(?P=quote)).)*) (?P<closed>(?P=quote))?
+      | (?P<bare>[^,"<\n\]{})]*) )""",
     re.VERBOSE | re.DOTALL,
 )
 _BETWEEN_TAGS = re.compile(rb"(?![\[{])[^<\n]*")

@@ -41,8 +41,7 @@ class History:
         self._text = bytearray(len(_BACK))
         self._append(earlier)
         self._prompt_start = self._output_start = len(earlier)
-        self.message = Message(b"")
-        self.calls = CallReader((), self.message)
+        self.calls = CallReader((), Message(b""))
 
     def __len__(self) -> int:
         return len(self._tokens) - self._prompt_start
@@ -60,8 +59,8 @@ class History:
     def extend(self, tokens: Sequence[int]) -> None:
         if not len(self):
             self._output_start += len(tokens)
-            self.message = Message(self._last_message(tokens), self._common_words)
-            self.calls = CallReader(self._tools, self.message)
+            message = Message(self._last_message(tokens), self._common_words)
+            self.calls = CallReader(self._tools, message)
         self._append(tokens)
 
     def crop(self, length: int) -> None:

@@ -39,31 +39,35 @@ class Parameter:
 
 def parameters_of(schema: object) -> dict[bytes, Parameter]:
     """By key, in the order declared, with those of an inner object after its own key."""
-    return {each.key: each for each in islice(_walk(schema, MAX_DEPTH), MAX_PARAMETERS)}
+    found: dict[bytes, Parameter] = {}
+    for each in islice(_walk(schema, _field(schema, "$defs", dict), MAX_DEPTH), MAX_PARAMETERS):
+        found.setdefault(each.key, each)
+    return found
 
 
-def _walk(schema: object, depth: int) -> Iterator[Parameter]:
+def _walk(schema: object, definitions: dict[str, object], depth: int) -> Iterator[Parameter]:
     required = _field(schema, "required", list)
     for key, outer in _field(schema, "properties", dict).items() if depth else ():
-        inner = next(iter(_field(outer, "anyOf", list)), outer)  # As in an optional value.
-        inner = _field(inner, "items", dict) or inner
+        inner = _usual_form(outer, definitions)
+        inner = _usual_form(_field(inner, "items", dict), definitions) or inner
         name, description = _spelled(key), _spelled(_field(outer, "description", str))
-        kind = _field(inner, "type", str)
+        kinds = [_field(inner, "type", str), *_field(inner, "type", list)]
+        kind = next((each for each in kinds if each in TYPES), "any")
         enum = [True, False] if kind == "boolean" else _field(inner, "enum", list)[:MAX_OPTIONS]
-        options = list(map(_spelled, enum)) or _EXAMPLE.findall(description)
+        texts = list(map(_spelled, enum)) or _EXAMPLE.findall(description)
+        options = {text: stems(text) for text in texts}
         default = next(iter(_DEFAULT.findall(description)), None)
         if isinstance(outer, dict) and "default" in outer:
             default = _spelled(outer["default"])
-        yield Parameter(
-            name,
-            kind if kind in TYPES else "any",
-            key in required,
-            stems(name),
-            stems(description),
-            {option: stems(option) for option in options},
-            default,
-        )
-        yield from _walk(inner, depth - 1)
+        is_required = key in required
+        yield Parameter(name, kind, is_required, stems(name), stems(description), options, default)
+        yield from _walk(inner, definitions, depth - 1)
+
+
+def _usual_form(schema: object, definitions: dict[str, object]) -> object:
+    """The first branch of a union, as of an optional value, and what a reference stands for."""
+    schema = next(iter(_field(schema, "anyOf", list)), schema)
+    return definitions.get(_field(schema, "$ref", str).removeprefix("#/$defs/"), schema)
 
 
 def _field(schema: object, name: str, kind: type) -> Any:

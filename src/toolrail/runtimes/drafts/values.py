@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from toolrail.runtimes.drafts.calls import Argument, Progress
+from toolrail.runtimes.drafts.calls import MAX_TRACED, Argument, Progress
 from toolrail.runtimes.drafts.message import NUMBER_KINDS, VALUE_KINDS, Message, Word, stems
 
 MAX_GUESSES = 6
@@ -46,7 +46,7 @@ def guess_values(progress: Progress, argument: Argument) -> Iterator[Guess]:
     for rank, option in sorted(enumerate(fits), key=lambda each: -fits[each[1]])[:MAX_GUESSES]:
         order = f"{parameter.type} {min(rank, 2)}, named {is_named}"
         yield Guess("option", option, [f"fits {fits[option]} of {best}", order])
-    if b" " not in progress.written:
+    if b" " not in progress.written and len(argument.items) < MAX_TRACED:
         yield from _Mentions(progress, argument).guesses()
 
 
