@@ -6,6 +6,7 @@ client's, so they include the first prompt and every later one.
 """
 
 import json
+import random
 import socket
 import subprocess
 import sys
@@ -74,13 +75,13 @@ def is_whole(call):
     return True
 
 
-def session(client, requests, turns=TURNS):
-    """Seconds, tokens and turns: for the first turn, later ones that call, and answers."""
+def session(client, requests):
+    """Yields each turn's figures, as the first turn, a later one that calls, or an answer."""
     tools = {tool["function"]["name"]: tool for body in requests for tool in body["tools"]}
     fields = {"model": "any", "tools": list(tools.values()), "parallel_tool_calls": True}
     fields |= {"temperature": 0, "max_tokens": MAX_TOKENS}
-    messages, totals, asked = [], Counter(), 0
-    for turn in range(turns):
+    messages, asked = [], 0
+    for turn in range(TURNS):
         if not messages or messages[-1]["role"] == "assistant":
             messages.append(requests[asked % len(requests)]["messages"][-1])
             asked += 1
@@ -92,27 +93,32 @@ def session(client, requests, turns=TURNS):
         messages.append({"role": "assistant", "content": message.get("content") or ""})
         messages[-1] |= {"tool_calls": calls} if calls else {}
         kind = "first" if not turn else "calls" if calls else "answers"
-        totals.update({f"{kind}: seconds": seconds, "seconds": seconds, f"{kind}: turns": 1})
         usage = reply["usage"]
         cached = usage.get("prompt_tokens_details", {}).get("cached_tokens", 0)
-        totals[f"{kind}: prompt tokens computed"] += usage["prompt_tokens"] - cached
-        totals[f"{kind}: tokens written"] += usage["completion_tokens"]
+        yield {
+            "seconds": seconds,
+            f"{kind}: seconds": seconds,
+            f"{kind}: turns": 1,
+            f"{kind}: prompt tokens computed": usage["prompt_tokens"] - cached,
+            f"{kind}: tokens written": usage["completion_tokens"],
+        }
         for call in calls:
             result = json.dumps({"status": "done", "result": 17.5 * len(messages)})
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
-    return totals
 
 
 def race(data, gguf, llama_server, threads, sessions):
-    """Each server's totals for each session."""
+    """Each server's totals. They alternate turn by turn, since the machine's speed drifts."""
     # From the end, as the other rows take theirs from the start.
     bodies = [item.request() for item in reversed(unseen(data))]
     with ExitStack() as stack:
         servers = commands(gguf, llama_server, threads)
         clients = {name: stack.enter_context(running(each)) for name, each in servers.items()}
-        results = {name: [] for name in clients}
+        totals, rng = {name: Counter() for name in clients}, random.Random(0)
         for number in track(range(sessions), "Racing", auto_refresh=False):
-            for name in list(clients)[:: -1 if number % 2 else 1]:
-                requests = bodies[number * REQUESTS :][:REQUESTS]
-                results[name].append(session(clients[name], requests))
-    return results
+            requests = bodies[number * REQUESTS :][:REQUESTS]
+            turns = [(name, session(client, requests)) for name, client in clients.items()]
+            for _ in range(TURNS):
+                for name, each in rng.sample(turns, len(turns)):
+                    totals[name].update(next(each))
+    return totals

@@ -8,7 +8,7 @@ import asyncio
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
-from statistics import median
+from statistics import harmonic_mean, median
 from tempfile import TemporaryDirectory
 
 import torch
@@ -143,9 +143,12 @@ async def granite(text, data, count, threads):
                 runs[name].append(await generate(runtime, turn, constrained))
         runtime._drafter = None
         await together(runtime, turns[count:], max_tokens=1)
-        loaded = {}
-        for name, runtime._drafter in (("no drafts", None), ("ours", ours)):
-            loaded[name] = await together(runtime, turns[count:])
+        rates = {"no drafts": [], "ours": []}
+        for name in [*rates, *reversed(rates)] * 2:
+            # A new drafter each time, which has not seen these outputs.
+            runtime._drafter = text.drafter(ours._pass_cost) if name == "ours" else None
+            rates[name].append(await together(runtime, turns[count:]))
+        loaded = {name: harmonic_mean(each) for name, each in rates.items()}
         times = runtime._on_worker(lambda: pass_times(runtime._backend, turns[0].prompt))
         return runs, loaded, turns, times
 

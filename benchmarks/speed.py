@@ -10,7 +10,6 @@ import argparse
 import asyncio
 import multiprocessing
 import os
-from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -114,8 +113,7 @@ def agent_loop(options):
     if not options.gguf:
         yield ["Ten turns", "not run: it needs --gguf"]
     for gguf in options.gguf:
-        found = race(options.data, gguf, options.llama_server, options.threads, options.sessions)
-        totals = {name: sum(sessions, Counter()) for name, sessions in found.items()}
+        totals = race(options.data, gguf, options.llama_server, options.threads, options.sessions)
         for name, total in totals.items():
             means = (
                 f"{key} {value / options.sessions:.2f}" for key, value in sorted(total.items())
@@ -144,7 +142,7 @@ def main():
     parser.add_argument("--only", choices=PARTS, action="append")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--requests", type=int, default=24, help="for decoding")
-    parser.add_argument("--sessions", type=int, default=2, help="for the agent loop")
+    parser.add_argument("--sessions", type=int, default=6, help="for the agent loop")
     parser.add_argument("--seconds", type=float, default=2, help="for each load on the front end")
     parser.add_argument("--out", type=Path, default=Path("results"), help="for plot_masks.py")
     options = parser.parse_args()
