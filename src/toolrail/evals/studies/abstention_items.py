@@ -84,7 +84,7 @@ def built_in_items(limit: int | None = None) -> list[Item]:
     items = [item for name, group in tomllib.loads(text).items() for item in _group(name, group)]
     needed = list(dict.fromkeys(item.id for item in items if item.expected != NONE))
     unneeded = list(dict.fromkeys(item.id for item in items if item.expected == NONE))
-    # A request that needs a call comes after every third that doesn't, from one group and another.
+    # Every fourth in rank needs a call. Those are taken in strides, to reach all the groups early.
     ranks = {id: 3 * n + 2.5 for n, id in enumerate(needed[::3] + needed[1::3] + needed[2::3])}
     ranks |= {id: n for n, id in enumerate(unneeded)}
     kept = set(sorted(ranks, key=ranks.__getitem__)[:limit])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from toolrail.runtimes.drafts.calls import Progress
-from toolrail.runtimes.drafts.message import MAX_MATCH, shape_of
+from toolrail.runtimes.drafts.message import MAX_MATCH, shape_of, stems
 from toolrail.runtimes.drafts.names import NO_KEY, key_that_followed, support
 from toolrail.runtimes.drafts.values import MAX_GUESSES, likeness
 
@@ -38,9 +38,8 @@ def form_clues(progress: Progress) -> list[str]:
     if not progress.argument:
         return []
     parameter, written = progress.argument.parameter, progress.written
-    wants_comma = any(b", " in option for option in parameter.options) or b"stat" in (
-        parameter.description_stems
-    )
+    has_state = stems(b"state") <= parameter.description_stems  # As in "The city and state".
+    wants_comma = has_state or any(b", " in option for option in parameter.options)
     return [
         f"{parameter.type} of {min(len(written.split()), 4)} words",
         f"comma wanted {wants_comma}, written {b',' in written}",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 
@@ -35,7 +34,6 @@ class History:
         self, vocabulary: Vocabulary, earlier: Sequence[int], tools: Sequence[Tool]
     ) -> None:
         self._tools = tools
-        self._common_words = _common_words(vocabulary)
         self._spellings, self._controls = vocabulary.token_bytes, vocabulary.control_tokens
         self._tokens, self._ends = array("q"), array("q")
         self._text = bytearray(len(_BACK))
@@ -59,8 +57,8 @@ class History:
     def extend(self, tokens: Sequence[int]) -> None:
         if not len(self):
             self._output_start += len(tokens)
-            message = Message(self._last_message(tokens), self._common_words)
-            self.calls = CallReader(self._tools, message)
+            common = {each[1:] for each in self._spellings[:COMMON_TOKENS] if each[:1] == b" "}
+            self.calls = CallReader(self._tools, Message(self._last_message(tokens), common))
         self._append(tokens)
 
     def crop(self, length: int) -> None:
@@ -101,10 +99,3 @@ class History:
             else:
                 pieces.clear()
         return b"".join(reversed(pieces))
-
-
-@lru_cache(maxsize=4)
-def _common_words(vocabulary: Vocabulary) -> frozenset[bytes]:
-    return frozenset(
-        each[1:] for each in vocabulary.token_bytes[:COMMON_TOKENS] if each[:1] == b" "
-    )

@@ -20,12 +20,12 @@ def guess_tools(progress: Progress, reader: CallReader) -> Iterator[Guess]:
     fits = {name: len(said & stems(name)) for name in names}
     called = [call.tool for call in progress.calls]
     for name in sorted(fits, key=lambda name: -fits[name])[:MAX_GUESSES]:
-        use = "last" if [name] == called[-1:] else "used" if name in called else f"{bool(called)}"
+        unused = "another" if called else "first"
+        use = "last" if [name] == called[-1:] else "used" if name in called else unused
         keys = sum(bool(said & each.name_stems) for each in reader.parameters(name).values())
         lag = min(max(fits.values()) - fits[name], 3)
-        yield Guess(
-            "tool", name, [f"lags {lag}, keys {min(keys, 3)}", f"{use} of {min(len(fits), 3)}"]
-        )
+        clues = [f"lags {lag}, keys {min(keys, 3)}", f"{use} of {min(len(fits), 3)}"]
+        yield Guess("tool", name, clues)
 
 
 def guess_keys(progress: Progress) -> Iterator[Guess]:

@@ -13,7 +13,7 @@ MAX_GUESSES = 6
 """From each source."""
 MAX_WORDS = 48
 NEAR = 3  # Words between a value and the name of its key.
-PLACE_STEMS = {b"city", b"loca"}
+PLACE_STEMS = stems(b"city location")
 PREPOSITIONS = (b"at", b"for", b"from", b"in", b"of", b"the", b"to")
 
 

@@ -70,9 +70,9 @@ class EngineDrafts:
     def _prepare(
         self, envelope: bytes, prompt: Sequence[int], salt: str
     ) -> tuple[History, DraftingMatcher | None]:
+        matcher = self._open(envelope)
         history = self._drafter.new_history(salt, tools_in(envelope))
         history.extend(prompt)
-        matcher = self._open(envelope)
         return history, matcher if isinstance(matcher, DraftingMatcher) else None
 
     def _is_prepared(self, request: DraftedRequest, deadline: float) -> bool:
