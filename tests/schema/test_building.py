@@ -17,7 +17,7 @@ UNIQUE_ROWS = {"type": "array", "items": {"type": "object"}, "uniqueItems": True
 
 
 def assert_means(schema, valid, invalid, **options):
-    shape, notes = build_shape(schema, **options)
+    shape, notes, _ = build_shape(schema, **options)
     assert_invariants(shape)
     assert [value for value in valid if not member(shape, value)] == []
     assert [value for value in invalid if member(shape, value)] == []
@@ -245,7 +245,7 @@ class TestSize:
 
     def test_long_tagged_unions_stay_exact(self):
         branches = [{**having(tag={"const": n}), "required": ["tag"]} for n in range(1000)]
-        shape, notes = build_shape({"oneOf": branches})
+        shape, notes, _ = build_shape({"oneOf": branches})
         assert (len(shape.objects), notes) == (1000, ())
 
     def test_titled_constants_become_one_list(self):

@@ -42,7 +42,7 @@ def test_shapes_differ_from_jsonschema_only_as_their_notes_say(first, relax):
     for seed in range(first, first + 250):
         schema, values = sample(seed)
         try:
-            shape, notes = build_shape(schema, relax=relax)
+            shape, notes, _ = build_shape(schema, relax=relax)
             labels = list(map(judge(schema), values))
         except (SchemaError, TypeError):  # `jsonschema` trips over `items: true` in old drafts.
             continue

@@ -20,7 +20,7 @@ MISSING = {"$ref": "#/$defs/Missing"}
 
 def assert_means(parameters, valid, invalid):
     """Masks and the validator agree. Returns the notes."""
-    shape, notes = build_shape(parameters, tool="t")
+    shape, notes, _ = build_shape(parameters, tool="t")
     assert_invariants(shape)
     validator = Validator(parameters, tool="t")
     for values, expected in ((valid, True), (invalid, False)):
