@@ -63,12 +63,12 @@ def test_chances_approach_the_rates_that_they_see():
     assert [round(chance, 1) for chance in chances.of(candidates).values()] == [0.7, 0.1]
 
 
-def progress_of(output, message=REQUEST):
-    return CallReader([BOOK], Message(message)).read(output.encode())
+def progress_of(output):
+    return CallReader([BOOK], Message(REQUEST)).read(output.encode())
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_an_unfinished_call_is_read_in_any_format(format):
+def test_an_unfinished_call_is_read_in_each_kind_of_format(format):
     arguments = {"floors": [4, 5], "nights": 2, "view": "Tromso, Norway"}
     text = get_format(format).render_calls([("book_room", arguments, n) for n in range(2)])
     progress = progress_of(text[: text.rindex("way")])

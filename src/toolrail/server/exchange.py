@@ -108,20 +108,14 @@ class TurnResponse(Response):
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         turns = await self._collect(send)
-        if not self._stream:
-            response = await off_loop(lambda: json_response(self._whole(turns)))
-            await response(scope, receive, send)
-            return
-        if self._service.recorder:
-            await off_loop(self._whole, turns)
-        else:
-            self._http.state.outcome = (200, None)
-        await self._send(send, self._writer.last_frames(turns), last=True)
-
-    def _whole(self, turns: Sequence[Finished]) -> Json:
-        whole: Json = self._writer.whole(turns) | self._http.state.additions
+        whole: Json = {}
+        if self._service.recorder or not self._stream:  # Nothing else reads it.
+            whole = await off_loop(self._writer.whole, turns) | self._http.state.additions
         self._http.state.outcome = (200, whole)
-        return whole
+        if self._stream:
+            await self._send(send, self._writer.last_frames(turns), last=True)
+        else:
+            await (await off_loop(json_response, whole))(scope, receive, send)
 
     async def _collect(self, send: Send) -> list[Finished]:
         finished: dict[int, Finished] = {}

@@ -58,16 +58,14 @@ class CandidateFinder:
             # The last forced token may merge with what follows, as `"` does in `",`.
             found.append((token, ["forced to here"]))
         progress, is_free = history.calls.read(output + forced), _is_free(self._mask)
-        endings = {} if matcher is None else self._endings(matcher)
-        if progress.closer and (token := self._first_token(b"0", progress.closer)) is not None:
-            endings = {token: "markup"}
-        guesses = _guesses(history, progress, is_free)
+        endings, guesses = self._endings(progress, matcher), _guesses(history, progress, is_free)
+        of_turn = turn_clues(progress) if history.last in self._controls else []
         found += self._guessed(guesses, progress.written, context, forced)
-        found += self._copies(history, progress, forced, is_free)
+        found += self._copies(history, progress.written, forced, is_free, of_turn)
         if endings or not forced:
             found += self._end_or_go_on(progress, output, context, endings, guesses)
-        if history.last in self._controls:
-            found += ((token, _labelled("end", turn_clues(progress))) for token in self._ends[:1])
+        if of_turn:
+            found += ((token, _labelled("end", of_turn)) for token in self._ends[:1])
         elif not is_free:
             kind = progress.argument and progress.argument.parameter.type
             found += (
@@ -112,7 +110,7 @@ class CandidateFinder:
         source = message.source_of(written, progress.used, progress.place) if endings else []
         if source and message.has_at(source[0].start, written):
             copied = range(source[0].start, source[0].start + len(written))
-        edge, form = value_clues(progress, copied), form_clues(progress)
+        edge = value_clues(progress, copied)
         if rest := message.text[copied.stop : copied.stop + LOOKAHEAD] if copied else b"":
             clues = [f"matches {len(copied).bit_length()}", *edge]
             yield self._first_token(context, rest), _labelled("message", clues)
@@ -121,6 +119,7 @@ class CandidateFinder:
         begun = {each.source for each in guesses if written and each.text.startswith(written)}
         done = {each.source for each in guesses if each.text == written}
         whole = [f"{source} is whole {source in done}" for source in sorted(begun)]
+        form = form_clues(progress)
         shared = _labelled("ending", [*edge, *form, *whole])
         stop = rest[:1] if rest[:1] in SENTENCE_STOPS else None
         choosing = [*call_clues(progress), edge[0]] if len(endings) > 1 else []
@@ -136,8 +135,12 @@ class CandidateFinder:
         elif progress.argument and b"," not in written:
             yield self._first_token(b"0", b","), _labelled("comma", form)
 
-    def _endings(self, matcher: DraftingMatcher) -> dict[int, str]:
+    def _endings(self, progress: Progress, matcher: DraftingMatcher | None) -> dict[int, str]:
         """Tokens that would end the present value, and begin what the grammar then forces."""
+        if progress.closer and (token := self._first_token(b"0", progress.closer)) is not None:
+            return {token: "markup"}
+        if matcher is None:
+            return {}
         found = {}
         for ending in VALUE_ENDINGS:
             token = self._first_token(b"0", ending)
@@ -156,7 +159,9 @@ class CandidateFinder:
                 found[token] = ending.decode().lstrip('"')
         return found
 
-    def _copies(self, history: History, progress: Progress, forced: bytes, is_free: bool) -> Found:
+    def _copies(
+        self, history: History, written: bytes, forced: bytes, is_free: bool, of_turn: list[str]
+    ) -> Found:
         most = dict.fromkeys(SOURCES, MAX_COPIES) | ({} if is_free else {"prompt": MAX_OPTIONS})
         counts = dict.fromkeys(SOURCES, 0)
         copies = []
@@ -168,16 +173,15 @@ class CandidateFinder:
             ):
                 copies.append((token, matched, source, counts[source]))
                 counts[source] += 1
-        goes_on = turn_clues(progress) if history.last in self._controls else []
         for token, matched, source, rank in copies:
             shape = self._shape(token)
             clues = [
-                f"matches {matched.bit_length()}, whole {matched >= len(progress.written)}",
+                f"matches {matched.bit_length()}, whole {matched >= len(written)}",
                 f"rank {min(rank, 2)} of {min(counts[source], 3)}",
                 f"{shape}, longest {matched == copies[0][1]}",
             ]
             is_call = source != "prompt" or token in self._controls
-            yield token, [*_labelled(source, clues), *_labelled(shape, goes_on if is_call else ())]
+            yield token, [*_labelled(source, clues), *_labelled(shape, of_turn if is_call else ())]
 
     def _find_first_token(self, context: bytes, text: bytes) -> int | None:
         """How the tokenizer would begin `text` after `context`."""

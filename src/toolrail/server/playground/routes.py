@@ -18,7 +18,7 @@ from toolrail.generation.tool_admission import admit_tools
 from toolrail.pacing import off_loop
 from toolrail.schema.enforcement import Enforcement, enforcement_of
 from toolrail.schema.tools import Tool, read_tools, tool_definition
-from toolrail.server.body import read_body, read_request
+from toolrail.server.body import read_request
 from toolrail.server.errors import json_response
 from toolrail.server.exchange import TurnResponse, while_connected
 from toolrail.server.playground.files import PAGE_FILES, page_file
@@ -33,7 +33,7 @@ for path in PAGE_FILES:
 @router.post("/playground/tools")
 async def tools(http: Request) -> Response:
     """Tools in any API's form, each as OpenAI's definition and with what is enforced of it."""
-    offered = await off_loop(read_tools, (await read_body(http)).get("tools", ()))
+    offered = await read_request(http, lambda body: read_tools(body.get("tools", ())))
     request = TurnRequest(Conversation((), tuple(offered)))
     service = service_of(http)
     generator = service.generator
